@@ -1,0 +1,3 @@
+from detr.config.data import DataConfig
+
+__all__ = ["DataConfig"]

@@ -1,0 +1,135 @@
+"""What the user sees in a terminal or a log: messages, tables and progress. Text is never markup."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self, TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as Bar
+from rich.table import Table
+from rich.text import Text
+
+T = TypeVar("T")
+
+log = logging.getLogger("detr")
+_console = Console(markup=False, emoji=False, highlight=False)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SECONDS_BETWEEN_LINES = 20
+
+
+def printable(text: str) -> str:
+    """`text` with terminal controls, and what the output cannot encode, written as escapes."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    text = _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        text = printable(("Warning: " if warning else "") + record.getMessage())
+        _console.print(text, style="yellow" if warning else None, soft_wrap=True)
+
+
+log.addHandler(_Printer())
+log.setLevel(logging.INFO)
+log.propagate = False
+
+
+@contextmanager
+def silenced(when: bool = True) -> Iterator[None]:
+    """Hide messages and progress, as every process but the main one does."""
+    level = log.level
+    if when:
+        log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    """Also append every message to a file."""
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        handler.close()
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    """Log a table whose first column holds names and whose others hold figures."""
+    table = Table(box=box.MARKDOWN, show_edge=False, pad_edge=False)
+    for column, header in enumerate(headers):
+        table.add_column(Text(printable(header)), justify="right" if column else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    lines = _console.render_lines(table, _console.options.update_width(160), pad=False)
+    text = "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
+    log.info("%s\n%s\n", f"\n{title}" if title else "", text)
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}"
+
+
+class Progress:
+    """A bar with the time left; where the output is no terminal, a line now and then."""
+
+    def __init__(self, title: str, total: int | None, done: int = 0) -> None:
+        self._title, self._total, self._done, self._done_before = printable(title), total, done, done
+        self._started = self._last_line = time.monotonic()
+        self._live = _console.is_terminal and log.isEnabledFor(logging.INFO)
+        self._bar = Bar(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            TextColumn("{task.fields[status]}", markup=False),
+            console=_console,
+            transient=True,
+            refresh_per_second=2,
+        )
+        self._task = self._bar.add_task(self._title, total=total, completed=done, status="")
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def advance(self, count: int = 1, note: str = "") -> None:
+        self._done += count
+        now = time.monotonic()
+        status = str(self._done)
+        if self._total and self._done > self._done_before:
+            pace = (now - self._started) / (self._done - self._done_before)
+            status += f"/{self._total}  {duration(pace * max(0, self._total - self._done))} left"
+        status = f"{status}  {printable(note)}".rstrip()
+        if self._live:
+            self._bar.update(self._task, completed=self._done, status=status)
+        elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            log.info("%s %s", self._title, status)
+
+
+def track(items: Iterable[T], title: str, total: int | None) -> Iterator[T]:
+    """Yield `items` under a `Progress`."""
+    with Progress(title, total) as progress:
+        for item in items:
+            yield item
+            progress.advance()

@@ -1,0 +1,1 @@
+"""The small typed values that pass between layers. Only `batch` and `predictions` import torch."""

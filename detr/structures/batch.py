@@ -1,0 +1,39 @@
+"""What a model is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from torch import Tensor
+
+
+@dataclass
+class Targets:
+    """The objects on one image."""
+
+    boxes: Tensor  # (n, 4) float32: cx, cy, w, h as fractions of the unpadded image
+    labels: Tensor  # (n,) int64
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass
+class Batch:
+    """Images padded on the right and below to one size."""
+
+    images: Tensor  # (B, 3, H, W): uint8 from a collate function; normalised float32 for a model
+    sizes: Tensor  # (B, 2) int64: height and width before padding
+    targets: list[Targets] = field(default_factory=list)  # one for each image, in training only
+    indices: list[int] = field(default_factory=list)  # each image's place in its split
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        """The batch with `change` applied to every tensor."""
+        targets = [Targets(change(target.boxes), change(target.labels)) for target in self.targets]
+        return replace(self, images=change(self.images), sizes=change(self.sizes), targets=targets)
+
+    def pin_memory(self) -> "Batch":
+        """Called by torch's DataLoader."""
+        return self.map(Tensor.pin_memory)

@@ -1,0 +1,43 @@
+"""The classes of a dataset or a model."""
+
+from dataclasses import dataclass
+
+UNUSED = ""
+"""The name of a row that stands for no class, as 11 of a published COCO model's 91 do."""
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Label `i` is the class `names[i]`, which its dataset numbers `ids[i]`."""
+
+    names: tuple[str, ...]
+    ids: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.names) != len(self.ids):
+            raise ValueError(f"{len(self.names)} class names but {len(self.ids)} ids")
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def labels_in(self, other: "Classes") -> list[int]:
+        """For each of these classes, the label of the one with the same name in `other`, or -1.
+
+        Letter case is ignored where that leaves one class on each side.
+        """
+        exact = {name: label for label, name in enumerate(other.names)}
+        mine, theirs = self._by_folded_name(), other._by_folded_name()
+
+        def find(name: str) -> int:
+            if name in exact:
+                return exact[name]
+            candidates = theirs.get(name.casefold(), [])
+            return candidates[0] if len(candidates) == len(mine[name.casefold()]) == 1 else -1
+
+        return [-1 if name == UNUSED else find(name) for name in self.names]
+
+    def _by_folded_name(self) -> dict[str, list[int]]:
+        groups: dict[str, list[int]] = {}
+        for label, name in enumerate(self.names):
+            groups.setdefault(name.casefold(), []).append(label)
+        return groups

@@ -1,0 +1,95 @@
+"""The one in-memory form of labelled images, whatever format they came in."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from detr.structures.classes import Classes
+
+
+class Strings:
+    """A list of strings in two arrays, so that a forked worker reads it without copying it."""
+
+    def __init__(self, strings: Iterable[str]) -> None:
+        encoded = [string.encode("utf-8", "surrogatepass") for string in strings]
+        self._offsets = np.cumsum([0, *map(len, encoded)])
+        self._bytes = np.frombuffer(b"".join(encoded), np.uint8)
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, index: int) -> str:
+        start, end = self._offsets[index], self._offsets[index + 1]
+        return self._bytes[start:end].tobytes().decode("utf-8", "surrogatepass")
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """N images and their M boxes, in flat arrays. Image `i` owns the boxes in `rows(i)`."""
+
+    name: str
+    classes: Classes
+    files: Strings  # (N,) paths
+    ids: Strings  # (N,) the dataset's own image ids
+    numeric_ids: np.ndarray  # (N,) bool: the id was a number, and is written back as one
+    sizes: np.ndarray  # (N, 2) int: height and width of the picture on which the boxes were drawn
+    upright: np.ndarray  # (N,) bool: that picture is the file after its EXIF rotation, not before
+    offsets: np.ndarray  # (N + 1,) int
+    boxes: np.ndarray  # (M, 4) float64: x, y, width, height in pixels, as COCO scores them
+    labels: np.ndarray  # (M,) int: indices into `classes`
+    crowd: np.ndarray  # (M,) bool: not trained on, and neither a hit nor a miss when scoring
+    areas: np.ndarray  # (M,) float64: what decides between small, medium and large
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def path(self, image: int) -> Path:
+        return Path(self.files[image])
+
+    def image_id(self, image: int) -> int | str:
+        return int(self.ids[image]) if self.numeric_ids[image] else self.ids[image]
+
+    def rows(self, image: int) -> slice:
+        return slice(int(self.offsets[image]), int(self.offsets[image + 1]))
+
+    def box_images(self) -> np.ndarray:
+        """(M,) the image of each box."""
+        return np.repeat(np.arange(len(self)), np.diff(self.offsets))
+
+    def box_counts(self) -> np.ndarray:
+        """(N,) the boxes of each image, crowds left out."""
+        return np.bincount(self.box_images()[~self.crowd], minlength=len(self))
+
+    def select(self, images: Sequence[int] | np.ndarray) -> "Split":
+        """The split of these images alone, in this order."""
+        images = np.asarray(images, np.int64)
+        counts = np.diff(self.offsets)[images]
+        offsets = np.concatenate([[0], np.cumsum(counts)])
+        rows = np.arange(offsets[-1]) + np.repeat(self.offsets[images] - offsets[:-1], counts)
+        return replace(
+            self._with_boxes(rows, offsets),
+            files=Strings(self.files[image] for image in images),
+            ids=Strings(self.ids[image] for image in images),
+            numeric_ids=self.numeric_ids[images],
+            sizes=self.sizes[images],
+            upright=self.upright[images],
+        )
+
+    def with_classes(self, classes: Classes) -> "Split":
+        """Relabelled by name. The boxes of a class that `classes` lacks are dropped."""
+        labels = np.asarray(self.classes.labels_in(classes), np.int64)[self.labels]
+        kept = labels >= 0
+        offsets = np.concatenate([[0], np.cumsum(kept)])[self.offsets]
+        return replace(self._with_boxes(kept, offsets), classes=classes, labels=labels[kept])
+
+    def _with_boxes(self, rows: np.ndarray, offsets: np.ndarray) -> "Split":
+        return replace(
+            self,
+            offsets=offsets,
+            boxes=self.boxes[rows],
+            labels=self.labels[rows],
+            crowd=self.crowd[rows],
+            areas=self.areas[rows],
+        )

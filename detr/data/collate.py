@@ -1,0 +1,35 @@
+"""From samples to a batch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from detr.data.preprocessing import pad_batch, resize
+from detr.data.transforms.sample import Sample
+from detr.structures.batch import Batch, Targets
+from detr.structures.preprocessing import Preprocessing
+
+Collate = Callable[[Sequence[Sample], Preprocessing], Batch]
+
+
+@dataclass(frozen=True)
+class Pad:
+    """Pads to the batch's largest height and width, and to at least `least`."""
+
+    least: tuple[int, int] = (1, 1)
+
+    def __call__(self, samples: Sequence[Sample], preprocessing: Preprocessing) -> Batch:
+        size = np.max([self.least, *(sample.size for sample in samples)], axis=0).tolist()
+        batch = pad_batch(
+            [resize(sample.image, sample.size) for sample in samples], preprocessing.padded(*size)
+        )
+        batch.targets = [_targets(sample) for sample in samples]
+        return batch
+
+
+def _targets(sample: Sample) -> Targets:
+    start, end = np.split(sample.boxes / (sample.image.size * 2), 2, axis=1)
+    boxes = np.concatenate([(start + end) / 2, end - start], axis=1, dtype=np.float32)
+    return Targets(torch.from_numpy(boxes), torch.tensor(sample.labels, dtype=torch.int64))

@@ -1,0 +1,173 @@
+"""Opening a dataset in any format, and choosing what to train and validate on."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from detr.config import DataConfig
+from detr.console import log
+from detr.data.formats.detect import read_drafts
+from detr.data.formats.draft import Draft
+from detr.data.formats.layout import stem_of, usual_name
+from detr.data.problems import BLOCKING, Problem, summarise
+from detr.data.repair import build_split
+from detr.errors import InputError, did_you_mean
+from detr.structures.classes import Classes
+from detr.structures.split import Split
+
+_ORDER = {"train": 0, "trainval": 1, "val": 2, "test": 3}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    config: DataConfig
+    classes: Classes
+    splits: dict[str, Split]  # the usable images of each
+    problems: list[Problem]
+    lone_file: bool
+
+    def split(self, name: str) -> Split:
+        """The split to evaluate or look at. Where `val` is lacking, it is the part that training holds out."""
+        name = name if name in self.splits else usual_name(name)
+        if name in self.splits:
+            return self.whole(name)
+        if len(self.splits) == 1 and name in _ORDER:
+            (only,) = self.splits
+            if self.lone_file or (name == "val" and only == "test"):
+                return self.whole(only)
+        if name == "val" and (source := usual_name(self.config.train_split)) in self.splits:
+            return hold_out(self.whole(source), self.config.hold_out)[1]
+        return self.whole(name)
+
+    def whole(self, name: str) -> Split:
+        """A split that the files hold, unless images of it are unusable and may not be skipped."""
+        if name not in self.splits:
+            raise InputError(f"{self.config.root} has no split {name}. It has: {', '.join(self.splits)}.")
+        blocking = [
+            problem for problem in self.problems if problem.split == name and problem.kind in BLOCKING
+        ]
+        if blocking and not self.config.skip_unreadable:
+            remedy = "Repair them, or set data.skip_unreadable=true to leave them out."
+            if any(problem.kind == "wrong_size" for problem in blocking):
+                remedy += (
+                    " If the images were resized after labelling, set data.wrong_size=scale_boxes;"
+                    " if only the declared sizes are wrong, data.wrong_size=keep_boxes."
+                )
+            raise InputError(
+                f"The {name} split has images that cannot be used.\n{summarise(blocking, 5)}\n{remedy}"
+            )
+        if not len(self.splits[name]):
+            raise InputError(
+                f"The {name} split of {self.config.root} has no usable image. Run `detr data check`."
+            )
+        if blocking:
+            log.warning("Unusable images left out of the %s split: %d.", name, len(blocking))
+        return self.splits[name]
+
+
+def open_dataset(config: DataConfig, *, need_images: bool = True) -> Dataset:
+    """Read every split. With `need_images=False`, an image is only opened if the labels lack its size."""
+    drafts, lone_file = read_drafts(config)
+    drafts.sort(key=lambda draft: _ORDER.get(draft.name, len(_ORDER)))
+    if drafts[0].name == "trainval" and all(draft.name != "val" for draft in drafts):
+        drafts[0].name = "train"
+        drafts[0].problems = [replace(problem, split="train") for problem in drafts[0].problems]
+    classes = _join_classes(drafts, config.root)
+    splits = {draft.name: build_split(draft, classes, need_images, config.wrong_size) for draft in drafts}
+    return Dataset(
+        config, classes, splits, [problem for draft in drafts for problem in draft.problems], lone_file
+    )
+
+
+def training_splits(config: DataConfig) -> tuple[Split, Split]:
+    """What to train and to validate on, with the same classes."""
+    dataset = open_dataset(config)
+    source, checked = (
+        name if name in dataset.splits else usual_name(name)
+        for name in (config.train_split, config.val_split)
+    )
+    if dataset.lone_file:
+        (source,) = dataset.splits
+    if source not in dataset.splits:
+        raise InputError(
+            f"{config.root} has no split {source}. Set data.train_split to one of: {', '.join(dataset.splits)}."
+        )
+    train = dataset.whole(source)
+    if checked == source or (checked == "val" and checked not in dataset.splits):
+        train, val = hold_out(train, config.hold_out)
+    else:
+        val = dataset.whole(checked)
+    if config.classes is not None:
+        classes = _chosen_classes(dataset.classes, config.classes)
+        train, val = train.with_classes(classes), val.with_classes(classes)
+    counts = train.box_counts()
+    if not counts.any():
+        raise InputError(
+            f"The {source} split of {config.root} has no boxes to train on. Run `detr data check`."
+        )
+    if not config.keep_empty:
+        train = train.select(np.flatnonzero(counts))
+
+    log.info(
+        f"Data: {len(train.classes):,} classes; {len(train):,} training images with {counts.sum():,} boxes; "
+        f"{len(val):,} validation images with {val.box_counts().sum():,} boxes."
+    )
+    if problems := [problem for problem in dataset.problems if problem.split in (source, checked)]:
+        log.warning("The labels have faults; `detr data check` lists them all.\n%s", summarise(problems, 1))
+    return train, val
+
+
+def hold_out(split: Split, share: float) -> tuple[Split, Split]:
+    """Divide a split by a hash of its file names, so that neither their order nor a seed matters."""
+    if share == 0:
+        log.warning("data.hold_out is 0, so validation uses the training images.")
+        return split, replace(split, name="val")
+    # Roboflow's augmented copies of a picture share the name before ".rf.", and stay on one side.
+    names = (stem_of(split.files[image]).partition(".rf.")[0] for image in range(len(split)))
+    hashes = np.array([hashlib.sha256(name.encode("utf-8", "surrogatepass")).digest()[:8] for name in names])
+    groups, group_of = np.unique(hashes, return_inverse=True)
+    if len(groups) < 2:
+        raise InputError("One picture cannot both train and validate. Add more, or set data.hold_out=0.")
+    held = group_of < min(max(1, round(share * len(groups))), len(groups) - 1)
+    log.info(
+        "There is no validation split, so %d of %d images are held out, the same every time.",
+        held.sum(),
+        len(held),
+    )
+    return split.select(np.flatnonzero(~held)), replace(split.select(np.flatnonzero(held)), name="val")
+
+
+def _join_classes(drafts: list[Draft], root: str) -> Classes:
+    """All splits' classes, by name. The first split to list one numbers it."""
+    ids: dict[str, int | None] = {}
+    taken: set[int] = set()
+    for draft in drafts:
+        source = draft.sources[0] if draft.sources else root
+        repeated = [name for name, times in Counter(name for name, _ in draft.classes).items() if times > 1]
+        for name in repeated:
+            draft.note("repeated_class", source, f"{name} has several ids")
+        for name, own in draft.classes:
+            if name not in ids:
+                ids[name] = None if own in taken else own
+                taken.add(-1 if own is None else own)
+            if ids[name] != own and name not in repeated:
+                draft.note("renumbered_class", source, f"{name} is {own} here, but not in an earlier split")
+    free = count(max(taken | {0}) + 1)
+    numbered = sorted((next(free) if own is None else own, name) for name, own in sorted(ids.items()))
+    spellings: dict[str, str] = {}
+    for _, name in numbered:
+        if (other := spellings.setdefault(name.casefold(), name)) != name:
+            drafts[0].note("similar_classes", root, f"{other} and {name} are kept as two classes")
+    return Classes(tuple(name for _, name in numbered), tuple(own for own, _ in numbered))
+
+
+def _chosen_classes(classes: Classes, names: list[str]) -> Classes:
+    for name in names:
+        if name not in classes.names:
+            hint = did_you_mean(name, classes.names) or f" It has: {', '.join(classes.names[:30])}."
+            raise InputError(f"data.classes names {name}, which the dataset lacks.{hint}")
+    labels = [label for label, name in enumerate(classes.names) if name in names]
+    return Classes(tuple(classes.names[i] for i in labels), tuple(classes.ids[i] for i in labels))

@@ -1,0 +1,217 @@
+"""COCO JSON: the 2017 layout, Objects365, and what Roboflow, CVAT and Label Studio export."""
+
+import json
+import math
+import re
+from array import array
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detr.data.formats.draft import Draft
+from detr.data.formats.finder import ImageFinder
+from detr.data.formats.layout import split_of, suffix_of, walk
+from detr.data.formats.text import MAX_JSON_BYTES, is_set, number, read_text
+from detr.errors import InputError
+
+_OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
+_SECTION = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
+_NO_BOX = (math.nan,) * 4
+
+
+def find(root: Path) -> list[Path]:
+    """The COCO files in and a little below `root`."""
+    found = [
+        folder / name
+        for folder, names in walk(root, depth=3)
+        for name in names
+        if suffix_of(name) == ".json" and _looks_like_coco(folder / name)
+    ]
+    return [path for path in found if not path.name.startswith(_OTHER_TASKS)] or found
+
+
+def read_folder(root: Path, files: list[Path]) -> list[Draft]:
+    by_split: dict[str | None, list[Path]] = {}
+    for path in files:
+        by_split.setdefault(split_of(path, root), []).append(path)
+    unnamed = by_split.pop(None, [])
+    if unnamed and "train" not in by_split and "trainval" not in by_split:
+        by_split["train"] = unnamed  # beside a training file, one without a split's name is their source
+    drafts = []
+    for split, paths in by_split.items():
+        if len(paths) > 1 and split in ("train", "val"):
+            raise InputError(
+                f"{root} has several files that may hold the {split} split: {', '.join(map(str, paths[:5]))}. "
+                "Name one file in place of the folder, or set data.train_annotations and data.val_annotations."
+            )
+        drafts += [read(path, str(split) if len(paths) == 1 else path.stem, root) for path in paths]
+    return drafts
+
+
+def read(path: Path, split: str, root: Path, images: Path | None = None) -> Draft:
+    tag = re.sub(r"^(instances|image_info)_|-dev", "", path.stem)
+    likely = [root / tag, root / "images" / tag, path.parent, path.parent / "images", root / "images", root]
+    draft = Draft(split, ImageFinder(images or root, [images] if images else likely, split))
+    annotations = _Annotations()
+    document = _parse(path, annotations)
+    if not isinstance(document, dict) or not isinstance(document.get("images"), list):
+        raise InputError(
+            f'{path} is not a COCO annotation file: it has no list of "images". Export the labels as COCO, '
+            "YOLO or Pascal VOC."
+        )
+    places = _read_images(draft, path, _entries(document, "images", path))
+    categories = _entries(document, "categories", path)
+    listed = document.get("annotations") or []
+    if not isinstance(listed, list) or any(entry is not _Annotations for entry in listed):
+        raise InputError(f'{path}: "annotations" must be a list of entries, each with an "image_id".')
+    if len(listed) != len(annotations.areas):
+        raise InputError(f'{path} has entries with an "image_id" outside "annotations". Remove them.')
+    labels = _read_classes(draft, path, categories, set(map(_key, annotations.categories)))
+    annotations.move_to(draft, path, places, labels)
+    return draft
+
+
+class _Annotations:
+    """Takes each annotation from the parser as it is read, so that none stays a Python object."""
+
+    def __init__(self) -> None:
+        self.images: dict[Any, int] = {}  # each id in use, as it is written, and its place in this dict
+        self.categories: dict[Any, int] = {}
+        self.boxes, self.areas = array("d"), array("d")
+
+    def take(self, entry: dict[str, Any]) -> Any:
+        if "image_id" not in entry or "file_name" in entry:
+            return entry
+        image = self.images.setdefault(entry["image_id"], len(self.images))
+        category = self.categories.setdefault(entry.get("category_id"), len(self.categories))
+        crowd, area = entry.get("iscrowd"), entry.get("area")
+        try:
+            x, y, width, height = entry["bbox"]
+            row = array("d", (image, category, x, y, width, height, bool(crowd) and is_set(crowd)))
+        except (KeyError, TypeError, ValueError, OverflowError):
+            row = array("d", (image, category, *_unusual_box(entry), is_set(crowd)))
+        self.boxes += row
+        self.areas.append(area if type(area) is float else number(area))
+        return _Annotations
+
+    def move_to(self, draft: Draft, path: Path, places: dict[Any, int], labels: dict[Any, int]) -> None:
+        rows = np.frombuffer(self.boxes).reshape(-1, 7)
+        kept = np.ones(len(rows), bool)
+        for column, used, known, kind, field in (
+            (0, list(self.images), places, "orphan_box", "image_id"),
+            (1, list(self.categories), labels, "unknown_class", "category_id"),
+        ):
+            written = rows[:, column].astype(np.int64)
+            rows[:, column] = np.array([known.get(_key(key), -1) for key in used], float)[written]
+            for row in np.flatnonzero(kept & (rows[:, column] < 0)):
+                draft.note(kind, path, f"annotation {row + 1} has the {field} {used[written[row]]!r}")
+            kept &= rows[:, column] >= 0
+        draft.boxes, draft.areas = self.boxes, self.areas
+        if not kept.all():
+            draft.boxes = array("d", rows[kept].tobytes())
+            draft.areas = array("d", np.frombuffer(self.areas)[kept].tobytes())
+
+
+def _unusual_box(entry: dict[str, Any]) -> tuple[float, ...]:
+    """A box written as text, or the one around the polygons if there is none."""
+    box, polygons = entry.get("bbox"), entry.get("segmentation")
+    if isinstance(box, str):
+        box = box.strip("[]() ").replace(",", " ").split()
+    if box:
+        return tuple(map(number, box)) if isinstance(box, list) and len(box) == 4 else _NO_BOX
+    try:
+        points = np.concatenate([np.array(polygon, float).ravel() for polygon in polygons or ()]).reshape(
+            -1, 2
+        )
+        return (*points.min(0), *np.ptp(points, axis=0))
+    except (TypeError, ValueError, OverflowError):
+        return _NO_BOX
+
+
+def _parse(path: Path, annotations: _Annotations) -> Any:
+    text = read_text(path, MAX_JSON_BYTES)
+    try:
+        return json.loads(text, object_hook=annotations.take, strict=False)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
+            "Repair the file or export it again."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{path} is nested hundreds of levels deep, as no COCO file is.") from None
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{path} has an id that is a list or a map, or a number of thousands of digits."
+        ) from None
+
+
+def _entries(document: dict[str, Any], section: str, path: Path) -> list[dict[str, Any]]:
+    entries = document.get(section) or []
+    if not isinstance(entries, list):
+        raise InputError(f'{path}: "{section}" must be a list.')
+    for place, entry in enumerate(entries, 1):
+        if not isinstance(entry, dict) or not isinstance(entry.get("id"), int | float | str):
+            raise InputError(f'{path}: entry {place} of "{section}" has no "id". Give it one.')
+    return entries
+
+
+def _key(value: Any) -> Any:
+    """An id in the form under which 7, 7.0 and "7" are one."""
+    if isinstance(value, str):
+        value = value.strip()
+        return (
+            int(value.partition(".")[0]) if re.fullmatch(r"(0|-?[1-9][0-9]{0,99})(\.0+)?", value) else value
+        )
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _read_images(draft: Draft, path: Path, images: list[dict[str, Any]]) -> dict[Any, int]:
+    places: dict[Any, int] = {}
+    source = str(path)
+    for image in images:
+        key = _key(image["id"])
+        name = str(image.get("file_name") or image.get("coco_url") or image.get("path") or key)
+        if key not in places:
+            own_id = key if isinstance(image["id"], float) and isinstance(key, int) else image["id"]
+            size = number(image.get("height")), number(image.get("width"))
+            places[key] = draft.add_image((name,), source, own_id, *size)
+        elif draft.files[places[key]] != (name,):
+            raise InputError(
+                f"{path} gives the id {key!r} to both {draft.files[places[key]][0]} and {name}, so their boxes "
+                "cannot be told apart. Give each image its own id."
+            )
+    return places
+
+
+def _read_classes(
+    draft: Draft, path: Path, categories: list[dict[str, Any]], used: set[Any]
+) -> dict[Any, int]:
+    if not categories:
+        categories = [{"id": key} for key in sorted(used - {None}, key=str)]
+    parents = {str(category.get("supercategory")) for category in categories}
+    labels: dict[Any, int] = {}
+    for category in categories:
+        key = _key(category["id"])
+        name = "" if category.get("name") is None else str(category["name"]).strip()
+        if category.get("supercategory") == "none" and name in parents and key not in used:
+            continue  # Roboflow lists the project itself as a category
+        name = name or str(key)
+        if key not in labels:
+            labels[key] = len(draft.classes)
+            draft.classes.append((name, key if isinstance(key, int) else None))
+        elif (other := draft.classes[labels[key]][0]) != name:
+            raise InputError(f"{path} gives the category id {key!r} to both {other} and {name}. Change one.")
+    return labels
+
+
+def _looks_like_coco(path: Path) -> bool:
+    """By its two ends, since the file may be gigabytes long."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(2**20)
+            file.seek(max(0, path.stat().st_size - 2**20))
+            ends = (start + file.read()).replace(b"\0", b"")
+    except OSError:
+        return False
+    return bool(_SECTION.search(ends)) and not ends.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"[")

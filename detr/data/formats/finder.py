@@ -1,0 +1,75 @@
+"""From the name that a label file gives to the image that it means."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
+
+from detr.data.formats.layout import split_named_in, stem_of, suffix_of, walk
+from detr.data.images import IMAGE_SUFFIXES
+
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts one before each file's name
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()  # macOS stores accents apart from their letters
+
+
+class ImageFinder:
+    """Looks in the likely `folders` first, then anywhere under `root`."""
+
+    def __init__(self, root: Path, folders: Iterable[Path], split: str) -> None:
+        self.root, self._split = root.absolute(), split
+        self._folders = [
+            f"{folder.absolute()}{os.sep}" for folder in dict.fromkeys(folders) if folder.is_dir()
+        ]
+
+    def exact(self, name: str) -> str | None:
+        """The file that is where its name says."""
+        name = name.replace("\\", "/").replace("/", os.sep)
+        if name.startswith(os.sep * 2):  # looking at a network path would contact its host
+            return name if name.startswith(str(self.root)) and os.path.isfile(name) else None  # noqa: PTH113
+        for folder in ("",) if os.path.isabs(name) else self._folders:  # noqa: PTH117
+            if os.path.isfile(folder + name):  # noqa: PTH113 (Paths would triple the time)
+                return folder + name
+        return None
+
+    def search(self, name: str) -> list[str]:
+        """The files that fit `name` best, when its folders, letter case or extension are off."""
+        plain = unquote(name.partition("?d=")[2] or name.partition("?")[0])
+        for spelling in (name, plain, _UPLOAD_PREFIX.sub("", stem_of(plain))):
+            if candidates := self._by_stem.get(_folded(stem_of(spelling))):
+                fits = [self._fit(spelling, *candidate) for candidate in candidates]
+                best = max(fits)
+                return [str(Path(*found)) for found, fit in zip(candidates, fits, strict=True) if fit == best]
+        return []
+
+    def _fit(self, name: str, folder: Path, file: str) -> tuple[int, ...]:
+        *wanted, wanted_file = name.replace("\\", "/").split("/")
+        shared = 0
+        for one, other in zip(reversed(wanted), reversed(folder.parts), strict=False):
+            if _folded(one) != _folded(other):
+                break
+            shared += 1
+        likely = f"{folder}{os.sep}" in self._folders
+        return shared, likely, _folded(file) == _folded(wanted_file), file == wanted_file
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[tuple[Path, str]]]:
+        folders = [
+            (folder, split_named_in(folder.relative_to(self.root).parts), images)
+            for folder, names in walk(self.root)
+            if not folder.name.startswith("Segmentation")  # VOC's masks have their images' names
+            and (images := [name for name in names if suffix_of(name) in IMAGE_SUFFIXES])
+        ]
+        # Where this split has a folder of its own, a namesake in another split's is another picture.
+        has_own = any(split == self._split for _, split, _ in folders)
+        index: dict[str, list[tuple[Path, str]]] = {}
+        for folder, split, images in folders:
+            if not has_own or split in (self._split, None):
+                for name in images:
+                    index.setdefault(_folded(stem_of(name)), []).append((folder, name))
+        return index

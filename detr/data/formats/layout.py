@@ -1,0 +1,76 @@
+"""What the names of a dataset's files and folders mean."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from detr.data.images import IMAGE_SUFFIXES
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training", "trainset", "训练集"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "valset", "minival", "验证集"), "val"),
+    **dict.fromkeys(("test", "testing", "testset", "测试集"), "test"),
+    "trainval": "trainval",
+}
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[^\W\d_a-zA-Z]+")
+
+
+def usual_name(name: str) -> str:
+    """`val` for `Validation` or `val2017`, and so on. Any other name stays."""
+    return _SPLITS.get(name.casefold().rstrip("0123456789"), name)
+
+
+def split_named_in(parts: Iterable[str]) -> str | None:
+    """The split that the last telling word of a path stands for."""
+    for part in reversed(list(parts)):
+        if found := [_SPLITS[word] for word in map(str.casefold, _WORD.findall(part)) if word in _SPLITS]:
+            return "trainval" if found[-2:] == ["train", "val"] else found[-1]
+    return None
+
+
+def split_of(path: Path, root: Path) -> str | None:
+    """The split of a file or folder, by its path below `root`, or else by a root called `valid` or the like."""
+    below = path.relative_to(root).parts if path.is_relative_to(root) else (path.name,)
+    return split_named_in(below) or _SPLITS.get(usual_name(root.absolute().name))
+
+
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower() if "." in name else ""
+
+
+def stem_of(name: str) -> str:
+    """A file's name without its folders, in either system's spelling, and without an image's extension."""
+    name = name.replace("\\", "/").rpartition("/")[2]
+    return name[: name.rfind(".")] if suffix_of(name) in IMAGE_SUFFIXES else name
+
+
+def child(folder: Path, *names: str) -> Path | None:
+    """The first of `names` in `folder`, in any letter case."""
+    present = {path.name.casefold(): path for path in sorted(folder.iterdir())} if folder.is_dir() else {}
+    return next((present[name.casefold()] for name in names if name.casefold() in present), None)
+
+
+def walk(root: Path, depth: int = 32) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with its files' names, in one order on every system. Links are followed, but never in a circle."""
+
+    def visit(folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, list[str]]]:
+        real = folder.resolve()
+        if real in above:
+            return
+        try:
+            with os.scandir(folder) as entries:
+                listed = sorted((entry.name, entry.is_dir()) for entry in entries if entry.name[0] != ".")
+        except OSError:
+            return
+        yield folder, [name for name, is_folder in listed if not is_folder]
+        for name, is_folder in listed:
+            if is_folder and name != "__MACOSX" and len(above) < depth:
+                yield from visit(folder / name, (*above, real))
+
+    return visit(root, ())
+
+
+def images_in(root: Path) -> Iterator[Path]:
+    for folder, names in walk(root):
+        yield from (folder / name for name in names if suffix_of(name) in IMAGE_SUFFIXES)

@@ -1,0 +1,75 @@
+"""Reading label files as editors and tools save them, within limits."""
+
+import codecs
+import math
+from pathlib import Path
+from typing import Any
+
+from detr.errors import InputError
+
+MAX_JSON_BYTES = 16 * 2**30
+MAX_TEXT_BYTES = 2**30
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    try:
+        if not path.is_file():
+            raise InputError(f"There is no file {path}. Check the path.")
+        if path.stat().st_size > limit:
+            raise InputError(
+                f"{path} is larger than {limit // 2**20:,} MiB, the limit for its kind. Split it."
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def marked_encoding(data: bytes) -> str | None:
+    """The encoding that a byte-order mark, or UTF-16's zero bytes, show."""
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
+        return "utf-16-le" if data[0] else "utf-16-be"
+    return None
+
+
+def decode(data: bytes, path: Path, encoding: str = "utf-8") -> str:
+    encoding = marked_encoding(data) or encoding
+    try:
+        return data.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:  # a guess between GBK and cp1252 would garble names in silence
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: the text is not {encoding.upper()}. Save it as UTF-8."
+        ) from None
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    return decode(read_bytes(path, limit), path)
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines that are neither blank nor comments, stripped, with their numbers."""
+    lines = enumerate(map(str.strip, read_text(path).rstrip("\x1a").splitlines()), 1)
+    return [(place, line) for place, line in lines if line and line[0] != "#"]
+
+
+def number(value: Any) -> float:
+    """A number that may be written as text; NaN if it is none."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def is_set(value: Any) -> bool:
+    """A flag written as 1, "1", true or "True"."""
+    return str(value).strip().lower() in ("1", "1.0", "true", "yes")

@@ -1,0 +1,186 @@
+"""Pascal VOC: an XML file for each image, split by lists in ImageSets or by folders."""
+
+import codecs
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+from detr.data.formats.draft import Draft
+from detr.data.formats.finder import ImageFinder
+from detr.data.formats.layout import child, split_of, stem_of, suffix_of, usual_name, walk
+from detr.data.formats.text import decode, is_set, number, read_bytes, read_lines
+from detr.data.images import IMAGE_SUFFIXES
+from detr.errors import InputError
+
+MAX_XML_BYTES = 64 * 2**20
+_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+_ROOT = re.compile(rb"<(\w+:)?annotation[\s>/]", re.IGNORECASE)
+
+
+def find(root: Path) -> list[Path]:
+    """The XML files of every folder below `root` that holds VOC labels."""
+    found = []
+    for folder, names in walk(root):
+        files = [folder / name for name in names if suffix_of(name) == ".xml"]
+        if any(_looks_like_voc(path) for path in files[:20]):
+            found += files
+    return found
+
+
+def read_folder(root: Path, files: list[Path]) -> list[Draft]:
+    by_split: dict[str, list[Path]] = {}
+    missing: list[tuple[str, Path, str]] = []
+    for home, labels in _by_home(root, files).items():
+        lists = _split_lists(home)
+        if not lists:
+            for path in labels:
+                by_split.setdefault(split_of(path.parent, root) or "train", []).append(path)
+        for split, listing in lists.items():
+            found, absent = listed_files(listing, labels)
+            by_split.setdefault(split, []).extend(found)
+            missing += [(split, listing, name) for name in absent]
+    drafts = {split: read(paths, split, root) for split, paths in by_split.items()}
+    for split, listing, name in missing:
+        drafts[split].note("unlisted_image", listing, f"{name} has no XML file")
+    return list(drafts.values())
+
+
+def listed_files(listing: Path, files: list[Path]) -> tuple[list[Path], list[str]]:
+    """The files that a split's list names, and the names in it that have none."""
+    by_name: dict[str, list[Path]] = {}
+    for path in files:
+        for name in {path.stem, f"{path.parent.name}/{path.stem}"}:
+            by_name.setdefault(name.casefold(), []).append(path)
+    found, absent = {}, []
+    for place, line in read_lines(listing):
+        # A line is a name; or a name and a flag; or, from PaddleDetection, an image and its XML file.
+        for name in (line, line.split()[0]):
+            stem = stem_of(name).removesuffix(".xml").casefold()
+            folder = Path(name.replace("\\", "/")).parent.name.casefold()
+            if paths := by_name.get(f"{folder}/{stem}") or by_name.get(stem):
+                if len(paths) > 1:
+                    raise InputError(
+                        f"{listing}, line {place}: {name} may be {paths[0]} or {paths[1]}. Rename one."
+                    )
+                found[paths[0]] = True
+                break
+        else:
+            absent.append(line)
+    return list(found), absent
+
+
+def read(files: list[Path], split: str, root: Path, images: Path | None = None) -> Draft:
+    base = (images or root).absolute()
+    draft = Draft(split, ImageFinder(base, [base], split))
+    labels: dict[str, int] = {}
+    neighbours: dict[Path, dict[str, str]] = {}
+    unique = len({path.stem for path in files}) == len(files)
+    for path in files:
+        annotation = _parse(path)
+        if annotation.tag != "annotation":
+            continue
+        if path.parent not in neighbours:
+            neighbours[path.parent] = _images_for(path.parent, images)
+        # Tools pair the two files by name. <filename> goes stale when they are renamed.
+        paired, written = neighbours[path.parent].get(path.stem), _text(annotation, "filename")
+        names = (paired,) if paired else (f"{path.parent.name}/{path.stem}", *([written] if written else []))
+        key = path.stem if unique or not path.is_relative_to(root) else path.relative_to(root).as_posix()[:-4]
+        size = (number(_text(annotation, f"size/{side}")) for side in ("height", "width"))
+        image = draft.add_image(names, str(path), key, *size)
+        for item in annotation.iterfind("object"):
+            if name := _text(item, "name"):
+                label = labels.setdefault(name, len(labels))
+                draft.add_box(image, label, _box(item, path), is_set(_text(item, "difficult")))
+            elif len(item):
+                draft.note("unknown_class", path, "an <object> has no <name>")
+    draft.classes = [(name, None) for name in labels]
+    return draft
+
+
+def _by_home(root: Path, files: list[Path]) -> dict[Path, list[Path]]:
+    """The files under the folder that holds their Annotations folder, such as VOC2007."""
+    homes: dict[Path, list[Path]] = {}
+    home_of = {
+        folder: next(
+            (
+                up.parent
+                for up in (folder, *folder.parents)
+                if up.name.lower() == "annotations" and root in up.parents
+            ),
+            root,
+        )
+        for folder in {path.parent for path in files}
+    }
+    for path in files:
+        homes.setdefault(home_of[path.parent], []).append(path)
+    return homes
+
+
+def _split_lists(home: Path) -> dict[str, Path]:
+    sets = child(home, "ImageSets")
+    folder = (child(sets, "Main") or sets) if sets else home
+    lists = {usual_name(path.stem): path for path in sorted(folder.glob("*.txt")) if path.stat().st_size}
+    usual = {split: lists[split] for split in ("train", "val", "test", "trainval") if split in lists}
+    if sets and "train" not in usual and "trainval" not in usual and "default" in lists:
+        usual["train"] = lists["default"]  # CVAT's name for a task without a subset
+    return usual
+
+
+def _images_for(folder: Path, images: Path | None) -> dict[str, str]:
+    """By stem, the images in the first of the usual places that has any. A stem of two images is left out."""
+    for place in [images] if images else [child(folder.absolute().parent, "JPEGImages", "images"), folder]:
+        found: dict[str, list[str]] = {}
+        for _, names in walk(place, depth=0) if place else ():
+            for name in names:
+                if suffix_of(name) in IMAGE_SUFFIXES:
+                    found.setdefault(stem_of(name), []).append(name)
+        if place and found:
+            return {
+                stem: str(place.absolute() / names[0]) for stem, names in found.items() if len(names) == 1
+            }
+    return {}
+
+
+def _box(item: ElementTree.Element, path: Path) -> tuple[float, ...]:
+    texts = [_text(item, f"bndbox/{corner}") for corner in ("xmin", "ymin", "xmax", "ymax")]
+    for text in texts:
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+            raise InputError(
+                f"{path}: the comma in {text} may mark decimals or thousands. Write it with a point."
+            )
+    left, top, right, bottom = (number(text.replace(",", ".")) for text in texts)
+    return left, top, right - left, bottom - top
+
+
+def _text(element: ElementTree.Element, tag: str) -> str:
+    return (element.findtext(tag) or "").strip()
+
+
+def _parse(path: Path) -> ElementTree.Element:
+    data = read_bytes(path, MAX_XML_BYTES)
+    declared = _DECLARED_ENCODING.match(data)
+    try:
+        encoding = codecs.lookup(declared[1].decode()).name if declared else "utf-8"
+        # A declaration that reads as ASCII is not UTF-16, whatever it says. GB2312 is often really GBK.
+        text = decode(
+            data, path, "utf-8" if encoding.startswith("utf") else encoding.replace("gb2312", "gbk")
+        )
+    except LookupError:
+        raise InputError(f"{path} declares an unknown encoding. Save it as UTF-8.") from None
+    if "<!ENTITY" in text:
+        raise InputError(f"{path} declares XML entities, which are not read. Write their text out.")
+    try:
+        root = ElementTree.fromstring(re.sub(r"&(?!#?\w+;)(?![^<]*\]\]>)", "&amp;", text.strip()))
+    except ElementTree.ParseError as error:
+        raise InputError(f"{path} is not valid XML ({error}). Repair the file or export it again.") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    return root
+
+
+def _looks_like_voc(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return bool(_ROOT.search(file.read(2**14).replace(b"\0", b"")))
+    except OSError:
+        return False

@@ -1,0 +1,55 @@
+"""What is wrong with a dataset, each fault with its file."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+MEANINGS = {
+    "missing_image": "images not found",
+    "unreadable_image": "images that cannot be read",
+    "wrong_size": "images of another size than declared",
+    "resized_image": "images of another size than declared, settled by data.wrong_size",
+    "clipped_box": "boxes clipped to the image",
+    "swapped_corners": "boxes whose corners were put in order",
+    "empty_box": "boxes of no area, dropped",
+    "outside_box": "boxes wholly outside the image, dropped",
+    "invalid_box": "boxes that are not four finite numbers, dropped",
+    "orphan_box": "boxes of an image that is not listed, dropped",
+    "unknown_class": "boxes of a class that is not listed, dropped",
+    "repeated_class": "classes listed twice, merged",
+    "renumbered_class": "classes numbered differently between splits, joined by name",
+    "similar_classes": "class names that differ only in letter case",
+    "unlabelled_image": "images without a label file, taken to be empty",
+    "unlisted_image": "images without a label file, left out",
+    "orphan_labels": "label files without an image, left out",
+    "repeated_box": "boxes given twice",
+    "crowded_image": "images with more boxes than queries",
+    "duplicate_image": "copies of another image in the same split",
+    "leaked_image": "images that are also in another split",
+    "untrained_class": "classes with boxes, but none in the training split",
+}
+BLOCKING = frozenset({"missing_image", "unreadable_image", "wrong_size"})
+"""These stop training and evaluation, unless `data.skip_unreadable` is set."""
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    kind: str  # a key of MEANINGS
+    split: str
+    file: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.detail}"
+
+
+def summarise(problems: Iterable[Problem], examples: int) -> str:
+    """A line for each kind with its count, and under it the first few."""
+    kinds: dict[str, list[Problem]] = {kind: [] for kind in MEANINGS}
+    for problem in problems:
+        kinds[problem.kind].append(problem)
+    lines = []
+    for kind, found in kinds.items():
+        if found:
+            lines.append(f"  {MEANINGS[kind]}: {len(found):,}")
+            lines += [f"    {problem}" for problem in found[:examples]]
+    return "\n".join(lines)

@@ -1,0 +1,155 @@
+"""From a draft to a split: find each image, hold its declared size against it, and repair the boxes."""
+
+import numpy as np
+
+from detr.console import track
+from detr.data.formats.draft import Draft
+from detr.data.headers import read_header
+from detr.data.images import UnreadableImage
+from detr.structures.classes import Classes
+from detr.structures.split import Split, Strings
+
+ROUNDING = 0.02  # pixels: a box that juts out by less was rounded, and is scored as it is written
+
+
+def build_split(draft: Draft, classes: Classes, need_images: bool, wrong_size: str) -> Split:
+    """The usable images and boxes. What is left out or changed is noted in the draft's problems."""
+    declared = np.frombuffer(draft.sizes).reshape(-1, 2)
+    known = ((declared >= 1) & (declared < 2**31)).all(1)
+    declared = np.rint(np.where(known[:, None], declared, 0)).astype(np.int64)
+    required = need_images or draft.relative
+    files = _find_images(draft, ~known | required, required)
+    sizes, upright, usable = _measure(draft, files, declared, required, wrong_size)
+
+    rows = np.frombuffer(draft.boxes).reshape(-1, 7)
+    images = rows[:, 0].astype(np.int64)
+    order = np.argsort(images, kind="stable")
+    order = order[usable[images[order]]]
+    images, boxes, areas = images[order], rows[order, 2:6], np.frombuffer(draft.areas)[order]
+    if draft.relative or wrong_size == "scale_boxes":
+        scales = (sizes if draft.relative else np.where(known[:, None], sizes / declared.clip(1), 1))[images]
+        boxes *= scales[:, [1, 0, 1, 0]]
+        areas *= scales.prod(1)
+    kept = _repair_boxes(draft, files, images, boxes, areas, sizes)
+
+    label_of = {name: label for label, name in enumerate(classes.names)}
+    labels = np.array([label_of[name] for name, _ in draft.classes], np.int64)
+    chosen, order = np.flatnonzero(usable).tolist(), order[kept]
+    return Split(
+        name=draft.name,
+        classes=classes,
+        files=Strings(files[image] or draft.files[image][0] for image in chosen),
+        ids=Strings(str(draft.ids[image]) for image in chosen),
+        numeric_ids=np.array([type(draft.ids[image]) is int for image in chosen], bool),
+        sizes=sizes[usable],
+        upright=upright[usable],
+        offsets=np.concatenate([[0], np.bincount(images[kept], minlength=len(usable))[usable].cumsum()]),
+        boxes=boxes[kept],
+        labels=labels[rows[order, 1].astype(np.int64)],
+        crowd=rows[order, 6] > 0,
+        areas=areas[kept],
+    )
+
+
+def _find_images(draft: Draft, wanted: np.ndarray, required: bool) -> list[str | None]:
+    finder = draft.finder
+    files = [
+        finder.exact(names[0]) if want else None for names, want in zip(draft.files, wanted, strict=True)
+    ]
+    owners = {file: names for file, names in zip(files, draft.files, strict=True) if file}
+    guesses: dict[str, list[int]] = {}
+    for image in np.flatnonzero(wanted).tolist():
+        if files[image]:
+            continue
+        names = draft.files[image]
+        found = next(filter(None, map(finder.search, names)), [])
+        if len(found) == 1 and owners.get(found[0], names) == names:
+            guesses.setdefault(found[0], []).append(image)
+        elif required:
+            why = f"may be {found[0]} or {found[1]}" if len(found) > 1 else f"is not under {finder.root}"
+            draft.note("missing_image", draft.sources[image], f"the image {names[-1]} {why}")
+    for file, claimants in guesses.items():
+        alone = len({draft.files[image] for image in claimants}) == 1
+        for image in claimants:
+            if alone:
+                files[image] = file
+            elif required:
+                detail = f"the image {draft.files[image][-1]} is not there, and {file} fits other names too"
+                draft.note("missing_image", draft.sources[image], detail)
+    return files
+
+
+def _measure(
+    draft: Draft, files: list[str | None], declared: np.ndarray, required: bool, wrong_size: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each image's size, whether it is to be turned upright, and whether it can be used."""
+    sizes, upright = declared.copy(), np.ones(len(files), bool)
+    usable = np.full(len(files), not required)
+    present = [(image, file) for image, file in enumerate(files) if file]
+    for image, file in track(present, f"Checking {draft.name} images", len(present)):
+        try:
+            height, width, sideways = read_header(file)
+        except UnreadableImage as error:
+            draft.note("unreadable_image", file, error.reason)
+            continue
+        shown = [width, height] if sideways else [height, width]
+        stated = declared[image].tolist()
+        if stated == [height, width] != shown:
+            upright[image] = False  # the labelling tool ignored the rotation
+        elif stated != shown:
+            sizes[image] = shown
+            if stated[0]:
+                detail = (
+                    f"it is {shown[1]}x{shown[0]}, but {draft.sources[image]} says {stated[1]}x{stated[0]}"
+                )
+                draft.note("wrong_size" if wrong_size == "stop" else "resized_image", file, detail)
+                if wrong_size == "stop":
+                    continue
+        usable[image] = True
+    return sizes, upright, usable
+
+
+def _repair_boxes(
+    draft: Draft,
+    files: list[str | None],
+    images: np.ndarray,
+    boxes: np.ndarray,
+    areas: np.ndarray,
+    sizes: np.ndarray,
+) -> np.ndarray:
+    """Repair `boxes` and `areas` in place, and say which to keep. A sound box is not touched."""
+
+    def note(kind: str, rows: np.ndarray) -> None:
+        for image, box in zip(images[rows].tolist(), boxes[rows].tolist(), strict=True):
+            name = (files[image] or draft.files[image][0]).replace("\\", "/").rpartition("/")[2]
+            detail = "the box x={:g} y={:g} w={:g} h={:g} on ".format(*box) + name
+            draft.note(kind, draft.sources[image], detail)
+
+    kept = (np.abs(boxes) < 1e100).all(1)
+    note("invalid_box", ~kept)
+    boxes[~kept] = 1
+    corner, sides = boxes[:, :2], boxes[:, 2:]
+    empty = (sides == 0).any(1)
+    note("empty_box", empty)
+    kept &= ~empty
+
+    swapped = kept & (sides < 0).any(1)
+    note("swapped_corners", swapped)
+    corner[swapped] += sides[swapped].clip(max=0)
+    sides[swapped] = np.abs(sides[swapped])
+
+    limits = np.where(sizes > 0, sizes, np.inf)[:, ::-1][images]  # no size is known without the image
+    end = corner + sides
+    outside = kept & ((corner >= limits) | (end <= 0)).any(1)
+    note("outside_box", outside)
+    kept &= ~outside
+
+    jutting = kept & ((corner < -ROUNDING) | (end > limits + ROUNDING)).any(1)
+    note("clipped_box", jutting)
+    corner[jutting] = corner[jutting].clip(0)
+    sides[jutting] = np.minimum(end[jutting], limits[jutting]) - corner[jutting]
+
+    whole = sides[:, 0] * sides[:, 1]
+    np.copyto(areas, whole, where=~((areas > 0) & np.isfinite(areas)))
+    np.minimum(areas, whole, out=areas, where=jutting)
+    return kept

@@ -1,0 +1,1 @@
+"""Training augmentation: small picklable steps, and the presets made of them."""

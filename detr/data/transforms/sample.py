@@ -1,0 +1,50 @@
+"""One training picture with its boxes, and the geometry that every transform shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+SLIVER = 1.0  # pixels: a box that a crop leaves thinner is dropped
+
+
+@dataclass(frozen=True)
+class Sample:
+    image: Image.Image  # RGB
+    boxes: np.ndarray  # (n, 4) float: left, top, right, bottom in pixels
+    labels: np.ndarray  # (n,) int64
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Height and width."""
+        return self.image.height, self.image.width
+
+    def clipped(self) -> "Sample":
+        """With the boxes cut to the picture, and without those of which nothing is left."""
+        boxes = self.boxes.clip(0, self.image.size * 2)
+        sides, before = boxes[:, 2:] - boxes[:, :2], self.boxes[:, 2:] - self.boxes[:, :2]
+        kept = ((sides >= np.minimum(SLIVER, before / 2)) & (sides > 1e-3)).all(1)
+        return Sample(self.image, boxes[kept], self.labels[kept])
+
+    def resized(self, size: tuple[int, int]) -> "Sample":
+        return self if size == self.size else self.window(size, (0, 0), size)
+
+    def window(self, zoomed: tuple[int, int], corner: tuple[int, int], size: tuple[int, int]) -> "Sample":
+        """The part of `size` at `corner` (top, left) of the picture resized to `zoomed`. Only it is computed."""
+        (top, left), (height, width) = corner, size
+        scale = np.array([zoomed[1] / self.image.width, zoomed[0] / self.image.height] * 2)
+        x0, y0, x1, y1 = np.minimum([left, top, left + width, top + height] / scale, self.image.size * 2)
+        image = self.image.resize((width, height), Image.Resampling.BILINEAR, (x0, y0, x1, y1))
+        return Sample(image, self.boxes * scale - (left, top, left, top), self.labels).clipped()
+
+    def random_window(
+        self, zoomed: tuple[int, int], size: tuple[int, int], rng: np.random.Generator
+    ) -> "Sample":
+        """A `window` at a random place, no larger than the zoomed picture."""
+        height, width = min(size[0], zoomed[0]), min(size[1], zoomed[1])
+        corner = int(rng.integers(zoomed[0] - height + 1)), int(rng.integers(zoomed[1] - width + 1))
+        return self.window(zoomed, corner, (height, width))
+
+
+Transform = Callable[[Sample, np.random.Generator], Sample]

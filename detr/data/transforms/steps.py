@@ -1,0 +1,73 @@
+"""Transforms of one picture, and ways to combine them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from detr.data.transforms.sample import Sample, Transform
+from detr.structures.preprocessing import Preprocessing
+
+
+class Chain:
+    def __init__(self, *steps: Transform) -> None:
+        self.steps = steps
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        for step in self.steps:
+            sample = step(sample, rng)
+        return sample
+
+
+@dataclass(frozen=True)
+class Maybe:
+    chance: float
+    step: Transform
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return self.step(sample, rng) if rng.random() < self.chance else sample
+
+
+def mirror(sample: Sample, rng: np.random.Generator) -> Sample:
+    width = sample.image.width
+    boxes = sample.boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0)
+    return Sample(sample.image.transpose(Image.Transpose.FLIP_LEFT_RIGHT), boxes, sample.labels)
+
+
+@dataclass(frozen=True)
+class Resize:
+    """To one of several short sides, by the rule and the filter of evaluation."""
+
+    short_sides: tuple[int, ...]
+    long_side: int
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        short_side = self.short_sides[rng.integers(len(self.short_sides))]
+        return sample.resized(Preprocessing(short_side, self.long_side).resized(*sample.size))
+
+
+@dataclass(frozen=True)
+class ResizeAndCrop:
+    """DETR's crop: resize to one of several short sides, then cut out sides between two lengths."""
+
+    short_sides: tuple[int, ...]
+    least: int
+    most: int
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        short_side = self.short_sides[rng.integers(len(self.short_sides))]
+        zoomed = Preprocessing(short_side, long_side=2**31).resized(*sample.size)
+        height, width = (int(rng.integers(self.least, min(side, self.most) + 1)) for side in zoomed)
+        return sample.random_window(zoomed, (height, width), rng)
+
+
+@dataclass(frozen=True)
+class ScaleJitter:
+    """Large-scale jitter: fit the picture to 0.1 to 2 times a square, and cut out what the square holds."""
+
+    side: int
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        long_side = round(self.side * rng.uniform(0.1, 2))
+        zoomed = Preprocessing(long_side, long_side).resized(*sample.size)
+        return sample.random_window(zoomed, (self.side, self.side), rng)

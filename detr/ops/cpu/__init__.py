@@ -1,0 +1,1 @@
+"""Numba kernels. They take contiguous tensors whose shapes the dispatch has checked."""

@@ -1,0 +1,34 @@
+"""The choice between an operator's definition and a kernel, and the kernels' registration with torch."""
+
+import importlib
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+KERNELS = ("auto", "reference")
+
+
+def use_kernel(operator: str, kernels: str, *tensors: Tensor) -> bool:
+    """Whether `operator` runs fused on these tensors."""
+    if kernels not in KERNELS:
+        raise ValueError(f"kernels must be one of {', '.join(KERNELS)}, not {kernels!r}.")
+    if kernels == "reference" or is_exporting():
+        return False
+    device = tensors[0].device
+    if any(tensor.device != device or not tensor.is_floating_point() for tensor in tensors):
+        found = ", ".join(f"{tensor.dtype} on {tensor.device}" for tensor in tensors)
+        raise TypeError(f"{operator} takes floating-point tensors on one device, not {found}.")
+    if any(tensor.numel() == 0 for tensor in tensors):
+        return False
+    return device.type == "cpu"
+
+
+def is_exporting() -> bool:
+    """Whether a graph is being recorded for another runtime, which would not know our kernels."""
+    return torch.jit.is_tracing() or torch.compiler.is_exporting() or torch.onnx.is_in_onnx_export()
+
+
+def kernel_module(operator: str, device: torch.device) -> ModuleType:
+    """Imported on first use, since numba and Triton are slow to load."""
+    return importlib.import_module(f"detr.ops.{'cpu' if device.type == 'cpu' else 'gpu'}.{operator}")

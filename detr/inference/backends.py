@@ -1,0 +1,86 @@
+"""What runs a model. Everything else about prediction is the same for every backend."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from detr.checkpoints import TrainedModel
+from detr.data.preprocessing import normalise, pad_batch
+from detr.errors import InputError
+from detr.models.decoding import decode
+from detr.structures.classes import Classes
+from detr.structures.preprocessing import Preprocessing
+
+Decoded = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Scores (B, K), labels (B, K), and corners (B, K, 4) as fractions of the unpadded image; best first."""
+
+
+@runtime_checkable
+class Backend(Protocol):
+    classes: Classes
+    preprocessing: Preprocessing  # its `resized` and `padded` decide what `run` is given
+    threshold: float | None
+    class_thresholds: dict[str, float]
+    batch_size: int  # what suits it, where the caller names none
+
+    def run(self, images: Sequence[Tensor], limit: int) -> Decoded:
+        """Detect on resized (3, h, w) uint8 images of one padded size.
+
+        K is the model's own number of detections, raised to `limit` where the model can give that many.
+        """
+        ...
+
+
+class TorchBackend:
+    """Runs the module where it is, or on `device`. It may be in the middle of training."""
+
+    def __init__(self, model: TrainedModel, device: str | torch.device | None = None) -> None:
+        self.model = model
+        self.classes, self.preprocessing = model.classes, model.preprocessing
+        self.threshold, self.class_thresholds = model.threshold, model.class_thresholds
+        if device is not None:
+            model.module.to(device)
+        self.batch_size = 1 if self.device.type == "cpu" else 4
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.module.parameters()).device
+
+    # Not inference mode: a tensor that the module cached under it could not be trained with.
+    @torch.no_grad()
+    def run(self, images: Sequence[Tensor], limit: int) -> Decoded:
+        device, config = self.device, self.model.config
+        batch = pad_batch(list(images), self.preprocessing.padded(*images[0].shape[1:]))
+        batch = normalise(batch.map(lambda tensor: tensor.to(device)), self.preprocessing)
+        with _evaluating(self.model.module):
+            predictions = self.model.module(batch)
+        scores, labels, corners = decode(predictions, config, max(limit, config.detections))
+        return scores.float().cpu().numpy(), labels.cpu().numpy(), corners.float().cpu().numpy()
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The device of that name, checked; or with None, a CUDA GPU if there is one."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.zeros(1, device=name).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).strip().splitlines()[0].split(". ")[0]
+        raise InputError(f"Cannot use the device {name} ({reason}). Name another, such as cpu.") from error
+    return torch.device(name)
+
+
+@contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    training = [part for part in module.modules() if part.training]
+    if training:
+        module.eval()
+    try:
+        yield
+    finally:
+        for part in training:  # one by one, because frozen parts stay in evaluation mode
+            part.training = True

@@ -1,0 +1,63 @@
+"""From a path, a PIL image, an array or a tensor to an upright RGB picture."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from detr.data.images import read_image, to_rgb
+from detr.errors import InputError
+
+Picture = str | os.PathLike | Image.Image | np.ndarray | torch.Tensor
+_CHANNELS = (1, 3, 4)
+
+
+def as_picture(value: Picture) -> Image.Image:
+    if isinstance(value, str | os.PathLike):
+        return read_image(Path(value))
+    if isinstance(value, Image.Image):
+        if not value.width or not value.height:
+            raise InputError("The image has no pixels.")
+        return to_rgb(ImageOps.exif_transpose(value))
+    if isinstance(value, torch.Tensor):
+        tensor = value.detach().cpu()
+        return _from_array((tensor.float() if tensor.is_floating_point() else tensor).numpy(), usual_axis=0)
+    if isinstance(value, np.ndarray):
+        return _from_array(value, usual_axis=2)
+    raise InputError(
+        f"Cannot predict on a {type(value).__name__}. Give a path, PIL image, array, tensor or list."
+    )
+
+
+def _from_array(array: np.ndarray, usual_axis: int) -> Image.Image:
+    """`usual_axis` is taken for the channels where both the first and the last could be."""
+    shape = array.shape
+    if array.ndim == 2:
+        array, usual_axis = array[:, :, None], 2
+    axes = [
+        axis for axis in (usual_axis, 2 - usual_axis) if array.ndim == 3 and array.shape[axis] in _CHANNELS
+    ]
+    if not axes or not array.size:
+        raise InputError(f"An array of shape {shape} is no image. Give (H, W), (H, W, 3) or (3, H, W).")
+    pixels = _levels(np.moveaxis(array, axes[0], 2))
+    return to_rgb(Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels))
+
+
+def _levels(array: np.ndarray) -> np.ndarray:
+    if array.dtype == np.uint8:
+        return np.ascontiguousarray(array)
+    low, high = float(array.min()), float(array.max())
+    if array.dtype == np.uint16:
+        white = 65535
+    elif array.dtype.kind in "fb" and low > -0.2 and high < 1.2:  # resampling overshoots a little
+        white = 1
+    elif low >= 0 and high < 256 and (high > 3 or array.dtype.kind != "f"):
+        white = 255
+    else:
+        raise InputError(
+            f"The image's values run from {low:g} to {high:g}. Give 0 to 255, or floats from 0 to 1, "
+            "and do not normalise them: the predictor does that."
+        )
+    return (array.astype(np.float32) * (255 / white)).round().clip(0, 255).astype(np.uint8, order="C")

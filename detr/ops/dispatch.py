@@ -19,8 +19,12 @@ def use_kernel(operator: str, kernels: str, *tensors: Tensor) -> bool:
     if any(tensor.device != device or not tensor.is_floating_point() for tensor in tensors):
         found = ", ".join(f"{tensor.dtype} on {tensor.device}" for tensor in tensors)
         raise TypeError(f"{operator} takes floating-point tensors on one device, not {found}.")
-    if any(tensor.numel() == 0 for tensor in tensors):
+    if any(tensor.numel() == 0 for tensor in tensors):  # nothing to speed up
         return False
+    if device.type == "cuda":
+        from detr.ops.gpu import check
+
+        return check.passes(operator, device, tensors[0].dtype)
     return device.type == "cpu"
 
 

@@ -1,0 +1,1 @@
+"""Triton kernels. They take contiguous, non-empty tensors whose shapes the dispatch has checked."""

@@ -1,0 +1,131 @@
+"""Starting a new detector from a trained one, which may have other classes, queries or architecture."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from detr.checkpoints.trained import TrainedModel
+from detr.errors import InputError
+from detr.models import Detector
+from detr.structures.classes import UNUSED, Classes
+
+_CLASS_ROWS = re.compile(r"class_head|^denoising\.labels")
+_QUERY_ROWS = re.compile(r"^queries(\.contents\.\d|\.anchors)?$")
+_LEAST_SHARE = 0.1
+
+
+@dataclass
+class Transfer:
+    """What happened to the tensors, by name."""
+
+    loaded: list[str]
+    fresh: list[str]
+    left_over: list[str]
+    share: float  # of the new model's values, the part that was loaded
+    kept_classes: list[str]
+    new_classes: list[str]
+    resized: list[str]
+
+    def summary(self) -> str:
+        lines = [f"  loaded: {self.share:.1%} of the model ({_parts(self.loaded)})"]
+        lines += [f"  resized: {name}" for name in self.resized]
+        if self.fresh:
+            lines.append(f"  fresh: {_parts(self.fresh)}")
+        if self.left_over:
+            lines.append(f"  left over: {_parts(self.left_over)}")
+        lines.append(f"  classes kept by name: {_some(self.kept_classes)}; new: {_some(self.new_classes)}")
+        return "\n".join(lines)
+
+
+def joined_classes(old: Classes, new: Classes) -> Classes:
+    """The new classes, then the old ones that they lack. An old class keeps its id where that is free."""
+    names, ids = list(new.names), list(new.ids)
+    spare = max(*new.ids, *old.ids) + 1
+    for name, number, label in zip(old.names, old.ids, old.labels_in(new), strict=True):
+        if label < 0 and name != UNUSED:
+            names.append(name)
+            ids.append(number if number not in ids else max(spare, max(ids) + 1))
+    return Classes(tuple(names), tuple(ids))
+
+
+def backbone_fits(source: Detector, target: Detector) -> bool:
+    """All or nothing: the layers that a ResNet-18 happens to share with a ResNet-50 are worth nothing."""
+    old, new = source.backbone.body.state_dict(), target.backbone.body.state_dict()
+    return all(name in old and old[name].shape == tensor.shape for name, tensor in new.items())
+
+
+@torch.no_grad()
+def transfer(source: TrainedModel, target: TrainedModel, backbone_only: bool = False) -> Transfer:
+    """Copy into `target` what fits it."""
+    old, new = source.module.state_dict(), target.module.state_dict()
+    alike = (source.config.architecture, source.config.width) == (
+        target.config.architecture,
+        target.config.width,
+    )
+    with_backbone, with_transformer = backbone_fits(source.module, target.module), alike and not backbone_only
+    offered = {
+        name: tensor
+        for name, tensor in old.items()
+        if name in new and (with_backbone if name.startswith("backbone.") else with_transformer)
+    }
+    # A layer's bias is of no use without its weight.
+    unfit = {_layer(name) for name, tensor in offered.items() if not _fits(name, tensor, new[name])}
+    loaded = [name for name in offered if _layer(name) not in unfit]
+    share = sum(new[name].numel() for name in loaded) / sum(tensor.numel() for tensor in new.values())
+    if share < _LEAST_SHARE and not with_backbone:
+        raise InputError(
+            f"Next to nothing of train.init_from fits this config ({share:.1%}): it is {_outline(source)}, and the "
+            f"config asks for {_outline(target)}. Use the config `finetune`, which takes the architecture from it, "
+            "or set model.backbone.name to its backbone."
+        )
+
+    labels = target.classes.labels_in(source.classes) if with_transformer else [-1] * len(target.classes)
+    rows = {row: label for row, label in enumerate(labels) if label >= 0}
+    if target.config.loss.classification == "softmax":
+        rows[-1] = -1  # "no object"
+    resized = []
+    for name in loaded:
+        if name.startswith("queries.heads.0.class_head") and target.config.query_source == "boxes":
+            new[name][0] = old[name][0]  # this head is class-agnostic, and row 0 means "an object"
+        elif _CLASS_ROWS.search(name):
+            new[name][list(rows)] = old[name][list(rows.values())]
+        elif _QUERY_ROWS.match(name) and len(old[name]) != len(new[name]):
+            shared = min(len(old[name]), len(new[name]))
+            new[name][:shared] = old[name][:shared]
+            resized.append(f"{name} from {len(old[name])} to {len(new[name])} queries")
+        else:
+            new[name].copy_(old[name])
+    return Transfer(
+        loaded,
+        fresh=[name for name in new if name not in loaded],
+        left_over=[name for name in old if name not in loaded],
+        share=share,
+        kept_classes=[name for name, label in zip(target.classes.names, labels, strict=True) if label >= 0],
+        new_classes=[name for name, label in zip(target.classes.names, labels, strict=True) if label < 0],
+        resized=resized,
+    )
+
+
+def _fits(name: str, old: Tensor, new: Tensor) -> bool:
+    by_rows = _CLASS_ROWS.search(name) or _QUERY_ROWS.match(name)
+    return old.shape[1:] == new.shape[1:] if by_rows else old.shape == new.shape
+
+
+def _layer(name: str) -> str:
+    return re.sub(r"\.(weight|bias)$", "", name)
+
+
+def _outline(model: TrainedModel) -> str:
+    return f"{model.config.architecture} with width {model.config.width} on {model.config.backbone.name}"
+
+
+def _parts(names: list[str]) -> str:
+    counts = Counter(name.partition(".")[0] for name in names)
+    return ", ".join(f"{part} {count}" for part, count in counts.items()) + " tensors"
+
+
+def _some(names: list[str]) -> str:
+    return f"{len(names)} ({', '.join(names[:6])}{', …' if len(names) > 6 else ''})" if names else "0"

@@ -1,0 +1,121 @@
+"""Our weights file: safetensors, with one JSON header that rebuilds the model. See docs/formats.md."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from detr import __version__
+from detr.checkpoints.trained import TrainedModel, rebuild
+from detr.config.loading import model_config_from
+from detr.errors import InputError, RunError, first_line
+from detr.files import replacing
+from detr.models.backbones.own import is_import_path
+from detr.structures.classes import Classes
+from detr.structures.preprocessing import Preprocessing
+
+FORMAT_VERSION = 1
+HEADER_KEY = "relation_detr"
+TRAINING = "training"
+"""A checkpoint is a weights file with this key in its header, and more tensors behind `training/`."""
+
+
+def save_weights(
+    model: TrainedModel,
+    path: str | Path,
+    training: tuple[Mapping[str, Any], Mapping[str, Tensor]] | None = None,
+) -> None:
+    """Write the file atomically. `training` holds a checkpoint's further values and tensors."""
+    # How the backbone was fetched and which kernels ran belong to a machine, not to the weights.
+    config = replace(model.config, kernels="auto", backbone=replace(model.config.backbone, weights=None))
+    header = {
+        "format_version": FORMAT_VERSION,
+        "written_by": __version__,
+        "model": asdict(config),
+        "classes": asdict(model.classes),
+        "preprocessing": asdict(model.preprocessing),
+        "threshold": model.threshold,
+        "class_thresholds": model.class_thresholds,
+    }
+    tensors = dict(model.module.state_dict())
+    if training:
+        header[TRAINING] = training[0]
+        tensors |= {f"{TRAINING}/{name}": tensor for name, tensor in training[1].items()}
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    try:
+        with replacing(Path(path)) as partial:
+            save_file(tensors, partial, {HEADER_KEY: json.dumps(header)})
+    except (OSError, SafetensorError) as error:
+        raise RunError(
+            f"{path} could not be written ({first_line(error)}). Is the disk full? Earlier files are whole."
+        ) from error
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    try:
+        with safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(HEADER_KEY)
+    except (SafetensorError, OSError) as error:
+        raise InputError(
+            f"{path} is cut short, or is no safetensors file ({first_line(error)}). Copy or download it again."
+        ) from error
+    if text is None:
+        raise InputError(
+            f"{path} was not written by relation-detr. For a Hugging Face DETR, name its folder; "
+            "for a backbone's weights, set model.backbone.weights."
+        )
+    try:
+        header = json.loads(text)
+        newer = header["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise _damaged(path, error) from error
+    if newer:
+        raise InputError(
+            f"{path} has format version {header['format_version']}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade relation-detr."
+        )
+    return header
+
+
+def read_tensors(path: Path, training: bool = False) -> dict[str, Tensor]:
+    """The model's tensors or, from a checkpoint, the others."""
+    prefix = f"{TRAINING}/"
+    with safe_open(path, "pt") as file:
+        names = [name for name in file.keys() if name.startswith(prefix) == training]  # noqa: SIM118
+        # Copies, since Windows cannot replace or delete a file that is still mapped.
+        return {name.removeprefix(prefix): file.get_tensor(name).clone() for name in names}
+
+
+def load_weights(path: Path, backbone: str | None = None) -> TrainedModel:
+    header = read_header(path)
+    try:
+        config = model_config_from(header["model"])
+        classes = Classes(
+            tuple(map(str, header["classes"]["names"])), tuple(map(int, header["classes"]["ids"]))
+        )
+        steps = {name: tuple(v) if isinstance(v, list) else v for name, v in header["preprocessing"].items()}
+        preprocessing = Preprocessing(**steps)
+        thresholds = header["threshold"], dict(header["class_thresholds"])
+    except (InputError, KeyError, TypeError, ValueError, AttributeError) as error:
+        raise _damaged(path, error) from error
+    if is_import_path(config.backbone.name):
+        if backbone is None or not is_import_path(backbone):
+            raise InputError(
+                f"{path} needs the backbone {config.backbone.name}, and a weights file may not import code. If you "
+                "trust that code, name it yourself: --backbone, backbone= in Python, or model.backbone.name."
+            )
+        config.backbone.name = backbone
+    module = rebuild(config, len(classes), read_tensors(path), path)
+    return TrainedModel(module, config, classes, preprocessing, *thresholds)
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"The header of {path} is damaged, or from a later release ({first_line(error)}). "
+        "Copy the file again, or upgrade relation-detr."
+    )

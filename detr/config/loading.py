@@ -1,0 +1,142 @@
+"""From a file or a name, and overrides, to a checked `Config`; and to plain values and back."""
+
+import runpy
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from detr.config.model import ModelConfig
+from detr.config.schema import Config, keys_of
+from detr.config.values import assign, parse
+from detr.errors import InputError, did_you_mean
+from detr.files import write_text
+
+Overrides = Iterable[str] | Mapping[str, Any]
+
+
+def shipped_configs() -> dict[str, Path]:
+    here = Path(__file__).resolve().parent
+    folder = (
+        here / "shipped" if (here / "shipped").is_dir() else here.parents[1] / "configs"
+    )  # wheel, checkout
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def load_config(source: str | Path | Config, overrides: Overrides = ()) -> Config:
+    """A config from a Python file, a shipped name or a run's `config.yaml`.
+
+    `overrides` is a list of `key=value`, or a dict from dotted keys to values.
+    """
+    config = read_config(source)
+    if isinstance(overrides, Mapping):
+        _update(config, _flattened(overrides))
+    else:
+        _update(
+            config, map(_key_and_text, [overrides] if isinstance(overrides, str) else overrides), as_text=True
+        )
+    if conflict := config.model.conflict() or config.train.conflict():
+        raise InputError(conflict)
+    return config
+
+
+def read_config(source: str | Path | Config) -> Config:
+    """The config to start from, for a config file that changes a few of its fields."""
+    if isinstance(source, Config):
+        config = deepcopy(source)
+    else:
+        path = _find(str(source))
+        config = _run(path) if path.suffix == ".py" else _read_yaml(path)
+    for key in keys_of(config):
+        assign(key, key.value)
+    return config
+
+
+def save_config(config: Config, path: Path) -> None:
+    write_text(path, yaml.safe_dump(asdict(config), allow_unicode=True, sort_keys=False))
+
+
+def model_config_from(values: Mapping[str, Any]) -> ModelConfig:
+    """The inverse of `asdict`, checked."""
+    config = Config()
+    _update(config, _flattened(values, "model."))
+    if conflict := config.model.conflict():
+        raise InputError(conflict)
+    return config.model
+
+
+def _find(source: str) -> Path:
+    path, shipped = Path(source).expanduser(), shipped_configs()
+    if path.is_file():
+        if path.suffix not in (".py", ".yaml", ".yml"):
+            raise InputError(f"{path} is no config. Name a Python file, or the config.yaml of a run.")
+        return path
+    if source in shipped:
+        return shipped[source]
+    raise InputError(
+        f"There is no config {source}.{did_you_mean(path.stem, shipped)} "
+        f"Name a Python file or one of: {', '.join(shipped)}."
+    )
+
+
+def _run(path: Path) -> Config:
+    try:
+        config = runpy.run_path(str(path)).get("config")
+    except InputError:
+        raise
+    except Exception as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        place = f"{path}, line {lines[-1]}" if lines else path
+        names = {part for key in keys_of(Config()) for part in key.name.split(".")}
+        hint = did_you_mean(str(error).split("'")[-2], names) if "has no attribute '" in str(error) else ""
+        raise InputError(
+            f"{place}: {type(error).__name__}: {error}.{hint} Correct the config file."
+        ) from error
+    if not isinstance(config, Config):
+        raise InputError(f'{path} must define `config`, for example: config = read_config("relation_detr")')
+    return config
+
+
+def _read_yaml(path: Path) -> Config:
+    try:
+        values = yaml.safe_load(path.read_text(encoding="utf-8-sig"))
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not UTF-8 YAML. Correct it: {error}") from error
+    if not isinstance(values, dict):
+        raise InputError(f"{path} is no config. It needs the sections data, model and train.")
+    config = Config()
+    _update(config, _flattened(values))
+    return config
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def _key_and_text(override: str) -> tuple[str, str]:
+    name, equals, text = override.partition("=")
+    if not equals:
+        raise InputError(
+            f"{override!r} is no override. Write key=value without spaces, as in train.epochs=24."
+        )
+    return name.strip(), text
+
+
+def _update(config: Config, values: Iterable[tuple[str, Any]], as_text: bool = False) -> None:
+    keys = {key.name: key for key in keys_of(config)}
+    for name, value in values:
+        if name not in keys:
+            inside = [key for key in keys if key.startswith(f"{name}.") or key.endswith(f".{name}")]
+            hint = f" Did you mean {inside[0]}?" if inside else did_you_mean(name, keys)
+            raise InputError(f"There is no config key {name}.{hint} `detr train --keys` lists them all.")
+        assign(keys[name], parse(keys[name], value) if as_text else value)

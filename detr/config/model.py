@@ -1,0 +1,111 @@
+"""The `model.*` keys. The defaults are the paper's Relation-DETR with a ResNet-50."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from detr.config.setting import setting
+
+
+@dataclass(slots=True)
+class BackboneConfig:
+    name: str = setting(
+        "resnet50.tv2_in1k", "A timm model, swin_l, focalnet_l, or your own as module:function."
+    )
+    pretrained: bool = setting(True, "Start from the backbone's published weights.")
+    weights: str | None = setting(
+        None, "A local file of those weights, in timm's layout, in place of a download."
+    )
+    maps: int = setting(3, "How many of the backbone's last feature maps are used.", least=1, most=4)
+    dilated: bool = setting(False, "Dilate the last stage, so that its stride is 16 and not 32.")
+    frozen_stride: int = setting(
+        4, "Freeze the layers up to this stride; 4 is the stem and first stage.", least=0
+    )
+    freeze_norm: bool = setting(True, "Keep batch norm's statistics and weights fixed.")
+    drop_path: float = setting(0.0, "Stochastic depth.", least=0, most=0.9)
+
+
+@dataclass(slots=True)
+class DenoisingConfig:
+    kind: Literal["contrastive", "simple", "none"] = setting(
+        "contrastive", "Which noisy copies of boxes are added."
+    )
+    queries: int = setting(
+        100, "Contrastive: positive slots for each image, filled by whole groups.", least=1
+    )
+    groups: int = setting(5, "Simple: the number of groups.", least=1)
+    label_noise: float = setting(0.25, "The chance that a slot's label is drawn anew.", least=0, most=1)
+    box_noise: float = setting(1.0, "The scale of the noise on a slot's box.", least=0)
+    max_boxes: int = setting(
+        100, "A random choice of this many boxes of a crowded image gets slots.", least=1
+    )
+
+
+@dataclass(slots=True)
+class LossConfig:
+    classification: Literal["varifocal", "matchability", "focal", "softmax"] = setting(
+        "varifocal", "The class loss. softmax is for the dense architecture."
+    )
+    class_weight: float = setting(1.0, "The weight of the class loss.", least=0)
+    class_cost: float = setting(2.0, "The weight of the class in matching.", least=0)
+    l1_weight: float = setting(
+        5.0, "The weight of the L1 box distance, in the loss and in matching.", least=0
+    )
+    giou_weight: float = setting(2.0, "The weight of GIoU, in the loss and in matching.", least=0)
+    no_object_weight: float = setting(0.1, "Softmax: the weight of an unmatched query.", above=0)
+
+
+@dataclass(slots=True)
+class ModelConfig:
+    architecture: Literal["deformable", "dense"] = setting("deformable", "dense is the original DETR.")
+    backbone: BackboneConfig = field(default_factory=BackboneConfig)
+    width: int = setting(256, "Channels of the transformer; a multiple of 32.", least=64, most=4096)
+    heads: int = setting(8, "Attention heads.", least=1, most=128)
+    feedforward: int = setting(2048, "Hidden channels of the feed-forward layers.", least=1, most=32768)
+    encoder_layers: int = setting(6, "Encoder layers.", least=1, most=64)
+    decoder_layers: int = setting(6, "Decoder layers.", least=1, most=64)
+    levels: int = setting(4, "Feature levels; the neck adds those beyond backbone.maps.", least=1, most=8)
+    points: int = setting(4, "Sampling points for each head and level.", least=1, most=64)
+    dropout: float = setting(0.0, "Dropout in the dense architecture.", least=0, most=0.9)
+    queries: int = setting(
+        900, "Queries, which is the most objects found on one image.", least=1, most=100_000
+    )
+    query_source: Literal["mixed", "tokens", "anchors", "boxes"] = setting(
+        "mixed",
+        "Where queries start. mixed: learned content on proposals; tokens: the proposals' own features; "
+        "anchors: learned content and boxes; boxes: an embedding of class-agnostic proposals.",
+    )
+    query_scale: bool = setting(True, "Scale a query's position by a function of its content.")
+    look_forward_twice: bool = setting(
+        True, "Norm before the heads, and train a box head by the next layer too."
+    )
+    relation: bool = setting(True, "Add the position-relation bias to the decoder's self-attention.")
+    memory_fusion: bool = setting(True, "Fuse all encoder layers' outputs into the memory.")
+    hybrid_queries: int = setting(
+        1500, "Queries of the training-only hybrid branch; 0 is off.", least=0, most=100_000
+    )
+    hybrid_repeats: int = setting(6, "How many hybrid queries are matched to each box.", least=1)
+    denoising: DenoisingConfig = field(default_factory=DenoisingConfig)
+    loss: LossConfig = field(default_factory=LossConfig)
+    detections: int = setting(300, "Detections kept for each image.", least=1)
+    kernels: Literal["auto", "reference"] = setting(
+        "auto", "Fused kernels, or the plain PyTorch definitions."
+    )
+
+    def conflict(self) -> str | None:
+        """What is wrong with these values taken together, and the remedy."""
+        dense = self.architecture == "dense"
+        if self.width % 32 or self.width % self.heads:
+            return f"model.width={self.width} must be a multiple of 32 and of model.heads={self.heads}. Change one."
+        if dense != (self.loss.classification == "softmax"):
+            return "model.architecture=dense and model.loss.classification=softmax go together. Set both or neither."
+        if dense and (self.relation or self.hybrid_queries or self.denoising.kind != "none"):
+            return "The dense DETR has no relation bias, hybrid branch or denoising. Start from the config `detr`."
+        if not dense and self.levels < self.backbone.maps:
+            return (
+                f"model.levels={self.levels} is below model.backbone.maps={self.backbone.maps}. Change one."
+            )
+        if self.hybrid_queries and self.query_source != "mixed":
+            return "The hybrid branch needs model.query_source=mixed. Set that, or model.hybrid_queries=0."
+        if self.query_source == "boxes" and (self.query_scale or self.denoising.kind != "none"):
+            return "With model.query_source=boxes, set model.query_scale=false and model.denoising.kind=none."
+        return None

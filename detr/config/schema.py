@@ -1,0 +1,37 @@
+"""The whole config, and the walk over its keys."""
+
+from collections.abc import Iterator
+from dataclasses import Field, dataclass, field, fields, is_dataclass
+from typing import Any
+
+from detr.config.data import DataConfig
+from detr.config.model import ModelConfig
+from detr.config.train import TrainConfig
+
+
+@dataclass(slots=True)
+class Config:
+    data: DataConfig = field(default_factory=DataConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+
+
+@dataclass(frozen=True)
+class Key:
+    """One setting of one config."""
+
+    name: str  # dotted
+    section: Any
+    field: Field
+
+    @property
+    def value(self) -> Any:
+        return getattr(self.section, self.field.name)
+
+
+def keys_of(section: Any, prefix: str = "") -> Iterator[Key]:
+    for item in fields(section):
+        if is_dataclass(item.type):
+            yield from keys_of(getattr(section, item.name), f"{prefix}{item.name}.")
+        else:
+            yield Key(prefix + item.name, section, item)

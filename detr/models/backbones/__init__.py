@@ -1,0 +1,27 @@
+"""Backbones: each maps normalised images to a list of feature maps, finest first."""
+
+from detr.config import BackboneConfig
+from detr.models.backbones.base import Backbone
+from detr.models.backbones.own import OwnBackbone, is_import_path
+from detr.models.backbones.swin import SwinBackbone
+from detr.models.backbones.timm_maps import FocalNetBackbone, TimmBackbone
+from detr.models.backbones.vit import ViTBackbone, is_plain_vit
+
+__all__ = ["Backbone", "build_backbone"]
+
+
+def build_backbone(config: BackboneConfig, pretrained: bool) -> Backbone:
+    backbone: Backbone
+    if is_import_path(config.name):
+        backbone = OwnBackbone(config, pretrained)
+    elif config.name == "swin_l":
+        backbone = SwinBackbone(config, pretrained)
+    elif config.name == "focalnet_l":
+        backbone = FocalNetBackbone(config, pretrained)
+    elif is_plain_vit(config.name):
+        backbone = ViTBackbone(config, pretrained)
+    else:
+        backbone = TimmBackbone(config, pretrained)
+    if config.freeze_norm:
+        backbone.freeze_norms()
+    return backbone

@@ -1,0 +1,40 @@
+"""What all backbones share."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from torch import nn
+
+from detr.console import log
+from detr.structures.preprocessing import IMAGENET_MEAN, IMAGENET_STD
+
+
+class Backbone(nn.Module):
+    """`body` is the pretrained network. Anything else in a subclass starts fresh, and trains at the full rate."""
+
+    body: nn.Module
+    channels: list[int]
+    mean: Sequence[float] = IMAGENET_MEAN
+    std: Sequence[float] = IMAGENET_STD
+
+    def freeze_norms(self) -> None:
+        for norm in self._batch_norms():
+            norm.requires_grad_(False)
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> Self:
+        """A batch norm whose weights are frozen keeps its statistics too."""
+        super().train(mode)
+        for norm in self._batch_norms():
+            if norm.affine and not norm.weight.requires_grad:
+                norm.eval()
+        return self
+
+    def recompute_activations(self) -> None:
+        try:
+            self.body.set_grad_checkpointing(True)  # type: ignore[operator]
+        except (AttributeError, AssertionError):
+            log.warning("This backbone has no activation checkpointing; only the transformer is recomputed.")
+
+    def _batch_norms(self) -> list[nn.BatchNorm2d]:
+        return [module for module in self.body.modules() if isinstance(module, nn.BatchNorm2d)]

@@ -1,0 +1,44 @@
+"""DINOv2 from its makers' own repositories on the Hugging Face hub, which use transformers' layout."""
+
+from pathlib import Path
+
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch import nn
+
+from detr.config import BackboneConfig
+from detr.models.backbones.timm_models import unavailable
+from detr.renaming import rename
+
+TIMM_NAMES = {f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
+
+_RULES = [
+    (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
+    (r"^embeddings\.", ""),
+    (r"^encoder\.layer\.", "blocks."),
+    (r"attention\.output\.dense", "attn.proj"),
+    (r"attention\.attention", "attn"),
+    (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
+    (r"^layernorm", "norm"),
+]
+
+
+def load_published(body: nn.Module, config: BackboneConfig) -> None:
+    try:
+        file = (
+            Path(config.weights).expanduser()
+            if config.weights
+            else hf_hub_download(config.name, "model.safetensors")
+        )
+        tensors = {rename(name, _RULES): tensor for name, tensor in load_file(file).items()}
+        for name in body.state_dict():
+            if ".qkv." in name and name not in tensors:
+                tensors[name] = torch.cat(
+                    [tensors.pop(name.replace("qkv", part)) for part in ("query", "key", "value")]
+                )
+        tensors.pop("mask_token", None)
+        body.load_state_dict(tensors)
+    except Exception as error:
+        raise unavailable(config.name, config, error) from error

@@ -1,0 +1,68 @@
+"""Any timm model that gives feature maps at several strides."""
+
+from typing import Any
+
+import timm
+import torch
+from timm.layers import LayerNorm2d
+from torch import Tensor, nn
+
+from detr.config import BackboneConfig
+from detr.models.backbones.base import Backbone
+from detr.models.backbones.folding import fold_batch_norms
+from detr.models.backbones.timm_models import create
+
+
+class TimmBackbone(Backbone):
+    def __init__(
+        self, config: BackboneConfig, pretrained: bool, name: str | None = None, **options: Any
+    ) -> None:
+        super().__init__()
+        name = name or config.name
+        if timm.models.is_model_in_modules(name, ["swin_transformer", "swin_transformer_v2"]):
+            options.update(strict_img_size=False, always_partition=True)
+        body = create(
+            name, config, pretrained, features_only=True, out_indices=range(-config.maps, 0), **options
+        )
+        self.body, self.channels = body, body.feature_info.channels()
+        self.mean, self.std = body.pretrained_cfg["mean"], body.pretrained_cfg["std"]
+        self._channels_come_last = getattr(body, "output_fmt", None) == "NHWC"
+        self._is_resnet = timm.models.is_model_in_modules(name, ["resnet"])
+        frozen = [
+            stage["module"] for stage in body.feature_info.info if stage["reduction"] <= config.frozen_stride
+        ]
+        if frozen:
+            _freeze_through(body, frozen[-1])
+
+    def freeze_norms(self) -> None:
+        if self._is_resnet:
+            fold_batch_norms(self.body)
+        super().freeze_norms()
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.body(images.contiguous(memory_format=torch.channels_last))
+        return [x.permute(0, 3, 1, 2) for x in maps] if self._channels_come_last else maps
+
+
+class FocalNetBackbone(TimmBackbone):
+    """The authors' FocalNet-L: a normalised modulator, and a norm on each map that the next stage does not see."""
+
+    def __init__(self, config: BackboneConfig, pretrained: bool) -> None:
+        super().__init__(config, pretrained, "focalnet_large_fl4.ms_in22k", normalize_modulator=True)
+        self.norms = nn.ModuleList(LayerNorm2d(channels, eps=1e-5) for channels in self.channels)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return [norm(x) for norm, x in zip(self.norms, super().forward(images), strict=True)]
+
+
+def _freeze_through(body: nn.Module, last: str) -> None:
+    """Freeze every module that is defined up to the end of `last`, which is timm's order of execution."""
+    # timm's feature wrappers rename `stages.0` to `stages_0`, and may put `model.` before it.
+    prefix = last.replace("_", ".") + "."
+    modules = [
+        (name.replace("_", ".").removeprefix("model.") + ".", module) for name, module in body.named_modules()
+    ]
+    end = max((index for index, (name, _) in enumerate(modules) if name.startswith(prefix)), default=-1)
+    for _, module in modules[: end + 1]:
+        for parameter in module.parameters(recurse=False):
+            parameter.requires_grad_(False)

@@ -1,0 +1,47 @@
+"""Asking timm for a model, with errors that name the remedy."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+
+from detr.config import BackboneConfig
+from detr.errors import InputError, did_you_mean, first_line
+
+
+def create(name: str, config: BackboneConfig, pretrained: bool, **options: Any) -> Any:
+    # Registered names only: `hf-hub:…` in a weights file would make loading it download.
+    if not timm.is_model(name):
+        raise InputError(
+            f"model.backbone.name={name} is no timm model.{did_you_mean(name.split('.')[0], timm.list_models())} "
+            "Name one of timm.list_models(), swin_l, focalnet_l, or your own as my_package.module:function."
+        )
+    if config.drop_path:
+        options["drop_path_rate"] = config.drop_path
+    if config.dilated:
+        options["output_stride"] = 16
+    if pretrained and config.weights:
+        file = Path(config.weights).expanduser()
+        if not file.is_file():
+            raise InputError(f"model.backbone.weights={file} does not exist. Correct the path.")
+        options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
+    try:
+        return timm.create_model(name, pretrained=pretrained, **options)
+    except Exception as error:  # timm passes on whatever the network, the disk or the model raised
+        if pretrained:
+            create(name, config, False, **options)  # raises if the fault is the model's, and not its weights'
+            raise unavailable(name, config, error) from error
+        raise InputError(
+            f"timm cannot build {name} as a backbone ({first_line(error)}). "
+            "Change model.backbone.name, maps or dilated."
+        ) from error
+
+
+def unavailable(name: str, config: BackboneConfig, error: Exception) -> InputError:
+    return InputError(
+        f"The pretrained weights of {name} could not be {'read' if config.weights else 'downloaded'} "
+        f"({first_line(error)}). Choose one:\n"
+        "  model.backbone.name=resnet50.a1_in1k   other weights (any timm name)\n"
+        "  model.backbone.weights=FILE            a copy that you fetched yourself\n"
+        "  model.backbone.pretrained=false        random weights, which need far more data"
+    )

@@ -1,0 +1,52 @@
+"""A plain vision transformer, whose one map becomes a simple pyramid (as in ViTDet, arXiv 2203.16527)."""
+
+import timm
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from detr.config import BackboneConfig
+from detr.models.backbones import dinov2
+from detr.models.backbones.base import Backbone
+from detr.models.backbones.timm_models import create
+
+_STRIDE = 16
+
+
+def is_plain_vit(name: str) -> bool:
+    return name in dinov2.TIMM_NAMES or timm.models.is_model_in_modules(
+        name, ["vision_transformer", "deit", "eva"]
+    )
+
+
+class ViTBackbone(Backbone):
+    def __init__(self, config: BackboneConfig, pretrained: bool) -> None:
+        super().__init__()
+        name = dinov2.TIMM_NAMES.get(config.name, config.name)
+        body = create(name, config, pretrained and name == config.name, dynamic_img_size=True, num_classes=0)
+        if pretrained and name != config.name:
+            dinov2.load_published(body, config)
+        self.body, self._patch = body, body.patch_embed.patch_size
+        self.mean, self.std = body.pretrained_cfg["mean"], body.pretrained_cfg["std"]
+        width = body.embed_dim
+        pyramid = [  # strides 4, 8, 16 and 32
+            nn.Sequential(_doubling(width), nn.GELU(), _doubling(width // 2)),
+            _doubling(width),
+            nn.Identity(),
+            nn.MaxPool2d(2, ceil_mode=True),
+        ]
+        self.pyramid = nn.ModuleList(pyramid[-config.maps :])
+        self.channels = [width // 4, width // 2, width, width][-config.maps :]
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        # Resized to one patch for every 16 pixels: padding to whole patches would shift the map off the image.
+        height, width = (
+            (side + _STRIDE - 1) // _STRIDE * patch
+            for side, patch in zip(images.shape[-2:], self._patch, strict=True)
+        )
+        images = F.interpolate(images, (height, width), mode="bilinear")
+        (last,) = self.body.forward_intermediates(images, 1, norm=True, intermediates_only=True)  # type: ignore[operator]
+        return [level(last) for level in self.pyramid]
+
+
+def _doubling(width: int) -> nn.Module:
+    return nn.ConvTranspose2d(width, width // 2, 2, 2)

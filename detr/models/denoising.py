@@ -1,0 +1,81 @@
+"""Denoising: noisy copies of the true boxes stand before the queries, and the decoder learns to restore them."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from detr.config import DenoisingConfig
+from detr.models.queries import Queries
+from detr.ops.boxes import logit, to_centres, to_corners
+from detr.structures.batch import Targets
+from detr.structures.predictions import Slots
+
+
+class Denoising(nn.Module):
+    """A contrastive group (DINO) has M positive slots, then M negative. A simple one (DN-DETR) has M positive."""
+
+    def __init__(self, config: DenoisingConfig, width: int, classes: int) -> None:
+        super().__init__()
+        self.config = config
+        self.contrastive = config.kind == "contrastive"
+        self.labels = nn.Embedding(classes, width if self.contrastive else width - 1)
+
+    def forward(self, targets: list[Targets]) -> tuple[Queries, Slots]:
+        device = self.labels.weight.device
+        chosen = [self._choose(len(target), device) for target in targets]
+        most = max(map(len, chosen))
+        groups = max(1, self.config.queries // max(1, most)) if self.contrastive else self.config.groups
+        halves = 2 if self.contrastive else 1
+
+        labels = torch.zeros(len(targets), groups, halves, most, dtype=torch.int64, device=device)
+        boxes = torch.full((*labels.shape, 4), 0.5, device=device)
+        filled = torch.zeros((*labels.shape, 1), dtype=torch.bool, device=device)
+        for image, (target, rows) in enumerate(zip(targets, chosen, strict=True)):
+            labels[image, :, :, : len(rows)] = target.labels[rows]
+            boxes[image, :, :, : len(rows)] = target.boxes[rows]
+            filled[image, :, :, : len(rows)] = True
+
+        redrawn = torch.rand(labels.shape, device=device) < self.config.label_noise
+        content = self.labels(
+            torch.where(redrawn, torch.randint_like(labels, self.labels.num_embeddings), labels)
+        )
+        if not self.contrastive:
+            content = F.pad(content, (0, 1), value=1)
+        noisy = self._move_corners(boxes) if self.contrastive else self._move_and_scale(boxes)
+        references = torch.where(filled, logit(noisy).sigmoid(), 0.5)
+
+        starts = torch.arange(groups, device=device)[:, None] * halves * most
+        slots = Slots(
+            groups,
+            slots=[(starts + torch.arange(len(rows), device=device)).flatten() for rows in chosen],
+            targets=[rows.repeat(groups) for rows in chosen],
+            coverage=sum(map(len, chosen)) / sum(map(len, targets)) if most else 1.0,
+        )
+        return Queries((content * filled).flatten(1, 3), references.flatten(1, 3)), slots
+
+    def _choose(self, count: int, device: torch.device) -> Tensor:
+        """Attention's memory grows with the square of the slots, so a crowded image gives a sample of its boxes."""
+        if count <= self.config.max_boxes:
+            return torch.arange(count, device=device)
+        return torch.randperm(count, device=device)[: self.config.max_boxes]
+
+    def _move_corners(self, boxes: Tensor) -> Tensor:
+        """Each corner coordinate moves by up to half a side, or for a negative by a half to a whole side."""
+        distance = torch.rand_like(boxes)
+        distance[:, :, 1] += 1
+        sign = torch.randint_like(boxes, 2) * 2 - 1
+        half_sides = torch.cat([boxes[..., 2:], boxes[..., 2:]], -1) / 2
+        return to_centres(
+            (to_corners(boxes) + sign * distance * half_sides * self.config.box_noise).clamp(0, 1)
+        )
+
+    def _move_and_scale(self, boxes: Tensor) -> Tensor:
+        reach = torch.cat([boxes[..., 2:] / 2, boxes[..., 2:]], -1) * self.config.box_noise
+        return (boxes + (2 * torch.rand_like(boxes) - 1) * reach).clamp(0, 1)
+
+
+def hidden_pairs(slots: int, groups: int, queries: int, device: torch.device) -> Tensor:
+    """(N, N) bool, true where i may not attend to j: a slot is seen by its own group alone."""
+    group = torch.arange(slots, device=device) // max(1, slots // groups)
+    group = F.pad(group, (0, queries), value=-1)
+    return (group[:, None] != group) & (group >= 0)

@@ -1,0 +1,76 @@
+"""The ordinary building blocks, with the paper's initial weights."""
+
+import itertools
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+class Layer(nn.Module):
+    """A module whose activations can be recomputed in backward. Subclasses define `compute`."""
+
+    recompute = False
+    compute: Any
+
+    def forward(self, *inputs: Any) -> Any:
+        if self.recompute and torch.is_grad_enabled():
+            return checkpoint(self.compute, *inputs, use_reentrant=False)
+        return self.compute(*inputs)
+
+
+def linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.xavier_uniform_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class MLP(nn.Module):
+    """Linear layers of these widths, with ReLU between them."""
+
+    def __init__(self, *widths: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(linear(a, b) for a, b in itertools.pairwise(widths))
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = self.dropout(layer(x).relu())
+        return last(x)
+
+
+def class_head(width: int, classes: int) -> nn.Linear:
+    head = nn.Linear(width, classes)
+    nn.init.constant_(head.bias, -math.log(99))  # every score starts near 0.01
+    return head
+
+
+def box_head(width: int) -> MLP:
+    head = MLP(width, width, width, 4)
+    nn.init.zeros_(head.get_parameter("layers.2.weight"))  # every box starts as its reference
+    return head
+
+
+class Attention(nn.Module):
+    """Ordinary multi-head attention."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        # The gain makes the three as Xavier would make them in one (3·width, width) matrix.
+        self.query, self.key, self.value = (linear(width, width, gain=0.5**0.5) for _ in range(3))
+        self.output = linear(width, width)
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+        """query (B, I, C), key and value (B, J, C); `bias` (B, heads, I, J) is added to the scaled logits."""
+        q, k, v = (
+            x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+            for x in (self.query(query), self.key(key), self.value(value))
+        )
+        attended = F.scaled_dot_product_attention(q, k, v, bias)
+        return self.output(attended.transpose(1, 2).flatten(2))

@@ -1,0 +1,57 @@
+"""The optimizer and the rate's schedule."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from detr.config import TrainConfig
+from detr.models import Detector
+
+
+def build_optimizer(module: Detector, config: TrainConfig) -> torch.optim.AdamW:
+    """AdamW. Each group keeps its share of the rate under "factor", and its parameters' names."""
+    groups: dict[tuple[float, float], list[tuple[str, torch.nn.Parameter]]] = {}
+    for name, parameter in module.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        factor = 1.0
+        if name.startswith("backbone.body."):
+            factor = config.backbone_lr_factor
+        elif ".offsets." in name:
+            factor = config.offsets_lr_factor
+        decay = config.weight_decay if parameter.ndim > 1 else 0.0  # norms and biases have one axis
+        groups.setdefault((factor, decay), []).append((name, parameter))
+    return torch.optim.AdamW(
+        [
+            {"params": named, "factor": factor, "lr": config.lr * factor, "weight_decay": decay}
+            for (factor, decay), named in groups.items()
+        ],
+        fused=True,
+    )
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The rate as a function of the optimizer step alone, so that it has no state to save."""
+
+    config: TrainConfig
+    total_steps: int
+    total_batch: int
+
+    def rate(self, step: int) -> float:
+        config = self.config
+        rate = config.lr * math.sqrt(self.total_batch / (config.lr_batch or self.total_batch))
+        warmup = min(config.warmup_steps, self.total_steps // 10)
+        if step < warmup:
+            rate *= 0.001 + 0.999 * step / warmup
+        marks = [round(share * self.total_steps) for share in config.decay_at]
+        if config.schedule == "step":
+            return rate * 0.1 ** sum(step >= mark for mark in marks)
+        start = max(warmup, min(marks, default=0))
+        progress = min(1.0, max(0, step - start) / max(1, self.total_steps - start))
+        return rate * (0.01 + 0.99 * (1 + math.cos(math.pi * progress)) / 2)
+
+    def apply(self, optimizer: torch.optim.Optimizer, step: int) -> None:
+        for group in optimizer.param_groups:
+            group["lr"] = self.rate(step) * group["factor"]

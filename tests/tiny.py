@@ -1,0 +1,50 @@
+"""Models small enough to train inside a test."""
+
+import torch
+
+from detr.checkpoints import TrainedModel
+from detr.config import load_config
+from detr.models import build_model
+from detr.structures.classes import Classes
+from detr.structures.preprocessing import Preprocessing
+
+TINY = {
+    "data.image_size": 64,
+    "data.max_size": 128,
+    "data.preset": "hflip",
+    "data.workers": 0,
+    "model.backbone.name": "test_resnet",
+    "model.backbone.pretrained": False,
+    "model.backbone.freeze_norm": False,
+    "model.backbone.frozen_stride": 0,
+    "model.backbone.drop_path": 0.0,
+    "model.width": 64,
+    "model.heads": 4,
+    "model.feedforward": 64,
+    "model.encoder_layers": 1,
+    "model.decoder_layers": 2,
+    "model.queries": 12,
+    "model.denoising.queries": 6,
+    "train.batch_size": 2,
+    "train.epochs": 2,
+    "train.eval_every": 1,
+}
+
+
+def tiny_config(name="relation_detr", overrides=None):
+    """The shipped config `name` at a tiny size, from random weights."""
+    hybrid = {"model.hybrid_queries": 18} if load_config(name).model.hybrid_queries else {}
+    return load_config(name, TINY | hybrid | (overrides or {}))
+
+
+def tiny_model(classes=("circle", "square", "triangle"), name="relation_detr", overrides=None, seed=0):
+    """An untrained model in eval mode. `classes` is a `Classes`, or names to number from 1."""
+    if not isinstance(classes, Classes):
+        classes = Classes(tuple(classes), tuple(range(1, len(classes) + 1)))
+    config = tiny_config(name, overrides)
+    torch.manual_seed(seed)
+    module = build_model(config.model, len(classes)).eval()
+    preprocessing = Preprocessing(
+        config.data.image_size, config.data.long_side, pad_multiple=module.pad_multiple
+    )
+    return TrainedModel(module, config.model, classes, preprocessing)

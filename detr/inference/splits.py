@@ -1,57 +1,40 @@
 """Running a predictor over a split, in one process or several."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-import torch.distributed as distributed
-from torch.utils.data import DataLoader, Dataset
+from torch import Tensor, distributed
 
 from detr.console import Progress
 from detr.data.images import read_image
 from detr.data.preprocessing import resize
 from detr.errors import InputError, RunError
 from detr.inference.predictor import Predictor
+from detr.inference.read_ahead import read_ahead
 from detr.structures.detections import DetectionTable, corners_to_xywh
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.split import Split
 
 
 def detect_split(
-    predictor: Predictor,
-    split: Split,
-    *,
-    batch_size: int = 1,
-    workers: int = 0,
-    start_method: str | None = None,
-    limit: int = 0,
+    predictor: Predictor, split: Split, *, batch_size: int = 1, workers: int = 0, limit: int = 0
 ) -> DetectionTable:
     """Every detection of the split's classes, joined by name. `limit` asks for more on each image.
 
-    Under torch.distributed all processes must call this. They share the images; each gets the whole table.
+    `workers` threads read ahead. Under torch.distributed all processes must call this: they share the
+    images, and each gets the whole table.
     """
     shared = distributed.is_available() and distributed.is_initialized()
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
-    preprocessing = predictor.backend.preprocessing
-    batches = _batches_of_one_size(split, preprocessing, batch_size)[rank::processes]
-    loader = DataLoader(
-        _ResizedImages(split, preprocessing),
-        batch_sampler=batches,
-        collate_fn=list,
-        num_workers=min(workers, len(batches)),
-        multiprocessing_context=start_method if workers and batches and start_method != "auto" else None,
-        generator=torch.Generator(),  # or it would draw from the generator that training uses
-    )
-
+    batches = _batches_of_one_size(split, predictor.backend.preprocessing, batch_size)[rank::processes]
     parts: list[Any] = [None] * processes
     try:
+        tables = []
         with Progress(f"Detecting on {split.name}", len(split)) as progress:
-            tables = []
-            for images, pixels in zip(batches, loader, strict=True):
-                tables += _detect(predictor, split, images, pixels, limit)
-                progress.advance(len(images) * processes)
+            for table in _detect(predictor, split, batches, workers, limit):
+                tables.append(table)
+                progress.advance(processes)
         parts[rank] = DetectionTable.join(tables)
     except (InputError, RunError) as error:  # passed on to the others, who would wait for ever
         parts[rank] = error
@@ -65,18 +48,28 @@ def detect_split(
 
 
 def _detect(
-    predictor: Predictor, split: Split, images: list[int], pixels: list[Any], limit: int
+    predictor: Predictor, split: Split, batches: list[list[int]], workers: int, limit: int
 ) -> Iterator[DetectionTable]:
-    for loaded in pixels:
-        if isinstance(loaded, InputError):
-            raise loaded
-    labels = np.asarray(predictor.classes.labels_in(split.classes), np.int64)
-    for image, found in zip(
-        images, predictor.detect(pixels, split.sizes[images].tolist(), limit), strict=True
-    ):
-        found = found[labels[found.labels] >= 0]
-        scores, boxes = found.scores.astype(np.float64), corners_to_xywh(found.boxes)
-        yield DetectionTable(np.full(len(found), image), labels[found.labels], scores, boxes)
+    def load(images: list[int]) -> list[Tensor]:
+        return [_resized(split, image, predictor.backend.preprocessing) for image in images]
+
+    labels = predictor.classes.labels_in(split.classes)
+    for images, pixels in zip(batches, read_ahead(load, batches, workers), strict=True):
+        results = predictor.detect(pixels, split.sizes[images].tolist(), limit)
+        for image, found in zip(images, results, strict=True):
+            scores, boxes = found.scores.astype(np.float64), corners_to_xywh(found.boxes)
+            yield DetectionTable(np.full(len(found), image), found.labels, scores, boxes).relabelled(labels)
+
+
+def _resized(split: Split, image: int, preprocessing: Preprocessing) -> Tensor:
+    path, (height, width) = split.path(image), split.sizes[image].tolist()
+    picture = read_image(path, upright=bool(split.upright[image]))
+    if picture.size != (width, height):
+        raise InputError(
+            f"{path} is {picture.width}x{picture.height}, but its labels were drawn on {width}x{height}. "
+            "Restore the image, or correct the labels."
+        )
+    return resize(picture, preprocessing.resized(height, width))
 
 
 def _batches_of_one_size(split: Split, preprocessing: Preprocessing, batch_size: int) -> list[list[int]]:
@@ -88,23 +81,3 @@ def _batches_of_one_size(split: Split, preprocessing: Preprocessing, batch_size:
         for images in groups.values()
         for start in range(0, len(images), batch_size)
     ]
-
-
-@dataclass
-class _ResizedImages(Dataset):
-    split: Split
-    preprocessing: Preprocessing
-
-    def __getitem__(self, image: int) -> torch.Tensor | InputError:
-        """An error is returned, since a DataLoader would wrap its message in the worker's traceback."""
-        path, (height, width) = self.split.path(image), self.split.sizes[image].tolist()
-        try:
-            picture = read_image(path, upright=bool(self.split.upright[image]))
-        except InputError as error:
-            return error
-        if picture.size != (width, height):
-            return InputError(
-                f"{path} is {picture.width}×{picture.height}, but its labels were drawn on {width}×{height}. "
-                "Restore the image, or correct the labels."
-            )
-        return resize(picture, self.preprocessing.resized(height, width))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from detr.drawing import draw_boxes
 from detr.structures.classes import Classes
@@ -61,6 +61,8 @@ class Detections:
             if self._picture is None:
                 raise ValueError("These detections have no picture: pass the image to draw on.")
             image = self._picture()
+        else:
+            image = ImageOps.exif_transpose(image)  # as the predictor saw it
         captions = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores, strict=True)]
         return draw_boxes(image, self.boxes, self.labels, captions)
 
@@ -87,6 +89,11 @@ class DetectionTable:
 
     def __getitem__(self, rows: Rows) -> "DetectionTable":
         return DetectionTable(self.images[rows], self.labels[rows], self.scores[rows], self.boxes[rows])
+
+    def relabelled(self, labels: Sequence[int]) -> "DetectionTable":
+        """With label `i` changed to `labels[i]`, and dropped where that is -1."""
+        changed = np.asarray(labels, np.int64)[self.labels]
+        return replace(self, labels=changed)[changed >= 0]
 
     @staticmethod
     def join(tables: Sequence["DetectionTable"]) -> "DetectionTable":

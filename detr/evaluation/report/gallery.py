@@ -1,0 +1,66 @@
+"""The images with the most mistakes: the labels beside the detections."""
+
+import base64
+import io
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image
+
+from detr.drawing import draw_boxes
+from detr.errors import InputError
+from detr.evaluation.confusion import Confusion
+from detr.evaluation.report.markup import Markup, tag
+from detr.structures.detections import xywh_to_corners
+
+ReadPicture = Callable[[int], Image.Image]
+"""From an image's place in the split to the picture on which its boxes were drawn."""
+
+_IMAGES, _LONG_SIDE = 12, 720
+_WRONG, _RIGHT, _CROWD = range(3)
+_PALETTE = ((240, 90, 20), (30, 130, 230), (150, 150, 150))
+
+
+def worst_images(confusion: Confusion, read: ReadPicture) -> list[Markup]:
+    return [_figure(confusion, read, *worst) for worst in confusion.worst_images(_IMAGES)]
+
+
+def _figure(confusion: Confusion, read: ReadPicture, image: int, missed: int, false: int) -> Markup:
+    split, names = confusion.split, confusion.split.classes.names
+    rows, mine = split.rows(image), np.flatnonzero(confusion.shown.images == image)
+    mine = mine[np.argsort(-confusion.shown.scores[mine], kind="stable")]
+    shown = confusion.shown[mine]
+    # Without its file an image may have no known size either; then its boxes give one.
+    extent = xywh_to_corners(np.vstack([split.boxes[rows], shown.boxes]))[:, 2:].max(0).clip(1)
+    full = split.sizes[image][::-1] if split.sizes[image].min() > 0 else extent
+    scale = _LONG_SIDE / full.max()
+    size = max(1, round(full[0] * scale)), max(1, round(full[1] * scale))
+    note = f"{missed} missed, {false} false"
+    try:
+        picture = read(image).resize(size, Image.Resampling.BICUBIC)
+    except InputError:
+        picture, note = Image.new("RGB", size, (236, 238, 241)), f"{note}; the image could not be read"
+
+    def panel(title: str, boxes: np.ndarray, kinds: np.ndarray, captions: list[str]) -> Markup:
+        order = np.argsort(kinds, kind="stable")  # mistakes on top
+        # Among many boxes, the captions of the right ones would hide the picture.
+        captions = [captions[row] if kinds[row] != _RIGHT or len(kinds) <= 8 else "" for row in order]
+        drawn = draw_boxes(picture, xywh_to_corners(boxes[order]) * scale, kinds[order], captions, _PALETTE)
+        drawn.save(file := io.BytesIO(), "JPEG", quality=82, subsampling=0)
+        source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode('ascii')}"
+        return tag("div", tag("img", src=source, alt=title), tag("small", title))
+
+    truth = panel(
+        "Labels",
+        split.boxes[rows],
+        np.select([split.crowd[rows], confusion.missed[rows]], [_CROWD, _WRONG], _RIGHT),
+        [names[label] for label in split.labels[rows]],
+    )
+    detections = panel(
+        "Detections",
+        shown.boxes,
+        np.where(confusion.right[mine], _RIGHT, _WRONG),
+        [f"{names[label]} {score:.2f}" for label, score in zip(shown.labels, shown.scores, strict=True)],
+    )
+    caption = tag("figcaption", tag("b", split.path(image).name), " ", tag("small", note))
+    return tag("figure", caption, tag("div", truth, detections, class_="pair"))

@@ -1,0 +1,68 @@
+"""From the files, folders and patterns that the user names to a list of images and videos."""
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from detr.data.images import IMAGE_SUFFIXES
+from detr.errors import InputError
+from detr.inference.video import VIDEO_SUFFIXES
+
+_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    path: Path
+    root: Path  # its output keeps the part of the path below this
+
+    @property
+    def is_video(self) -> bool:
+        return self.path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def find_sources(names: Sequence[str]) -> list[Source]:
+    """Each file once, in the order named. A folder is searched to any depth."""
+    found: dict[str, Source] = {}
+    for name in names:
+        if not (sources := list(_expand(name))):
+            raise InputError(
+                f"{name} has no images or videos. Their names should end in .jpg, .png, .mp4 or the like."
+            )
+        for source in sources:
+            found.setdefault(os.path.realpath(source.path), source)
+    return list(found.values())
+
+
+def _expand(name: str) -> Iterator[Source]:
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises on a name like ~a.jpg)
+    if name and path.is_dir():
+        yield from (Source(file, path) for file in _inside(path))
+    elif name and path.exists():
+        yield Source(path, path.parent)
+    # Patterns are expanded here because no Windows shell does it.
+    elif matches := sorted(map(Path, glob.glob(str(path), recursive=True) if name else ())):  # noqa: PTH207
+        root = Path(*takewhile(lambda part: not set(part) & set("*?["), path.parts))
+        for match in matches:
+            files = _inside(match) if match.is_dir() else [match]
+            yield from (Source(file, root) for file in files if file.suffix.lower() in _SUFFIXES)
+    elif "://" in name:
+        raise InputError(f"{name} is a URL. Download it, and name the file.")
+    else:
+        raise InputError(f"Nothing is at {name!r}. Name an image, a video, a folder or a pattern.")
+
+
+def _inside(top: Path) -> Iterator[Path]:
+    """Hidden files and folders are passed over: they hold thumbnails and macOS's `._` files."""
+    visited = set()
+    for folder, folders, files in os.walk(top, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths = (Path(folder, name) for name in sorted(files) if not name.startswith("."))
+        yield from (path for path in paths if path.suffix.lower() in _SUFFIXES)

@@ -1,0 +1,111 @@
+"""The split that an evaluation is about: its labels, its classes beside a model's, and its pictures."""
+
+from collections.abc import Callable
+from dataclasses import fields, replace
+from itertools import count
+from pathlib import Path
+
+from PIL import Image
+
+from detr.config import Config, DataConfig, load_config
+from detr.config.loading import Overrides
+from detr.console import log, silenced
+from detr.data.datasets import open_dataset
+from detr.data.formats.detect import read_drafts
+from detr.data.images import read_image
+from detr.data.problems import summarise
+from detr.errors import InputError, did_you_mean
+from detr.evaluation.results import some_of
+from detr.structures.classes import UNUSED, Classes
+from detr.structures.split import Split
+
+_KEYS = (
+    "format",
+    "train_annotations",
+    "train_images",
+    "val_annotations",
+    "val_images",
+    "train_split",
+    "hold_out",
+    "skip_unreadable",
+    "wrong_size",
+    "classes",
+    "workers",
+)
+
+
+def data_config(root: str | Path, overrides: Overrides) -> DataConfig:
+    """Only the keys that an evaluation heeds may be changed."""
+    config = load_config(Config(), overrides)
+    usual = load_config(Config())
+    others = {key.name: getattr(config.data, key.name) for key in fields(DataConfig) if key.name not in _KEYS}
+    if replace(config, data=DataConfig(**others)) != usual:
+        raise InputError(f"An evaluation takes only these keys: {', '.join(f'data.{key}' for key in _KEYS)}.")
+    return replace(config.data, root=str(root))
+
+
+def open_split(config: DataConfig, name: str, need_images: bool) -> Split:
+    """The split, with the category ids of its own annotation file."""
+    dataset = open_dataset(config, need_images=need_images)
+    split = dataset.split(name)
+    problems = [problem for problem in dataset.problems if problem.split == split.name]
+    if problems:
+        log.warning("The labels have faults; `detr data check` lists them all.\n%s", summarise(problems, 1))
+    if any(problem.kind == "renumbered_class" for problem in problems):
+        own = next(dict(draft.classes) for draft in read_drafts(config)[0] if draft.name == split.name)
+        free = count(max(number or 0 for number in own.values()) + 1)
+        ids = (next(free) if (number := own.get(name)) is None else number for name in split.classes.names)
+        split = replace(split, classes=Classes(split.classes.names, tuple(ids)))
+    return split
+
+
+def chosen_classes(split: Split, names: list[str] | None) -> Classes:
+    known = split.classes
+    for name in names or ():
+        if name not in known.names:
+            hint = did_you_mean(name, known.names) or f" It has {some_of(known.names, 30)}."
+            raise InputError(f"data.classes names {name}, which the dataset lacks.{hint}")
+    labels = [label for label, name in enumerate(known.names) if not names or name in names]
+    return Classes(tuple(known.names[label] for label in labels), tuple(known.ids[label] for label in labels))
+
+
+def compare_classes(model: Classes, split: Split) -> None:
+    """Classes are joined by name. Say which have no partner."""
+    own = [name for name in model.names if name != UNUSED]
+    joined = model.labels_in(split.classes)
+    if max(joined) < 0:
+        raise InputError(
+            f"The model and the dataset share no class name. The model has {some_of(own)}; the dataset has "
+            f"{some_of(split.classes.names) or 'none'}. Rename its classes, or fine-tune on it first."
+        )
+    labelled = set(split.labels[~split.crowd].tolist())
+    if lacking := [split.classes.names[label] for label in sorted(labelled - set(joined))]:
+        log.warning(
+            "The model lacks these classes of the dataset, which score 0: %s. "
+            "To score only some classes, set data.classes.",
+            some_of(lacking, 20),
+        )
+    if extra := [
+        name for name, label in zip(model.names, joined, strict=True) if label < 0 and name != UNUSED
+    ]:
+        log.warning("The dataset lacks these classes of the model, which are not scored: %s.", some_of(extra))
+
+
+def picture_reader(split: Split, config: DataConfig | None) -> Callable[[int], Image.Image]:
+    """Reads a split's pictures. With `config`, the split was opened without them, and they may be absent."""
+    located: Split | None = split
+    if config:
+        try:
+            with silenced():
+                located = open_dataset(replace(config, skip_unreadable=True)).split(split.name)
+        except InputError:
+            located = None
+    places = {located.ids[place]: place for place in range(len(located))} if located else {}
+
+    def read(image: int) -> Image.Image:
+        place = places.get(split.ids[image]) if config else image
+        if located is None or place is None:
+            raise InputError(f"The image {split.files[image]} is not there.")
+        return read_image(located.path(place), upright=bool(located.upright[place]))
+
+    return read

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from detr.data.importing import import_callable
 from detr.data.preprocessing import pad_batch, resize
 from detr.data.transforms.sample import Sample
+from detr.errors import InputError
 from detr.structures.batch import Batch, Targets
 from detr.structures.preprocessing import Preprocessing
 
@@ -27,6 +29,34 @@ class Pad:
         )
         batch.targets = [_targets(sample) for sample in samples]
         return batch
+
+
+@dataclass(frozen=True)
+class Own:
+    """The user's function. Only its path travels to a worker."""
+
+    path: str
+
+    def __call__(self, samples: Sequence[Sample], preprocessing: Preprocessing) -> Batch:
+        batch = import_callable(self.path, "data.collate")(samples, preprocessing)
+        if (
+            not isinstance(batch, Batch)
+            or batch.images.dtype != torch.uint8
+            or len(batch.targets) != len(batch)
+        ):
+            raise InputError(f"{self.path} must return a Batch of uint8 images, with targets for each.")
+        return batch
+
+
+def build_collate(name: str, largest: tuple[int, int]) -> Collate:
+    if name in ("pad", "fixed"):
+        return Pad(largest) if name == "fixed" else Pad()
+    if ":" not in name and "." not in name:
+        raise InputError(
+            f"data.collate cannot be {name!r}. Give pad, fixed or an import path, as module:name."
+        )
+    import_callable(name, "data.collate")
+    return Own(name)
 
 
 def _targets(sample: Sample) -> Targets:

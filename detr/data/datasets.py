@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from detr.console import log
 from detr.data.formats.detect import read_drafts
 from detr.data.formats.draft import Draft
 from detr.data.formats.layout import stem_of, usual_name
-from detr.data.problems import BLOCKING, Problem, summarise
+from detr.data.problems import BLOCKING, Problem, remedy, summarise
 from detr.data.repair import build_split
 from detr.errors import InputError, did_you_mean
 from detr.structures.classes import Classes
@@ -30,7 +31,7 @@ class Dataset:
     lone_file: bool
 
     def split(self, name: str) -> Split:
-        """The split to evaluate or look at. Where `val` is lacking, it is the part that training holds out."""
+        """The split to evaluate or look at. Where `val` is lacking, it is what training holds out."""
         name = name if name in self.splits else usual_name(name)
         if name in self.splits:
             return self.whole(name)
@@ -50,14 +51,9 @@ class Dataset:
             problem for problem in self.problems if problem.split == name and problem.kind in BLOCKING
         ]
         if blocking and not self.config.skip_unreadable:
-            remedy = "Repair them, or set data.skip_unreadable=true to leave them out."
-            if any(problem.kind == "wrong_size" for problem in blocking):
-                remedy += (
-                    " If the images were resized after labelling, set data.wrong_size=scale_boxes;"
-                    " if only the declared sizes are wrong, data.wrong_size=keep_boxes."
-                )
+            listed = summarise(blocking, 5)
             raise InputError(
-                f"The {name} split has images that cannot be used.\n{summarise(blocking, 5)}\n{remedy}"
+                f"The {name} split has images that cannot be used.\n{listed}\n{remedy(blocking)}"
             )
         if not len(self.splits[name]):
             raise InputError(
@@ -67,14 +63,17 @@ class Dataset:
             log.warning("Unusable images left out of the %s split: %d.", name, len(blocking))
         return self.splits[name]
 
+    def has_image(self, path: Path) -> bool:
+        files = (split.files[image] for split in self.splits.values() for image in range(len(split)))
+        return any(file.endswith(path.name) and path.samefile(file) for file in files)
+
 
 def open_dataset(config: DataConfig, *, need_images: bool = True) -> Dataset:
     """Read every split. With `need_images=False`, an image is only opened if the labels lack its size."""
     drafts, lone_file = read_drafts(config)
     drafts.sort(key=lambda draft: _ORDER.get(draft.name, len(_ORDER)))
-    if drafts[0].name == "trainval" and all(draft.name != "val" for draft in drafts):
-        drafts[0].name = "train"
-        drafts[0].problems = [replace(problem, split="train") for problem in drafts[0].problems]
+    if "trainval" not in (config.train_split, config.val_split):
+        drafts = _without_trainval(drafts)
     classes = _join_classes(drafts, config.root)
     splits = {draft.name: build_split(draft, classes, need_images, config.wrong_size) for draft in drafts}
     return Dataset(
@@ -93,7 +92,7 @@ def training_splits(config: DataConfig) -> tuple[Split, Split]:
         (source,) = dataset.splits
     if source not in dataset.splits:
         raise InputError(
-            f"{config.root} has no split {source}. Set data.train_split to one of: {', '.join(dataset.splits)}."
+            f"{config.root} has no split {source}. Set data.train_split to: {', '.join(dataset.splits)}."
         )
     train = dataset.whole(source)
     if checked == source or (checked == "val" and checked not in dataset.splits):
@@ -138,6 +137,20 @@ def hold_out(split: Split, share: float) -> tuple[Split, Split]:
         len(held),
     )
     return split.select(np.flatnonzero(~held)), replace(split.select(np.flatnonzero(held)), name="val")
+
+
+def _without_trainval(drafts: list[Draft]) -> list[Draft]:
+    """VOC's `trainval` repeats two other splits. Where both are lacking, it is the training split."""
+    names = {draft.name for draft in drafts}
+    if "train" in names:
+        drafts = [draft for draft in drafts if draft.name != "trainval"]
+        drafts[0].problems = [problem for problem in drafts[0].problems if problem.split != "trainval"]
+    elif "trainval" in names and "val" not in names:
+        drafts[0].name = "train"
+        drafts[0].problems = [
+            replace(p, split="train") if p.split == "trainval" else p for p in drafts[0].problems
+        ]
+    return drafts
 
 
 def _join_classes(drafts: list[Draft], root: str) -> Classes:

@@ -1,4 +1,4 @@
-"""An image's size and soundness, learnt without decoding it, so that every file is checked before training."""
+"""An image's size and soundness without decoding it, so that every file is checked before training."""
 
 import struct
 from io import BufferedReader

@@ -45,7 +45,7 @@ def read_image(path: Path | str, upright: bool = True) -> Image.Image:
 
 
 def read_reduced(path: Path | str, upright: bool, most: float) -> tuple[Image.Image, int]:
-    """The picture, and the factor by which it is smaller. A JPEG is decoded at down to 1/`most` of its size."""
+    """The picture, and the factor by which it is smaller: a JPEG is decoded up to `most` times smaller."""
     with opened(path) as file:
         turn = orientation(file)
         factor = 1

@@ -8,12 +8,15 @@ import numpy as np
 import torch
 
 from detr.config import DataConfig
-from detr.data.collate import Collate, Pad
+from detr.data.collate import Collate, build_collate
+from detr.data.images import UnreadableImage
 from detr.data.prefetcher import DataPrefetcher
 from detr.data.sampler import plan_epoch
 from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms.presets import Augmentation, build_augmentation
+from detr.data.transforms.sample import Sample
 from detr.data.workers import Workers
+from detr.errors import InputError
 from detr.structures.batch import Batch
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.split import Split
@@ -38,15 +41,23 @@ class BatchMaker:
     seed: int
 
     def __call__(self, job: Job) -> Batch:
-        augmentation = self.plain if job.epoch >= self.plain_from else self.augmentation
         with global_generators_restored():
-            samples = [
-                augmentation(self.split, index, seed_sample(self.seed, job.epoch, position))
-                for position, index in enumerate(job.indices, job.position)
-            ]
+            samples = [self._sample(job.epoch, *place) for place in enumerate(job.indices, job.position)]
             batch = self.collate(samples, self.preprocessing)
         batch.indices = job.indices
         return batch
+
+    def _sample(self, epoch: int, position: int, index: int) -> Sample:
+        augmentation = self.plain if epoch >= self.plain_from else self.augmentation
+        try:
+            return augmentation(self.split, index, seed_sample(self.seed, epoch, position))
+        except UnreadableImage:
+            raise
+        except InputError as error:
+            raise InputError(f"On {self.split.files[index]}: {error}") from error
+        except Exception as error:
+            error.add_note(f"This happened on {self.split.files[index]}")
+            raise
 
 
 class TrainLoader:
@@ -75,12 +86,19 @@ class TrainLoader:
         self._total = batch_size * accumulate * processes
         self._starts = range(rank * accumulate * batch_size, (rank + 1) * accumulate * batch_size, batch_size)
         self.steps_per_epoch = -(-len(split) // self._total)
+        augmentation = build_augmentation(config, preprocessing)
+        plain = build_augmentation(config, preprocessing, plain=True) if config.plain_epochs else augmentation
+        largest = {size for each in (augmentation, plain) for size in each.largest_sizes(split.sizes)}
+        sizes = np.array([preprocessing.padded(*size) for size in sorted(largest)])
+        alone = batch_size == 1 and config.collate != "fixed"  # then no portrait is padded to a landscape
+        height, width = (sizes[sizes.prod(1).argmax()] if alone else sizes.max(0)).tolist()
+        self._largest = height, width
         self._maker = BatchMaker(
             split,
-            build_augmentation(config, preprocessing),
-            build_augmentation(config, preprocessing, plain=True),
+            augmentation,
+            plain,
             epochs - config.plain_epochs,
-            Pad(),
+            build_collate(config.collate, self._largest),
             preprocessing,
             seed % 2**64,
         )
@@ -95,13 +113,7 @@ class TrainLoader:
 
     def largest_size(self) -> tuple[int, int]:
         """The height and width of the largest padded batch that the augmentation can make of this split."""
-        augmentation = self._maker.augmentation
-        oblong = round(1000 * augmentation.crop_aspect)
-        shapes = np.unique(self._maker.split.sizes, axis=0).tolist()
-        shapes += [[1000, oblong], [oblong, 1000]] if oblong > 1000 else []
-        sizes = np.array([self._maker.preprocessing.padded(*augmentation.limit.resized(*s)) for s in shapes])
-        height, width = sizes.max(0) if self._batch_size > 1 else sizes[sizes.prod(1).argmax()]
-        return int(height), int(width)
+        return self._largest
 
     def close(self) -> None:
         if self._workers:

@@ -21,6 +21,8 @@ MEANINGS = {
     "unlabelled_image": "images without a label file, taken to be empty",
     "unlisted_image": "images without a label file, left out",
     "orphan_labels": "label files without an image, left out",
+    "unused_labels": "label files that no split lists, left out",
+    "missing_split": "splits whose folder is not there, left out",
     "repeated_box": "boxes given twice",
     "crowded_image": "images with more boxes than queries",
     "duplicate_image": "copies of another image in the same split",
@@ -40,6 +42,16 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.file}: {self.detail}"
+
+
+def remedy(blocking: Iterable[Problem]) -> str:
+    text = "Repair them, or set data.skip_unreadable=true to leave them out."
+    if any(problem.kind == "wrong_size" for problem in blocking):
+        text += (
+            " If the images were resized after labelling, set data.wrong_size=scale_boxes;"
+            " if only the declared sizes are wrong, data.wrong_size=keep_boxes."
+        )
+    return text
 
 
 def summarise(problems: Iterable[Problem], examples: int) -> str:

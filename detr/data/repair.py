@@ -15,7 +15,7 @@ ROUNDING = 0.02  # pixels: a box that juts out by less was rounded, and is score
 def build_split(draft: Draft, classes: Classes, need_images: bool, wrong_size: str) -> Split:
     """The usable images and boxes. What is left out or changed is noted in the draft's problems."""
     declared = np.frombuffer(draft.sizes).reshape(-1, 2)
-    known = ((declared >= 1) & (declared < 2**31)).all(1)
+    known = np.asarray(((declared >= 1) & (declared < 2**31)).all(1))
     declared = np.rint(np.where(known[:, None], declared, 0)).astype(np.int64)
     required = need_images or draft.relative
     files = _find_images(draft, ~known | required, required)

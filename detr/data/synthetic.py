@@ -22,7 +22,7 @@ def write_shapes(
     seed: int = 0,
     boxes: tuple[int, int] = (1, 4),
 ) -> Path:
-    """Write pictures of `size` (height, width) in COCO's layout, with `boxes` (least, most) shapes on each."""
+    """Write pictures of `size` (height, width) in COCO's layout, each with `boxes` (least, most) shapes."""
     folder = Path(folder)
     for place, (split, count) in enumerate((("train", train), ("val", val))):
         if not count:
@@ -63,7 +63,7 @@ def _background(size: tuple[int, int], rng: np.random.Generator) -> Image.Image:
 
 
 def _places(size: tuple[int, int], count: int, rng: np.random.Generator) -> list[tuple[int, int, int]]:
-    """Left, top and side of `count` squares. Where there is no free room, the least covered place is taken."""
+    """Left, top and side of `count` squares. Where no room is free, the least covered place is taken."""
     places: list[tuple[int, int, int]] = []
     for _ in range(count):
         sides = np.maximum(2, min(size) * rng.uniform(0.2, 0.45, 50)).astype(int)

@@ -137,7 +137,9 @@ def _share(value: Any) -> tuple[torch.Tensor, list[slice]]:
     """`value` pickled into shared memory, and where in it the pickle and each array lie."""
     buffers: list[pickle.PickleBuffer] = []
     head = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-    parts = [np.frombuffer(part, np.uint8) for part in (head, *(buffer.raw() for buffer in buffers))]
+    parts = [
+        np.frombuffer(part, np.uint8) for part in [memoryview(head), *(buffer.raw() for buffer in buffers)]
+    ]
     starts = np.cumsum([0, *(len(part) + -len(part) % _ALIGNMENT for part in parts)]).tolist()
     places = [slice(start, start + len(part)) for start, part in zip(starts, parts, strict=False)]
     memory = torch.empty(starts[-1], dtype=torch.uint8).share_memory_()

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from array import array
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,11 @@ import numpy as np
 from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import split_of, suffix_of, walk
-from detr.data.formats.text import MAX_JSON_BYTES, is_set, number, read_text
+from detr.data.formats.text import MAX_JSON_BYTES, is_set, number, peek, read_text
 from detr.errors import InputError
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
-_SECTION = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
+_SECTION = re.compile(rb'"(images|annotations)"\s*:\s*\[')
 _NO_BOX = (math.nan,) * 4
 
 
@@ -31,21 +32,26 @@ def find(root: Path) -> list[Path]:
     return [path for path in found if not path.name.startswith(_OTHER_TASKS)] or found
 
 
-def read_folder(root: Path, files: list[Path]) -> list[Draft]:
-    by_split: dict[str | None, list[Path]] = {}
+def read_folder(root: Path, files: list[Path], folders: Mapping[str, Path], skip: set[str]) -> list[Draft]:
+    """`folders` holds the images of some splits. Those in `skip` are not read."""
+    by_split: dict[str, list[Path]] = {}
     for path in files:
-        by_split.setdefault(split_of(path, root), []).append(path)
-    unnamed = by_split.pop(None, [])
+        by_split.setdefault(split_of(path, root) or "", []).append(path)
+    unnamed = by_split.pop("", [])
     if unnamed and "train" not in by_split and "trainval" not in by_split:
         by_split["train"] = unnamed  # beside a training file, one without a split's name is their source
     drafts = []
     for split, paths in by_split.items():
+        if split in skip:
+            continue
         if len(paths) > 1 and split in ("train", "val"):
             raise InputError(
-                f"{root} has several files that may hold the {split} split: {', '.join(map(str, paths[:5]))}. "
-                "Name one file in place of the folder, or set data.train_annotations and data.val_annotations."
+                f"Both {paths[0]} and {paths[1]} may hold the {split} split. Name one file in place of "
+                "the folder, or set data.train_annotations and data.val_annotations."
             )
-        drafts += [read(path, str(split) if len(paths) == 1 else path.stem, root) for path in paths]
+        for path in paths:
+            name = split if len(paths) == 1 else "-".join(path.relative_to(root).with_suffix("").parts)
+            drafts.append(read(path, name, root, folders.get(name)))
     return drafts
 
 
@@ -178,8 +184,8 @@ def _read_images(draft: Draft, path: Path, images: list[dict[str, Any]]) -> dict
             places[key] = draft.add_image((name,), source, own_id, *size)
         elif draft.files[places[key]] != (name,):
             raise InputError(
-                f"{path} gives the id {key!r} to both {draft.files[places[key]][0]} and {name}, so their boxes "
-                "cannot be told apart. Give each image its own id."
+                f"{path} gives the id {key!r} to both {draft.files[places[key]][0]} and {name}, so their "
+                "boxes cannot be told apart. Give each image its own id."
             )
     return places
 
@@ -207,11 +213,7 @@ def _read_classes(
 
 def _looks_like_coco(path: Path) -> bool:
     """By its two ends, since the file may be gigabytes long."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(2**20)
-            file.seek(max(0, path.stat().st_size - 2**20))
-            ends = (start + file.read()).replace(b"\0", b"")
-    except OSError:
-        return False
-    return bool(_SECTION.search(ends)) and not ends.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"[")
+    start = peek(path, 2**20)
+    return not start.lstrip().startswith(b"[") and bool(
+        _SECTION.search(start) or _SECTION.search(peek(path, -(2**20)))
+    )

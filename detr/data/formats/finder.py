@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from detr.data.formats.layout import split_named_in, stem_of, suffix_of, walk
+from detr.data.formats.layout import is_remote, split_named_in, stem_of, suffix_of, walk
 from detr.data.images import IMAGE_SUFFIXES
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts one before each file's name
@@ -30,8 +30,8 @@ class ImageFinder:
     def exact(self, name: str) -> str | None:
         """The file that is where its name says."""
         name = name.replace("\\", "/").replace("/", os.sep)
-        if name.startswith(os.sep * 2):  # looking at a network path would contact its host
-            return name if name.startswith(str(self.root)) and os.path.isfile(name) else None  # noqa: PTH113
+        if is_remote(name, self.root):
+            return None
         for folder in ("",) if os.path.isabs(name) else self._folders:  # noqa: PTH117
             if os.path.isfile(folder + name):  # noqa: PTH113 (Paths would triple the time)
                 return folder + name

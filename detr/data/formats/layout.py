@@ -30,7 +30,7 @@ def split_named_in(parts: Iterable[str]) -> str | None:
 
 
 def split_of(path: Path, root: Path) -> str | None:
-    """The split of a file or folder, by its path below `root`, or else by a root called `valid` or the like."""
+    """The split of a file or folder, by its path below `root`, or else by a root called `valid`."""
     below = path.relative_to(root).parts if path.is_relative_to(root) else (path.name,)
     return split_named_in(below) or _SPLITS.get(usual_name(root.absolute().name))
 
@@ -45,6 +45,11 @@ def stem_of(name: str) -> str:
     return name[: name.rfind(".")] if suffix_of(name) in IMAGE_SUFFIXES else name
 
 
+def is_remote(path: str, root: Path) -> bool:
+    """Whether a label file names a network share outside the dataset. Windows would log in to look at it."""
+    return path.replace("\\", "/").startswith("//") and not Path(path).is_relative_to(root)
+
+
 def child(folder: Path, *names: str) -> Path | None:
     """The first of `names` in `folder`, in any letter case."""
     present = {path.name.casefold(): path for path in sorted(folder.iterdir())} if folder.is_dir() else {}
@@ -52,7 +57,7 @@ def child(folder: Path, *names: str) -> Path | None:
 
 
 def walk(root: Path, depth: int = 32) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with its files' names, in one order on every system. Links are followed, but never in a circle."""
+    """Each folder with its files' names, in one order on every system. Links are followed, but not loops."""
 
     def visit(folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, list[str]]]:
         real = folder.resolve()
@@ -71,6 +76,6 @@ def walk(root: Path, depth: int = 32) -> Iterator[tuple[Path, list[str]]]:
     return visit(root, ())
 
 
-def images_in(root: Path) -> Iterator[Path]:
-    for folder, names in walk(root):
+def images_in(root: Path, depth: int = 32) -> Iterator[Path]:
+    for folder, names in walk(root, depth):
         yield from (folder / name for name in names if suffix_of(name) in IMAGE_SUFFIXES)

@@ -31,7 +31,19 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def marked_encoding(data: bytes) -> str | None:
+def peek(path: Path, size: int) -> bytes:
+    """A file's first bytes, or its last if `size` is negative, with ASCII legible in any encoding."""
+    try:
+        if not path.is_file():
+            return b""
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size + size) if size < 0 else 0)
+            return file.read(abs(size)).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
+    except OSError:
+        return b""
+
+
+def _marked_encoding(data: bytes) -> str | None:
     """The encoding that a byte-order mark, or UTF-16's zero bytes, show."""
     for mark, encoding in _MARKS:
         if data.startswith(mark):
@@ -42,7 +54,7 @@ def marked_encoding(data: bytes) -> str | None:
 
 
 def decode(data: bytes, path: Path, encoding: str = "utf-8") -> str:
-    encoding = marked_encoding(data) or encoding
+    encoding = _marked_encoding(data) or encoding
     try:
         return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:  # a guess between GBK and cp1252 would garble names in silence

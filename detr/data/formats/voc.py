@@ -2,14 +2,16 @@
 
 import codecs
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
 from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import child, split_of, stem_of, suffix_of, usual_name, walk
-from detr.data.formats.text import decode, is_set, number, read_bytes, read_lines
+from detr.data.formats.text import decode, is_set, number, peek, read_bytes, read_lines
 from detr.data.images import IMAGE_SUFFIXES
+from detr.data.problems import Problem
 from detr.errors import InputError
 
 MAX_XML_BYTES = 64 * 2**20
@@ -22,51 +24,37 @@ def find(root: Path) -> list[Path]:
     found = []
     for folder, names in walk(root):
         files = [folder / name for name in names if suffix_of(name) == ".xml"]
-        if any(_looks_like_voc(path) for path in files[:20]):
+        if any(_ROOT.search(peek(path, 2**14)) for path in files[:20]):
             found += files
     return found
 
 
-def read_folder(root: Path, files: list[Path]) -> list[Draft]:
+def read_folder(root: Path, files: list[Path], folders: Mapping[str, Path]) -> list[Draft]:
+    """`folders` holds the images of some splits."""
     by_split: dict[str, list[Path]] = {}
-    missing: list[tuple[str, Path, str]] = []
+    absent: list[Problem] = []
     for home, labels in _by_home(root, files).items():
         lists = _split_lists(home)
-        if not lists:
-            for path in labels:
-                by_split.setdefault(split_of(path.parent, root) or "train", []).append(path)
+        unlisted = set(labels)
         for split, listing in lists.items():
-            found, absent = listed_files(listing, labels)
+            found = _listed_files(listing, labels, split, absent)
             by_split.setdefault(split, []).extend(found)
-            missing += [(split, listing, name) for name in absent]
-    drafts = {split: read(paths, split, root) for split, paths in by_split.items()}
-    for split, listing, name in missing:
-        drafts[split].note("unlisted_image", listing, f"{name} has no XML file")
-    return list(drafts.values())
+            unlisted -= set(found)
+        for path in sorted(unlisted):
+            if lists.keys() & {"train", "trainval"}:
+                absent.append(Problem("unused_labels", "train", str(path), "in no list of a split"))
+            else:
+                by_split.setdefault(split_of(path.parent, root) or "train", []).append(path)
+    drafts = [read(paths, split, root, folders.get(split)) for split, paths in by_split.items()]
+    drafts[0].problems += absent
+    return drafts
 
 
-def listed_files(listing: Path, files: list[Path]) -> tuple[list[Path], list[str]]:
-    """The files that a split's list names, and the names in it that have none."""
-    by_name: dict[str, list[Path]] = {}
-    for path in files:
-        for name in {path.stem, f"{path.parent.name}/{path.stem}"}:
-            by_name.setdefault(name.casefold(), []).append(path)
-    found, absent = {}, []
-    for place, line in read_lines(listing):
-        # A line is a name; or a name and a flag; or, from PaddleDetection, an image and its XML file.
-        for name in (line, line.split()[0]):
-            stem = stem_of(name).removesuffix(".xml").casefold()
-            folder = Path(name.replace("\\", "/")).parent.name.casefold()
-            if paths := by_name.get(f"{folder}/{stem}") or by_name.get(stem):
-                if len(paths) > 1:
-                    raise InputError(
-                        f"{listing}, line {place}: {name} may be {paths[0]} or {paths[1]}. Rename one."
-                    )
-                found[paths[0]] = True
-                break
-        else:
-            absent.append(line)
-    return list(found), absent
+def read_listed(listing: Path, files: list[Path], split: str, root: Path, images: Path | None) -> Draft:
+    absent: list[Problem] = []
+    draft = read(_listed_files(listing, files, split, absent), split, root, images)
+    draft.problems += absent
+    return draft
 
 
 def read(files: list[Path], split: str, root: Path, images: Path | None = None) -> Draft:
@@ -97,6 +85,30 @@ def read(files: list[Path], split: str, root: Path, images: Path | None = None) 
     return draft
 
 
+def _listed_files(listing: Path, files: list[Path], split: str, absent: list[Problem]) -> list[Path]:
+    """The files that a split's list names. A name that has none is added to `absent`."""
+    by_name: dict[str, list[Path]] = {}
+    for path in files:
+        for name in {path.stem, f"{path.parent.name}/{path.stem}"}:
+            by_name.setdefault(name.casefold(), []).append(path)
+    found = {}
+    for place, line in read_lines(listing):
+        # A line is a name; or a name and a flag; or, from PaddleDetection, an image and its XML file.
+        for name in (line, line.split()[0]):
+            stem = stem_of(name).removesuffix(".xml").casefold()
+            folder = Path(name.replace("\\", "/")).parent.name.casefold()
+            if paths := by_name.get(f"{folder}/{stem}") or by_name.get(stem):
+                if len(paths) > 1:
+                    raise InputError(
+                        f"{listing}, line {place}: {name} may be {paths[0]} or {paths[1]}. Rename one."
+                    )
+                found[paths[0]] = True
+                break
+        else:
+            absent.append(Problem("unlisted_image", split, str(listing), f"{line} has no XML file"))
+    return list(found)
+
+
 def _by_home(root: Path, files: list[Path]) -> dict[Path, list[Path]]:
     """The files under the folder that holds their Annotations folder, such as VOC2007."""
     homes: dict[Path, list[Path]] = {}
@@ -120,7 +132,9 @@ def _split_lists(home: Path) -> dict[str, Path]:
     sets = child(home, "ImageSets")
     folder = (child(sets, "Main") or sets) if sets else home
     lists = {usual_name(path.stem): path for path in sorted(folder.glob("*.txt")) if path.stat().st_size}
-    usual = {split: lists[split] for split in ("train", "val", "test", "trainval") if split in lists}
+    usual: dict[str, Path] = {
+        split: lists[split] for split in ("train", "val", "test", "trainval") if split in lists
+    }
     if sets and "train" not in usual and "trainval" not in usual and "default" in lists:
         usual["train"] = lists["default"]  # CVAT's name for a task without a subset
     return usual
@@ -176,11 +190,3 @@ def _parse(path: Path) -> ElementTree.Element:
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
     return root
-
-
-def _looks_like_voc(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return bool(_ROOT.search(file.read(2**14).replace(b"\0", b"")))
-    except OSError:
-        return False

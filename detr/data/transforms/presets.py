@@ -1,18 +1,57 @@
 """The named augmentations. Their sizes are stated for a short side of 800, and scale with it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from detr.config import DataConfig
+from detr.data.transforms.libraries import Albumentations, Own, Torchvision
 from detr.data.transforms.sample import Sample, Transform
-from detr.data.transforms.sources import Single, Source
-from detr.data.transforms.steps import Chain, Maybe, Resize, ResizeAndCrop, mirror
+from detr.data.transforms.sources import CopyPaste, Either, Mixup, Mosaic, Single, Source
+from detr.data.transforms.steps import (
+    Chain,
+    IfCroppable,
+    Maybe,
+    Resize,
+    ResizeAndCrop,
+    ScaleJitter,
+    ZoomOut,
+    mirror,
+)
 from detr.errors import InputError, did_you_mean
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.split import Split
 
-PRESETS = ("basic", "hflip", "multiscale", "detr")
+# Each preset, and the one that takes its place in the plain last epochs.
+PRESETS = {
+    "basic": "basic",
+    "hflip": "hflip",
+    "multiscale": "multiscale",
+    "detr": "multiscale",
+    "lsj": "hflip",
+    "ssd": "hflip",
+    "ssdlite": "hflip",
+    "rtdetr": "multiscale",
+    "strong_album": "multiscale",
+    "mosaic": "hflip",
+    "mixup": "hflip",
+    "mosaic_mixup": "hflip",
+    "copy_paste": "hflip",
+}
+
+_STRONG: list[dict[str, Any]] = [
+    {"name": "Affine", "translate_percent": (-0.06, 0.06), "p": 0.5},
+    {"name": "RandomBrightnessContrast", "p": 0.4},
+    {"name": "OneOf", "transforms": [{"name": "HueSaturationValue"}, {"name": "RGBShift"}], "p": 0.3},
+    {"name": "ImageCompression", "quality_range": (60, 95), "p": 0.2},
+    {"name": "ChannelShuffle", "p": 0.1},
+    {
+        "name": "OneOf",
+        "transforms": [{"name": n, "blur_limit": (3, 3)} for n in ("Blur", "MedianBlur")],
+        "p": 0.1,
+    },
+]
 
 
 @dataclass(frozen=True)
@@ -20,27 +59,86 @@ class Augmentation:
     source: Source
     transform: Transform
     limit: Preprocessing  # no sample is larger than this would resize it to
-    crop_aspect: float = 1.0  # a sample has its image's shape, or one no more oblong than this
+    crop_aspect: float | None = None  # a sample has its image's shape, or one no more oblong than this
 
     def __call__(self, split: Split, index: int, rng: np.random.Generator) -> Sample:
-        return self.transform(self.source(split, index, rng), rng)
+        return self.transform(self.source(split, index, rng), rng).clipped()
+
+    def largest_sizes(self, image_sizes: np.ndarray) -> list[tuple[int, int]]:
+        """Sizes (height, width) such that every sample of these images fits into one."""
+        shapes = np.unique(image_sizes, axis=0).tolist()
+        if self.crop_aspect:
+            short = min(self.limit.short_side, self.limit.long_side)
+            long = min(self.limit.long_side, int(short * self.crop_aspect + 1e-6))
+            shapes += [[short, long], [long, short]]
+        return [self.limit.resized(*shape) for shape in shapes]
 
 
 def build_augmentation(config: DataConfig, size: Preprocessing, plain: bool = False) -> Augmentation:
+    """The user's transforms, then the preset. `plain` leaves out its heavy steps and albumentations."""
+    if config.preset not in PRESETS:
+        raise InputError(
+            f"data.preset cannot be {config.preset!r}.{did_you_mean(config.preset, PRESETS)} "
+            f"The presets are: {', '.join(PRESETS)}."
+        )
+    added: list[Transform] = [Own(path) for path in config.transforms]
+    reshapes = bool(added)
+    if config.albumentations and not plain:
+        listed = Albumentations(config.albumentations)
+        added, reshapes = [listed, *added], reshapes or listed.moves_boxes
+    # The user's transforms may count in pixels, so they are given the image at its full size.
+    preset = _preset(
+        PRESETS[config.preset] if plain else config.preset, size, config.flip, reduce=not reshapes
+    )
+    crop_aspect = size.long_side if reshapes else preset.crop_aspect
+    return replace(preset, transform=Chain(*added, preset.transform), crop_aspect=crop_aspect)
+
+
+def _preset(name: str, size: Preprocessing, flips: bool, reduce: bool) -> Augmentation:
     def scaled(*sides: int) -> tuple[int, ...]:
         return tuple(round(side * size.short_side / 800) for side in sides)
 
-    flip = Maybe(0.5 if config.flip else 0, mirror)
+    def single(detail: Preprocessing = size) -> Single:
+        return Single(detail if reduce else None)
+
+    flip = Maybe(0.5 if flips else 0, mirror)
     fit = Resize((size.short_side,), size.long_side)
     multiscale = Resize(scaled(*range(480, 801, 32)), size.long_side)
-    match config.preset:
-        case "basic":
-            return Augmentation(Single(size), fit, size)
-        case "hflip":
-            return Augmentation(Single(size), Chain(fit, flip), size)
-        case "multiscale":
-            return Augmentation(Single(size), Chain(multiscale, flip), size)
-        case "detr":
-            crop = Maybe(0.5, ResizeAndCrop(scaled(400, 500, 600), *scaled(384, 600)))
-            return Augmentation(Single(size), Chain(crop, multiscale, flip), size, 600 / 384)
-    raise InputError(f"data.preset cannot be {config.preset}.{did_you_mean(config.preset, PRESETS)}")
+
+    if name in ("detr", "strong_album"):
+        least, most = scaled(384, 600)
+        crop = Maybe(0.5, ResizeAndCrop(scaled(400, 500, 600), least, most))
+        strong = [Albumentations(_STRONG)] if name == "strong_album" else []
+        source = single(replace(size, long_side=2**31))
+        return Augmentation(source, Chain(crop, multiscale, flip, *strong), size, most / least)
+
+    if name == "lsj":
+        (side,) = scaled(1024)
+        source = single(Preprocessing(2 * side, 2 * side))
+        return Augmentation(source, Chain(ScaleJitter(side), flip), Preprocessing(side, side), 1)
+
+    if name in ("ssd", "ssdlite", "rtdetr"):
+        from torchvision.transforms import v2  # slow to import, and only these need it
+
+        # The smallest crop has 0.3 of each side, so no finer detail than this reaches the model.
+        detail = replace(size, short_side=size.short_side * 10 // 3, long_side=size.long_side * 10 // 3)
+        zoom_out = Maybe(0.5, ZoomOut(detail))
+        iou_crop = IfCroppable(Torchvision(v2.RandomIoUCrop()))
+        colour = Torchvision(v2.RandomPhotometricDistort())
+        steps = {
+            "ssd": Chain(zoom_out, iou_crop, fit, colour, flip),
+            "ssdlite": Chain(iou_crop, fit, flip),
+            "rtdetr": Chain(zoom_out, Maybe(0.8, iou_crop), multiscale, colour, flip),
+        }
+        return Augmentation(single(detail), steps[name], size, 2)
+
+    one = single()
+    mosaic = Either(Mosaic(size), one)
+    sources: dict[str, Source] = {
+        "mosaic": mosaic,
+        "mixup": Either(Mixup(one, size), one),
+        "mosaic_mixup": Either(Mixup(mosaic, size), mosaic),
+        "copy_paste": Either(CopyPaste(one, size), one),
+    }
+    resize = multiscale if name == "multiscale" else fit
+    return Augmentation(sources.get(name, one), resize if name == "basic" else Chain(resize, flip), size)

@@ -20,31 +20,42 @@ class Sample:
         """Height and width."""
         return self.image.height, self.image.width
 
-    def clipped(self) -> "Sample":
-        """With the boxes cut to the picture, and without those of which nothing is left."""
+    def clipped(self, least_visible: float = 0) -> "Sample":
+        """With the boxes cut to the picture, and without those of which too little area is left."""
         boxes = self.boxes.clip(0, self.image.size * 2)
         sides, before = boxes[:, 2:] - boxes[:, :2], self.boxes[:, 2:] - self.boxes[:, :2]
         kept = ((sides >= np.minimum(SLIVER, before / 2)) & (sides > 1e-3)).all(1)
+        kept &= sides.prod(1) >= least_visible * before.prod(1)
         return Sample(self.image, boxes[kept], self.labels[kept])
 
     def resized(self, size: tuple[int, int]) -> "Sample":
         return self if size == self.size else self.window(size, (0, 0), size)
 
-    def window(self, zoomed: tuple[int, int], corner: tuple[int, int], size: tuple[int, int]) -> "Sample":
-        """The part of `size` at `corner` (top, left) of the picture resized to `zoomed`. Only it is computed."""
+    def window(
+        self,
+        zoomed: tuple[int, int],
+        corner: tuple[int, int],
+        size: tuple[int, int],
+        least_visible: float = 0,
+    ) -> "Sample":
+        """Of the picture resized to `zoomed`, compute only the part of `size` at `corner` (top, left)."""
         (top, left), (height, width) = corner, size
         scale = np.array([zoomed[1] / self.image.width, zoomed[0] / self.image.height] * 2)
         x0, y0, x1, y1 = np.minimum([left, top, left + width, top + height] / scale, self.image.size * 2)
         image = self.image.resize((width, height), Image.Resampling.BILINEAR, (x0, y0, x1, y1))
-        return Sample(image, self.boxes * scale - (left, top, left, top), self.labels).clipped()
+        return Sample(image, self.boxes * scale - (left, top, left, top), self.labels).clipped(least_visible)
 
     def random_window(
-        self, zoomed: tuple[int, int], size: tuple[int, int], rng: np.random.Generator
+        self,
+        zoomed: tuple[int, int],
+        size: tuple[int, int],
+        rng: np.random.Generator,
+        least_visible: float = 0,
     ) -> "Sample":
         """A `window` at a random place, no larger than the zoomed picture."""
         height, width = min(size[0], zoomed[0]), min(size[1], zoomed[1])
         corner = int(rng.integers(zoomed[0] - height + 1)), int(rng.integers(zoomed[1] - width + 1))
-        return self.window(zoomed, corner, (height, width))
+        return self.window(zoomed, corner, (height, width), least_visible)
 
 
 Transform = Callable[[Sample, np.random.Generator], Sample]

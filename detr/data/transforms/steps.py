@@ -71,3 +71,37 @@ class ScaleJitter:
         long_side = round(self.side * rng.uniform(0.1, 2))
         zoomed = Preprocessing(long_side, long_side).resized(*sample.size)
         return sample.random_window(zoomed, (self.side, self.side), rng)
+
+
+@dataclass(frozen=True)
+class ZoomOut:
+    """Set the picture on a canvas of up to four times its sides.
+
+    torchvision's keeps every pixel, and needs gigabytes for a large photo. This canvas stays within `limit`.
+    """
+
+    limit: Preprocessing
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        ratio = rng.uniform(1, 4)
+        height, width = (round(side * ratio) for side in sample.size)
+        height, width = min((height, width), self.limit.resized(height, width))
+        inner = sample.resized((max(1, round(height / ratio)), max(1, round(width / ratio))))
+        top, left = (
+            int(rng.integers(height - inner.size[0] + 1)),
+            int(rng.integers(width - inner.size[1] + 1)),
+        )
+        red, green, blue = (round(255 * mean) for mean in self.limit.mean)
+        canvas = Image.new("RGB", (width, height), (red, green, blue))
+        canvas.paste(inner.image, (left, top))
+        return Sample(canvas, inner.boxes + np.array([left, top, left, top]), inner.labels)
+
+
+@dataclass(frozen=True)
+class IfCroppable:
+    """Guards SSD's crop, which searches in vain without a box, and divides by zero on a thin picture."""
+
+    step: Transform
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return self.step(sample, rng) if len(sample.boxes) and min(sample.size) >= 4 else sample

@@ -1,0 +1,134 @@
+"""Everything that can be learnt about a dataset before training on it."""
+
+import hashlib
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from detr.console import log, show_table, track
+from detr.data.datasets import Dataset
+from detr.data.images import UnreadableImage, read_image
+from detr.data.problems import Problem, summarise
+from detr.structures.split import Split
+
+_SIZES = ("small", "medium", "large")
+_AREA_LIMITS = (32**2, 96**2)  # COCO's
+
+
+def examine(dataset: Dataset, queries: int) -> Dataset:
+    """The dataset with the problems that only a look at every pixel and box shows."""
+    problems, splits = list(dataset.problems), {}
+    first_seen: dict[bytes, tuple[str, str]] = {}
+    for name, split in dataset.splits.items():
+        sound = []
+        for image, digest in enumerate(_digests(split)):
+            file = split.files[image]
+            if isinstance(digest, UnreadableImage):
+                problems.append(Problem("unreadable_image", name, file, digest.reason))
+                continue
+            sound.append(image)
+            if digest in first_seen and name != "trainval":  # which repeats two splits on purpose
+                other_split, other = first_seen[digest]
+                kind = "duplicate_image" if other_split == name else "leaked_image"
+                problems.append(Problem(kind, name, file, f"the same pixels as {other} in {other_split}"))
+            elif name != "trainval":
+                first_seen[digest] = name, file
+        splits[name] = split.select(sound)
+        problems += _box_problems(splits[name], queries)
+    if "train" in splits:
+        counts = {name: _class_counts(split) for name, split in splits.items()}
+        for label in np.flatnonzero((sum(counts.values()) > 0) & (counts["train"] == 0)):
+            problems.append(
+                Problem("untrained_class", "train", dataset.config.root, dataset.classes.names[label])
+            )
+    return replace(dataset, splits=splits, problems=problems)
+
+
+def report(dataset: Dataset) -> dict[str, Any]:
+    return {
+        "classes": list(dataset.classes.names),
+        "splits": {name: _figures(split) for name, split in dataset.splits.items()},
+        "problems": [asdict(problem) for problem in dataset.problems],
+    }
+
+
+def show_report(dataset: Dataset, examples: int) -> None:
+    splits = report(dataset)["splits"]
+    columns = ("images", "boxes", "empty_images", "ignored_boxes", *_SIZES, "median_side", "most_boxes")
+    show_table(
+        ["split", *(column.replace("_", " ") for column in columns)],
+        [[name, *(f"{figures[column]:,}" for column in columns)] for name, figures in splits.items()],
+    )
+    show_table(
+        ["class", "id", *splits],
+        [
+            [name, own, *(f"{figures['per_class'][name]:,}" for figures in splits.values())]
+            for name, own in zip(dataset.classes.names, dataset.classes.ids, strict=True)
+        ],
+    )
+    if "val" not in splits and "train" in splits:
+        log.info("There is no validation split. Training will hold out %g%%.", 100 * dataset.config.hold_out)
+    log.info(
+        "%s", f"Problems:\n{summarise(dataset.problems, examples)}" if dataset.problems else "No problems."
+    )
+
+
+def _figures(split: Split) -> dict[str, Any]:
+    counts, boxes = split.box_counts(), split.boxes[~split.crowd]
+    by_size = np.bincount(np.digitize(split.areas[~split.crowd], _AREA_LIMITS), minlength=3)
+    return {
+        "images": len(split),
+        "boxes": len(boxes),
+        "empty_images": int((counts == 0).sum()),
+        "ignored_boxes": int(split.crowd.sum()),
+        **dict(zip(_SIZES, by_size.tolist(), strict=True)),
+        "median_side": round(float(np.median(np.sqrt(boxes[:, 2] * boxes[:, 3])))) if len(boxes) else 0,
+        "most_boxes": int(counts.max(initial=0)),
+        "per_class": dict(zip(split.classes.names, _class_counts(split).tolist(), strict=True)),
+    }
+
+
+def _class_counts(split: Split) -> np.ndarray:
+    return np.bincount(split.labels[~split.crowd], minlength=len(split.classes))
+
+
+def _box_problems(split: Split, queries: int) -> list[Problem]:
+    counts = split.box_counts()
+    problems = [
+        Problem(
+            "crowded_image",
+            split.name,
+            split.files[image],
+            f"{counts[image]:,} boxes for {queries:,} queries",
+        )
+        for image in np.flatnonzero(counts > queries).tolist()
+    ]
+    rows, times = np.unique(np.c_[split.box_images(), split.labels, split.boxes], axis=0, return_counts=True)
+    for image, label, *box in rows[times > 1].tolist():
+        detail = "{} at x={:g} y={:g} w={:g} h={:g}".format(split.classes.names[int(label)], *box)
+        problems.append(Problem("repeated_box", split.name, split.files[int(image)], detail))
+    return problems
+
+
+def _digests(split: Split) -> list[bytes | UnreadableImage]:
+    # The decoder changes the warning filters, which threads could leave changed.
+    with warnings.catch_warnings(action="ignore"):
+        pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+        try:
+            results = pool.map(partial(_digest, split), range(len(split)))
+            return list(track(results, f"Decoding {split.name} images", len(split)))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _digest(split: Split, image: int) -> bytes | UnreadableImage:
+    try:
+        picture = read_image(split.files[image])
+    except UnreadableImage as error:
+        return UnreadableImage(error.path, error.reason)  # without the traceback, which holds the pixels
+    return hashlib.sha256(picture.tobytes()).digest() + repr(picture.size).encode()

@@ -1,0 +1,142 @@
+"""Transforms from torchvision, from albumentations and from the user, as steps of a preset."""
+
+import os
+import random
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from detr.data.importing import import_callable
+from detr.data.transforms.sample import Sample
+from detr.errors import InputError, did_you_mean
+
+_NOT_PICTURES = ("Normalize", "ToFloat", "FromFloat", "ToTensorV2", "ToTensor3D", "Lambda")
+
+
+@dataclass(frozen=True)
+class Torchvision:
+    """A `torchvision.transforms.v2` transform. It draws from torch's generator, seeded for each sample."""
+
+    transform: Any
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        from torchvision.tv_tensors import BoundingBoxes
+
+        corners = torch.from_numpy(sample.boxes)
+        boxes = BoundingBoxes(corners, format="XYXY", canvas_size=sample.size, clamping_mode=None)
+        image, target = self.transform(sample.image, {"boxes": boxes, "labels": torch.tensor(sample.labels)})
+        return _checked(Sample(image, target["boxes"].numpy(), target["labels"].numpy()), self.transform)
+
+
+class Albumentations:
+    """Transforms given as `{"name": ..., argument: value}`. `OneOf` takes a list of them as `transforms`."""
+
+    def __init__(self, specifications: list[dict[str, Any]]) -> None:
+        self._specifications = specifications
+        self.moves_boxes = bool(self._compose.processors)  # also shows mistakes before any worker starts
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compose"}
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        if torch.utils.data.get_worker_info():
+            import cv2
+
+            cv2.setNumThreads(0)  # each worker has one core
+        # Its own seeding gives every transform, and every worker, the same draws.
+        self._compose.set_random_state(rng, random.Random(int(rng.integers(2**63))))
+        boxes = {"bboxes": sample.boxes, "rows": np.arange(len(sample.boxes))} if self.moves_boxes else {}
+        try:
+            result = self._compose(image=np.array(sample.image), **boxes)
+        except Exception as error:
+            raise InputError(f"albumentations failed: {error} Correct data.albumentations.") from error
+        image = Image.fromarray(result["image"]).convert("RGB")
+        if not self.moves_boxes:
+            return Sample(image, sample.boxes, sample.labels)
+        labels = sample.labels[np.asarray(result["rows"], np.int64)]  # labels would pass through float32
+        return Sample(image, np.asarray(result["bboxes"], float).reshape(-1, 4), labels).clipped()
+
+    @cached_property
+    def _compose(self) -> Any:
+        os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or importing it goes online
+        import albumentations
+
+        steps = [_build(albumentations, specification) for specification in self._specifications]
+        boxes = albumentations.BboxParams(
+            "pascal_voc", ["rows"], min_width=0.5, min_height=0.5, clip=True, filter_invalid_bboxes=True
+        )
+        return albumentations.Compose(steps, boxes if _any_geometric(albumentations, steps) else None)
+
+
+def _build(library: ModuleType, specification: Any) -> Any:
+    if not isinstance(specification, dict) or not isinstance(specification.get("name"), str):
+        raise InputError(
+            f"data.albumentations needs entries such as {{name: Blur, p: 0.2}}, not {specification}."
+        )
+    arguments = dict(specification)
+    name = arguments.pop("name")
+    if name in _NOT_PICTURES:
+        raise InputError(
+            f"Remove {name} from data.albumentations: images are normalised later, on the device."
+        )
+    bases = (library.BasicTransform, library.BaseCompose)
+    known = {
+        key: kind for key, kind in vars(library).items() if isinstance(kind, type) and issubclass(kind, bases)
+    }
+    if name not in known:
+        raise InputError(
+            f"data.albumentations names {name}, which is no transform.{did_you_mean(name, known)}"
+        )
+    if isinstance(arguments.get("transforms"), list):
+        arguments["transforms"] = [_build(library, inner) for inner in arguments["transforms"]]
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "Argument")  # an unknown one would only be dropped
+            return known[name](**arguments)
+    except (TypeError, ValueError, UserWarning) as error:
+        raise InputError(f"Correct {name} in data.albumentations: {error}") from error
+
+
+def _any_geometric(library: ModuleType, steps: list[Any]) -> bool:
+    return any(
+        _any_geometric(library, step.transforms)
+        if isinstance(step, library.BaseCompose)
+        else not isinstance(step, library.ImageOnlyTransform)
+        for step in steps
+    )
+
+
+class Own:
+    """The user's `(sample, rng) -> sample` or torchvision transform. Only its path travels to a worker."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        _ = self._step
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_path": self._path}
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return _checked(self._step(sample, rng), self._path)
+
+    @cached_property
+    def _step(self) -> Any:
+        step = import_callable(self._path, "data.transforms")
+        return Torchvision(step) if isinstance(step, torch.nn.Module) else step
+
+
+def _checked(sample: Any, maker: object) -> Sample:
+    if isinstance(sample, Sample) and isinstance(sample.image, Image.Image):
+        boxes, labels = np.asarray(sample.boxes, float), np.asarray(sample.labels, np.int64)
+        if boxes.shape == (len(labels), 4) or boxes.size == labels.size == 0:
+            image = sample.image if sample.image.mode == "RGB" else sample.image.convert("RGB")
+            return Sample(image, boxes.reshape(-1, 4), labels).clipped()
+    raise InputError(
+        f"The transform {maker} must return a Sample with a Pillow image, and a label for each box."
+    )

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Sequence
 
 from detr import __version__
+from detr.cli import data
 from detr.console import printable
 from detr.errors import InputError, RunError
 
-COMMANDS: tuple = ()
+COMMANDS: tuple = (data,)
 
 
 def build_parser() -> argparse.ArgumentParser:

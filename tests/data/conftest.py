@@ -1,0 +1,29 @@
+import logging
+
+import pytest
+
+from detr.config import DataConfig
+from detr.console import log
+from detr.data.datasets import open_dataset
+from detr.data.synthetic import write_shapes
+
+
+@pytest.fixture
+def messages():
+    """What is logged during the test."""
+    lines = []
+    handler = logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    log.addHandler(handler)
+    yield lines
+    log.removeHandler(handler)
+
+
+@pytest.fixture(scope="session")
+def shapes_root(tmp_path_factory):
+    return write_shapes(tmp_path_factory.mktemp("shapes"), train=11, val=3, size=(64, 96))
+
+
+@pytest.fixture(scope="session")
+def shapes_split(shapes_root):
+    return open_dataset(DataConfig(root=str(shapes_root))).split("train")

@@ -1,0 +1,115 @@
+import re
+
+import pytest
+
+from detr.errors import InputError
+from tests.data.files import CLEAN, assert_clean, content, kinds, load, picture, voc_text, write, write_voc
+
+
+@pytest.mark.parametrize(
+    ("labels", "images"),
+    [
+        ("Annotations", "JPEGImages"),
+        ("VOCdevkit/VOC2012/Annotations", "VOCdevkit/VOC2012/JPEGImages"),
+        (".", "."),
+        ("xml", "photos"),
+    ],
+)
+def test_layouts(tmp_path, labels, images):
+    write_voc(tmp_path, labels=labels, images=images)
+    picture(tmp_path / "SegmentationClass/a.png")
+    assert_clean(load(tmp_path))
+
+
+def test_splits_by_folder(tmp_path):
+    for split in ("train", "valid", "test"):
+        write_voc(tmp_path, labels=split, images=split)
+    dataset = load(tmp_path)
+    assert_clean(dataset, "train", "val", "test")
+    assert dataset.split("val").path(0).parent.name == "valid"
+
+
+@pytest.mark.parametrize("line", ["{0}", "{0}.jpg\r", "{0}  1", "JPEGImages/{0}.jpg Annotations/{0}.xml"])
+def test_splits_by_list(tmp_path, line):
+    write_voc(tmp_path)
+    for split, names in (("train", "a"), ("val", "b"), ("trainval", "ab"), ("cat_train", "b")):
+        write(tmp_path / f"ImageSets/Main/{split}.txt", "\n".join(line.format(name) for name in names))
+    dataset = load(tmp_path)
+    assert {name: list(content(split)) for name, split in dataset.splits.items()} == {
+        "train": ["a"],
+        "val": ["b"],
+    }
+    assert dataset.problems == []
+    assert content(load(tmp_path, train_split="trainval").split("trainval")) == CLEAN
+    assert list(content(load(tmp_path, train_annotations="ImageSets/Main/val.txt").split("train"))) == ["b"]
+
+
+def test_a_list_and_the_files_disagree(tmp_path):
+    write_voc(tmp_path)
+    write(tmp_path / "ImageSets/Main/trainval.txt", "a\ngone\n")
+    dataset = load(tmp_path)
+    assert list(content(dataset.split("train"))) == ["a"]
+    assert kinds(dataset) == ["unlisted_image", "unused_labels"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: re.sub(r"(\d+)</([xy])", r"\1.0</\2", text),
+        lambda text: re.sub(r"(\d+)</([xy])", r"\1,0</\2", text),
+        lambda text: re.sub(r">(\w+)</", r">\n  \1 </", text),
+        lambda text: text.replace("<difficult>0</difficult>", "<difficult/>").replace(
+            ">3</depth", "></depth"
+        ),
+        lambda text: re.sub(r"\d+</(width|height)", r"0</\1", text),
+        lambda text: re.sub(r"<size>.*</size>", "", text),
+        lambda text: re.sub(r"\w\.jpg", "b.jpg", text),
+        lambda text: re.sub(r"\w\.jpg", "R&D.png", text),
+        lambda text: text.replace("</bndbox>", "</bndbox><part><name>head</name><bndbox/></part>"),
+        lambda text: text.replace("<annotation>", '<annotation xmlns="urn:labels" verified="yes">'),
+        lambda text: "\ufeff\n<?xml version='1.0' encoding='utf-8'?>" + text.replace("\n", "\r\n"),
+        lambda text: text.encode("utf-16"),
+    ],
+)
+def test_files_as_tools_write_them(tmp_path, change):
+    write_voc(tmp_path, change)
+    dataset = load(tmp_path)
+    assert_clean(dataset)
+    assert dataset.split("train").sizes.tolist() == [[40, 80]] * 2
+    assert not dataset.split("train").crowd.any()
+
+
+def test_a_declared_encoding_is_followed(tmp_path):
+    write_voc(
+        tmp_path,
+        lambda text: ('<?xml version="1.0" encoding="GB2312"?>' + text.replace("cat", "猫")).encode("gbk"),
+    )
+    assert load(tmp_path).classes.names == ("dog", "猫")
+
+
+def test_filename_is_used_where_the_names_differ(tmp_path):
+    for place, name in enumerate(CLEAN):
+        picture(tmp_path / f"JPEGImages/{name}.jpg")
+        write(tmp_path / f"Annotations/{place}.xml", voc_text(name))
+    assert_clean(load(tmp_path))
+
+
+def test_difficult_is_crowd(tmp_path):
+    write_voc(tmp_path, lambda text: text.replace("cat</name><difficult>0", "cat</name><difficult>1"))
+    assert load(tmp_path).split("train").crowd.tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda text: text[:-20], "not valid XML"),
+        (lambda text: '<!DOCTYPE annotation [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]>' + text, "entities"),
+        (lambda text: ('<!DOCTYPE annotation [<!ENTITY a "aa">]>' + text).encode("utf-16"), "entities"),
+        (lambda text: text.replace("<xmin>10", "<xmin>1,234"), "decimals or thousands"),
+        (lambda text: text.replace("cat", "café").encode("cp1252"), "Save it as UTF-8"),
+    ],
+)
+def test_a_broken_file_is_named_with_the_cause(tmp_path, change, cause):
+    write_voc(tmp_path, change)
+    with pytest.raises(InputError, match=rf"a\.xml.*{cause}"):
+        load(tmp_path)

@@ -1,0 +1,194 @@
+import pytest
+
+from detr.errors import InputError
+from tests.data.files import CLEAN, assert_clean, content, kinds, load, picture, write, write_coco, write_yolo
+
+NAMES = "names: [cat, dog]\n"
+
+
+def described(root, text=NAMES, change=lambda text: text):
+    write_yolo(root, change)
+    return write(root / "data.yaml", "train: images/train\n" + text)
+
+
+@pytest.mark.parametrize(
+    ("places", "folder"),
+    [
+        ("train: images/train\nval: images/val", "{kind}/{split}"),
+        ("path: ../datasets/pets\ntrain: images/train\nval: images/val\ntest:", "{kind}/{split}"),
+        ("path: inner\ntrain: [images/train]\nval: [images/val]", "inner/{kind}/{split}"),
+        ("train: ../train/images\nval: ../val/images", "{split}/{kind}"),
+        ("train: /Users/someone/pets/train/images\nvalid: /Users/someone/pets/val/images", "{split}/{kind}"),
+        ("train: D:\\pets\\images\\train\nval: D:\\pets\\images\\val\\", "{kind}/{split}"),
+        ("train: train\nval: val", "{split}"),
+        ("train: train\nval: val", "{split}/{kind}"),
+        ("train: train.txt\nval: val.txt", "{kind}/{split}"),
+        ("", "{split}/{kind}"),
+    ],
+)
+def test_data_yaml(tmp_path, places, folder):
+    for split in ("train", "val"):
+        images, labels = (folder.format(kind=kind, split=split) for kind in ("images", "labels"))
+        write_yolo(tmp_path, labels=labels, images=images)
+        if ".txt" in places:
+            write(tmp_path / f"{split}.txt", f"./{images}/a.jpg\r\n/elsewhere/{images}/b.jpg")
+    path = write(tmp_path / "data.yaml", f"{places}\n{NAMES}")
+    for root in (tmp_path, path):
+        dataset = load(root)
+        assert_clean(dataset, "train", "val")
+        assert all("val" in dataset.split("val").path(i).relative_to(tmp_path).parts for i in range(2))
+        assert dataset.classes.ids == (0, 1)
+
+
+def test_label_studio_and_labelimg(tmp_path):
+    write_yolo(tmp_path / "studio", labels="labels", images="images")
+    write(tmp_path / "studio/classes.txt", "cat\ndog\n")
+    write(tmp_path / "studio/notes.json", {"categories": [{"id": 0, "name": "cat"}]})
+    write_yolo(tmp_path / "flat", labels=".", images=".")
+    write(tmp_path / "flat/classes.txt", "\ufeffcat\r\ndog\r\n\r\n")
+    assert_clean(load(tmp_path / "studio"))
+    assert_clean(load(tmp_path / "flat"))
+
+
+def test_darknet(tmp_path):
+    for split in ("train", "valid"):
+        write_yolo(tmp_path, labels=f"obj_{split}_data", images=f"obj_{split}_data")
+        write(tmp_path / f"{split}.txt", "".join(f"data/obj_{split}_data/{name}.jpg\n" for name in CLEAN))
+    write(tmp_path / "obj.names", "cat\ndog")
+    assert_clean(load(tmp_path), "train", "val")
+
+
+def test_explicit_folders(tmp_path):
+    write_yolo(tmp_path, labels="what/rows", images="where/photos")
+    write(tmp_path / "classes.txt", "cat\ndog")
+    assert_clean(load(tmp_path, train_annotations="what/rows", train_images="where/photos"))
+    with pytest.raises(InputError, match=r"data\.train_images"):
+        load(tmp_path, train_annotations="what/rows")
+
+
+def test_without_names_classes_are_their_numbers(tmp_path):
+    write_yolo(tmp_path)
+    assert load(tmp_path).classes.names == ("0", "1")
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("names:\n  1: dog\n  0: cat", ("cat", "dog")),
+        ("nc: 2\nnames:\n- cat\n- dog", ("cat", "dog")),
+        ("names: [no, 010]", ("no", "010")),
+        ("names: {'0': 猫, '1': 狗}", ("猫", "狗")),
+        ("download: !!python/object/apply:os.getcwd []\nnames: &all [cat, dog]\nsame: *all", ("cat", "dog")),
+    ],
+)
+def test_names(tmp_path, text, names):
+    assert load(described(tmp_path, text)).classes.names == names
+
+
+def polygons(text):
+    rows = [[float(field) for field in line.split()] for line in text.splitlines()]
+    return "\n".join(f"{c} {x - w / 2} {y} {x} {y - h / 2} {x + w / 2} {y + h / 2}" for c, x, y, w, h in rows)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        polygons,
+        lambda text: text.replace(" ", "\t"),
+        lambda text: "\n \n" + text.replace("\n", " \r\n\r\n"),
+        lambda text: text.rstrip(),
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace(" ", ","),
+        lambda text: text.replace(" ", ", "),
+        lambda text: text.replace(".", ","),
+        lambda text: text.replace("\n", " 17\n"),
+    ],
+)
+def test_rows_as_tools_write_them(tmp_path, change):
+    assert_clean(load(described(tmp_path, change=change)))
+
+
+def test_keypoints_are_passed_over(tmp_path):
+    assert_clean(
+        load(
+            described(
+                tmp_path, NAMES + "kpt_shape: [2, 3]", lambda text: text.replace("\n", " .9 .9 2 0 0 0\n")
+            )
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("0 40 20 10 10", "pixels"),
+        ("2 .5 .5 .1 .1", "no class 2"),
+        ("0 .5 .5 .1", "no YOLO row"),
+        ("0.5 .5 .5 .1 .1", "no YOLO row"),
+    ],
+)
+def test_a_wrong_row_is_refused_with_file_and_line(tmp_path, row, cause):
+    with pytest.raises(InputError, match=rf"a\.txt, line 4: .*{cause}"):
+        load(described(tmp_path, change=lambda text: f"{text}\n{row}"))
+
+
+def test_images_and_labels_that_lack_each_other(tmp_path):
+    path = described(tmp_path)
+    picture(tmp_path / "images/train/empty.jpg")
+    write(tmp_path / "labels/train/empty.txt", "")
+    picture(tmp_path / "images/train/new.jpg")
+    write(tmp_path / "labels/train/gone.txt", "0 .5 .5 .1 .1")
+    dataset = load(path)
+    assert content(dataset.split("train")) == {**CLEAN, "empty": [], "new": []}
+    assert kinds(dataset) == ["orphan_labels", "unlabelled_image"]
+
+
+def test_a_lost_split_is_not_read_from_another(tmp_path):
+    write_yolo(tmp_path, labels="labels", images="images")
+    dataset = load(write(tmp_path / "data.yaml", f"train: images\nval: ../valid/images\n{NAMES}"))
+    assert (list(dataset.splits), kinds(dataset)) == (["train"], ["missing_split"])
+
+
+def test_rows_are_on_the_upright_photo(tmp_path):
+    path = described(tmp_path)
+    picture(tmp_path / "images/train/a.jpg", (40, 80), orientation=6)
+    assert_clean(load(path))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("nc: 3\n" + NAMES, "nc is 3"),
+        ("names: [cat, dog", "not valid YAML"),
+        ("names:\n  0: cat\n  0: dog", "repeats the key 0"),
+        ("names: [[cat], [dog]]", "names must be"),
+        ("names: " + "[" * 5000, "levels"),
+        ("a: &a [x]\nnames: [" + "*a," * 2000 + "]", "aliases"),
+        (
+            "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n},' * 9 if n else 'x'}]\n" for n in range(30))
+            + "names: *k30",
+            "names must be",
+        ),
+        (NAMES + "#" * 5_000_000, "larger than"),
+    ],
+    ids=lambda value: value if len(value) < 18 else "",
+)
+def test_a_broken_yaml_is_named_with_the_cause(tmp_path, text, cause):
+    with pytest.raises(InputError, match=rf"data\.yaml.*{cause}"):
+        load(described(tmp_path, text))
+
+
+def test_names_files_that_disagree_are_refused(tmp_path):
+    write_yolo(tmp_path)
+    write(tmp_path / "classes.txt", "cat\ndog")
+    write(tmp_path / "labels/classes.txt", "dog\ncat")
+    with pytest.raises(InputError, match="number the classes differently"):
+        load(tmp_path)
+
+
+def test_two_formats_in_one_folder(tmp_path, messages):
+    described(tmp_path)
+    write_coco(tmp_path)
+    assert load(tmp_path).classes.ids == (0, 1)
+    assert "data.format" in messages[0]
+    assert load(tmp_path, format="coco").classes.ids == (1, 2)

@@ -1,3 +1,32 @@
-"""Train, evaluate and ship DETR-family object detectors."""
+"""Train, evaluate and ship DETR-family object detectors.
+
+The names in `__all__`, and those of `detr.config`, are the public interface. They are imported on first
+use, so that `import detr` does not import torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from detr.api.inference import evaluate, load
+    from detr.api.training import train
+    from detr.errors import InputError, RunError
+    from detr.structures.detections import Detections
+
+_HOMES = {
+    "Detections": "detr.structures.detections",
+    "InputError": "detr.errors",
+    "RunError": "detr.errors",
+    "evaluate": "detr.api.inference",
+    "load": "detr.api.inference",
+    "train": "detr.api.training",
+}
+__all__ = ["Detections", "InputError", "RunError", "evaluate", "load", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'detr' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,7 +1,10 @@
 """What the user sees in a terminal or a log: messages, tables and progress. Text is never markup."""
 
+import io
 import logging
 import re
+import shlex
+import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +25,23 @@ log = logging.getLogger("detr")
 _console = Console(markup=False, emoji=False, highlight=False)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LINES = 20
+
+
+def use_utf8() -> None:
+    """A pipe on Windows would otherwise be cp1252."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def command(*words: object) -> str:
+    """A command line for the user to copy, quoted for this system's shell."""
+    texts = [str(word) for word in words]
+    if sys.platform != "win32":
+        return shlex.join(texts)
+    plain = re.compile(r"[\w.:=/\\-]+")
+    quoted = (subprocess.list2cmdline([text]) for text in texts)
+    return " ".join(text if plain.fullmatch(text) or text.startswith('"') else f'"{text}"' for text in quoted)
 
 
 def printable(text: str) -> str:

@@ -91,10 +91,10 @@ def read_tensors(path: Path, training: bool = False) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): file.get_tensor(name).clone() for name in names}
 
 
-def load_weights(path: Path, backbone: str | None = None) -> TrainedModel:
+def load_weights(path: Path, backbone: str | None = None, kernels: str = "auto") -> TrainedModel:
     header = read_header(path)
     try:
-        config = model_config_from(header["model"])
+        config = model_config_from({**header["model"], "kernels": kernels})
         classes = Classes(
             tuple(map(str, header["classes"]["names"])), tuple(map(int, header["classes"]["ids"]))
         )

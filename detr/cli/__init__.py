@@ -1,20 +1,21 @@
 """The `detr` command. Each subcommand's module has `add_to(commands)`, and imports torch only when it runs."""
 
 import argparse
-import io
 import sys
 from collections.abc import Sequence
 
 from detr import __version__
-from detr.cli import data
-from detr.console import printable
+from detr.cli import bench, data, demo, eval, predict, train
+from detr.console import printable, use_utf8
 from detr.errors import InputError, RunError
 
-COMMANDS: tuple = (data,)
+COMMANDS: tuple = (demo, train, eval, predict, data, bench)
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="detr", description="Train, evaluate and ship DETR-family detectors.")
+    parser = argparse.ArgumentParser(
+        prog="detr", description="Train, evaluate and ship DETR-family detectors."
+    )
     parser.add_argument("--version", action="version", version=f"relation-detr {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in COMMANDS:
@@ -24,10 +25,14 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows would otherwise be cp1252
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    arguments = build_parser().parse_args(argv)
+    use_utf8()
+    parser = build_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse ends a list of positionals at the first option, but key=value may stand anywhere.
+    if rest and (not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.overrides = [*arguments.overrides, *rest]
     try:
         return arguments.run(arguments) or 0
     except (InputError, RunError) as error:

@@ -2,7 +2,7 @@
 
 import runpy
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +16,7 @@ from detr.config.values import assign, parse
 from detr.errors import InputError, did_you_mean
 from detr.files import write_text
 
-Overrides = Iterable[str] | Mapping[str, Any]
+Overrides = Sequence[str] | Mapping[str, Any]
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -33,15 +33,18 @@ def load_config(source: str | Path | Config, overrides: Overrides = ()) -> Confi
     `overrides` is a list of `key=value`, or a dict from dotted keys to values.
     """
     config = read_config(source)
-    if isinstance(overrides, Mapping):
-        _update(config, _flattened(overrides))
-    else:
-        _update(
-            config, map(_key_and_text, [overrides] if isinstance(overrides, str) else overrides), as_text=True
-        )
+    _update(config, override_pairs(overrides), as_text=not isinstance(overrides, Mapping))
     if conflict := config.model.conflict() or config.train.conflict():
         raise InputError(conflict)
     return config
+
+
+def override_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
+    if isinstance(overrides, Mapping):
+        return list(_flattened(overrides))
+    return [
+        _key_and_text(override) for override in ([overrides] if isinstance(overrides, str) else overrides)
+    ]
 
 
 def read_config(source: str | Path | Config) -> Config:

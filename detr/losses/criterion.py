@@ -38,6 +38,7 @@ def total_loss(losses: Losses) -> Tensor:
 @dataclass(frozen=True)
 class Criterion:
     config: ModelConfig
+    unlabelled: tuple[int, ...] = ()  # classes that the dataset does not label, and so cannot call absent
 
     def __call__(
         self, predictions: Predictions, targets: Sequence[Targets], totals: Totals | None = None
@@ -72,6 +73,8 @@ class Criterion:
 
     def _terms(self, task: Task, pairs: Tensor, boxes: float, totals: Totals) -> Tensor:
         config, logits = self.config.loss, task.guesses.logits
+        if self.unlabelled:
+            logits = logits.index_fill(-1, torch.tensor(self.unlabelled, device=logits.device), -1e4)
         matched, rows = tuple(pairs[:3]), pairs[3]
         labels = torch.cat([target.labels for target in task.targets])[rows]
         true = torch.cat([target.boxes for target in task.targets])[rows]

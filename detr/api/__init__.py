@@ -1,0 +1,1 @@
+"""The public functions, which `detr` exposes and the commands call."""

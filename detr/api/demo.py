@@ -1,0 +1,39 @@
+"""The demo: draw a dataset, train on it, and show what the model finds."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from detr.api.inference import load
+from detr.api.training import train
+from detr.config import DataConfig, load_config
+from detr.console import log
+from detr.data.datasets import open_dataset
+from detr.data.images import read_image
+from detr.data.synthetic import write_shapes
+from detr.errors import InputError
+from detr.files import make_folder
+
+_PICTURES, _PICTURE_SIDE = 8, 384
+
+
+def demo(folder: Path, overrides: Sequence[str] = ()) -> Path:
+    """Run the demo in a new folder, and return where its pictures are."""
+    data = folder / "data"
+    config = load_config("demo", [f"data.root={data}", f"train.output_dir={folder}", *overrides])
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not empty. Name a new folder with --output.")
+    log.info("Drawing a dataset of circles, squares and triangles in %s.", data)
+    write_shapes(data, train=1000, val=100)
+    result = train(config)
+
+    predictor, val = load(result.best), open_dataset(DataConfig(str(data))).split("val")
+    pictures = folder / "pictures"
+    make_folder(pictures)
+    for image in range(_PICTURES):
+        enlarged = read_image(val.path(image)).resize(
+            (_PICTURE_SIDE, _PICTURE_SIDE), Image.Resampling.LANCZOS
+        )
+        predictor.predict(enlarged).draw().save(pictures / f"{val.path(image).stem}.png")
+    return pictures

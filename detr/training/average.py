@@ -1,0 +1,56 @@
+"""The copy of the model that is evaluated and saved."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from detr.models import Detector
+
+
+def running_statistics(module: nn.Module) -> dict[str, Tensor]:
+    """The buffers that a forward pass in training changes."""
+    return {
+        f"{prefix}.{name}": buffer
+        for prefix, norm in module.named_modules()
+        if isinstance(norm, nn.BatchNorm2d) and norm.training
+        for name, buffer in norm.named_buffers()
+    }
+
+
+class Average:
+    """A moving average of the weights; with a decay of 0, the weights themselves.
+
+    Being a copy, it is free of the wrappers of training, so it scores in float32 what its file will score.
+    """
+
+    def __init__(self, module: Detector, decay: float) -> None:
+        self._module, self._decay = deepcopy(module).eval(), decay
+        changing = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
+        changing |= running_statistics(module.train())
+        self._live = {name: tensor for name, tensor in changing.items() if tensor.is_floating_point()}
+        copies = self._module.state_dict()
+        self._copies = {name: copies[name] for name in self._live}
+
+    def update(self, step: int) -> None:
+        """After optimizer step `step`, counted from 1."""
+        if self._decay:
+            # Early on it spans about the last ninth of the steps, so it suits a run of any length.
+            decay = min(self._decay, step / (step + 9))
+            update = torch.optim.swa_utils.get_ema_multi_avg_fn(decay)
+            update(list(self._copies.values()), list(self._live.values()), step)
+
+    def module(self) -> Detector:
+        """All processes call this together. Each has its own batch-norm statistics, and takes the first one's."""
+        for name, copy in self._copies.items():
+            if not self._decay:
+                copy.copy_(self._live[name])
+            if "running_" in name and torch.distributed.is_available() and torch.distributed.is_initialized():
+                torch.distributed.broadcast(copy, 0)
+        return self._module
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self._copies if self._decay else {}
+
+    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
+        self._module.load_state_dict(tensors, strict=False)  # what was not averaged starts from the weights

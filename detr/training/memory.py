@@ -1,0 +1,96 @@
+"""Finding out at the start whether the largest batch fits, and how many images do."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+import torch
+from accelerate import Accelerator
+
+from detr.errors import InputError
+from detr.losses import Criterion, total_loss
+from detr.models import Detector
+from detr.structures.batch import Batch, Targets
+from detr.training.average import running_statistics
+
+REMEDIES = (
+    "Lower train.batch_size (train.accumulate keeps the total), or data.image_size; or set "
+    "train.activation_checkpointing=true or, on a GPU, train.precision=bf16."
+)
+_GPU_SHARE = 0.9  # leaves room for fragmentation
+_MOST_BYTES_A_PIXEL = 64_000  # ten times the paper's model: below this there is no need to measure
+
+
+@dataclass
+class Probe:
+    accelerator: Accelerator
+    module: Detector
+    criterion: Criterion
+    boxes: int  # the most on one image
+
+    def check(self, images: int, size: tuple[int, int]) -> None:
+        if not self.fits(images, size):
+            raise InputError(
+                f"The largest batch, {images} images of {size[0]}×{size[1]}, does not fit in memory. {REMEDIES}"
+            )
+
+    def fits(self, images: int, size: tuple[int, int]) -> bool:
+        if self.accelerator.device.type == "cuda":
+            return self._fits_gpu(images, size)
+        # Running out of host memory cannot be caught, so this extrapolates what backward keeps: a lower bound.
+        pixels = images * size[0] * size[1]
+        room = psutil.virtual_memory().total / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        if pixels * _MOST_BYTES_A_PIXEL < room:
+            return True
+        return (self._kept_bytes((256, 320)) - self._kept_bytes((256, 256))) / (256 * 64) * pixels < room
+
+    def _kept_bytes(self, size: tuple[int, int]) -> int:
+        storages = {}
+
+        def note(tensor: torch.Tensor) -> torch.Tensor:
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        with (
+            torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor),
+            self.accelerator.autocast(),
+        ):
+            self.module.eval()(self._batch(1, size))
+        self.module.train()
+        return sum(storages.values())
+
+    def _fits_gpu(self, images: int, size: tuple[int, int]) -> bool:
+        device = self.accelerator.device
+        statistics = [(buffer, buffer.clone()) for buffer in running_statistics(self.module.train()).values()]
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+        room = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+        try:
+            batch = self._batch(images, size)
+            with self.accelerator.autocast():
+                loss = total_loss(self.criterion(self.module(batch), batch.targets))
+            loss.backward()
+        except torch.OutOfMemoryError:
+            return False
+        finally:
+            self.module.zero_grad()
+            for buffer, before in statistics:
+                buffer.copy_(before)
+        # Still to come: AdamW's two moments, the average, and the buckets of the gradients' exchange.
+        later = 4 * sum(parameter.nbytes for parameter in self.module.parameters())
+        return torch.cuda.max_memory_allocated(device) + later < _GPU_SHARE * room
+
+    def _batch(self, images: int, size: tuple[int, int]) -> Batch:
+        targets = Targets(torch.rand(self.boxes, 4) / 2 + 0.1, torch.zeros(self.boxes, dtype=torch.int64))
+        batch = Batch(torch.randn(images, 3, *size), torch.tensor([size] * images), [targets] * images)
+        return batch.map(lambda tensor: tensor.to(self.accelerator.device))
+
+
+def largest_fitting(fits: Callable[[int], bool], limit: int) -> int:
+    """The largest count up to `limit` that fits, by bisection; at least 1."""
+    low, high = 1, limit
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if fits(middle) else (low, middle - 1)
+    return low

@@ -1,0 +1,24 @@
+"""Which precision a device really gives."""
+
+import os
+
+import torch
+
+from detr.console import log
+
+
+def mixed_precision(asked: str, device: torch.device) -> str:
+    """Accelerate's name for `train.precision`. What the device would ignore is reported."""
+    if asked == "auto":
+        asked = os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
+    if asked in ("fp32", "no"):
+        return "no"
+    if device.type == "cuda":
+        available = asked == "fp16" or (
+            asked == "bf16" and torch.cuda.is_bf16_supported(including_emulation=False)
+        )
+    else:
+        available = asked == "bf16"
+    if not available:
+        log.warning("This %s cannot train in %s, so the run is in fp32.", device.type.upper(), asked)
+    return asked if available else "no"

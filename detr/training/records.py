@@ -1,0 +1,132 @@
+"""What a run writes down: metrics.jsonl, the trackers, sample predictions and the plot of its curves."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.tracking import LOGGER_TYPE_TO_CLASS, TensorBoardTracker, get_available_trackers
+from matplotlib.figure import Figure
+from PIL import ImageOps
+from torch import Tensor
+
+from detr.data.images import read_image
+from detr.errors import InputError, RunError, did_you_mean
+from detr.files import replacing, write_text
+from detr.structures.detections import Detections, DetectionTable, xywh_to_corners
+from detr.structures.split import Split
+from detr.training.run_folder import RunFolder
+
+_SAMPLES, _SAMPLE_SIDE = 4, 640
+
+
+def check_trackers(names: list[str]) -> None:
+    for name in names:
+        if name not in LOGGER_TYPE_TO_CLASS:
+            raise InputError(
+                f"train.trackers names {name}.{did_you_mean(name, LOGGER_TYPE_TO_CLASS)} "
+                f"Choose from {', '.join(LOGGER_TYPE_TO_CLASS)}."
+            )
+        if name not in map(str, get_available_trackers()):
+            raise InputError(
+                f"train.trackers names {name}, which is not installed. Run `pip install {name}`."
+            )
+
+
+def trackers(names: list[str], folder: RunFolder, step: int) -> list[Any]:
+    """For `Accelerator(log_with=…)`. TensorBoard is told to forget what a lost stretch wrote after `step`."""
+    purge = step + 1 if step else None
+    return [
+        TensorBoardTracker("tensorboard", folder.path, purge_step=purge) if name == "tensorboard" else name
+        for name in names
+    ]
+
+
+def read_entries(path: Path) -> list[dict[str, Any]]:
+    """A line that a kill cut short has no newline, and is left out."""
+    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.is_file() else []
+    return [json.loads(line) for line in lines if line.strip()]
+
+
+class LossMeter:
+    """Sums the steps' figures on the device, so that they are read back only for an entry."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._sums = torch.zeros(5, device=device)  # class, L1, GIoU, the gradient's norm, steps
+
+    def add(self, figures: Tensor) -> None:
+        self._sums[:4] += figures
+        self._sums[4] += 1
+
+    def pool(self, accelerator: Accelerator) -> None:
+        """All processes call this together. Afterwards each holds the mean, so any one can save it."""
+        self._sums = accelerator.reduce(self._sums, "mean")
+
+    def take(self) -> dict[str, float]:
+        *sums, steps = self._sums.tolist()
+        self._sums.zero_()
+        names = ("loss", "loss_class", "loss_l1", "loss_giou", "gradient_norm")
+        return {
+            name: total / steps for name, total in zip(names, [sum(sums[:3]), *sums], strict=True) if steps
+        }
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"sums": self._sums}
+
+    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
+        self._sums.copy_(tensors["sums"])
+
+
+class Records:
+    """Only the main process has one."""
+
+    def __init__(self, accelerator: Accelerator, folder: RunFolder, step: int, evaluated: int) -> None:
+        self._accelerator, self._folder = accelerator, folder
+        # Entries from after the checkpoint are about to be made again.
+        kept = [e for e in read_entries(folder.metrics) if e["step"] <= (evaluated if "AP" in e else step)]
+        write_text(folder.metrics, "".join(json.dumps(entry) + "\n" for entry in kept))
+
+    def add(self, group: str, step: int, epoch: float, figures: dict[str, Any]) -> None:
+        try:
+            with self._folder.metrics.open("a", encoding="utf-8", newline="\n") as file:
+                file.write(json.dumps({"step": step, "epoch": round(epoch, 4), **figures}) + "\n")
+        except OSError as error:
+            raise RunError(f"{self._folder.metrics} could not be written ({error.strerror}).") from error
+        self._accelerator.log(
+            {f"{group}/{k}": value for k, value in figures.items() if value is not None}, step
+        )
+
+    def add_samples(self, step: int, split: Split, table: DetectionTable, threshold: float | None) -> None:
+        for tracker in self._accelerator.trackers:
+            if tracker.name == "tensorboard":
+                for image in range(min(_SAMPLES, len(split))):
+                    found = table[(table.images == image) & (table.scores >= (threshold or 0.5))][:100]
+                    picture = read_image(split.path(image), upright=bool(split.upright[image]))
+                    small = ImageOps.contain(picture, (_SAMPLE_SIDE, _SAMPLE_SIDE))
+                    corners = xywh_to_corners(found.boxes) * small.width / picture.width
+                    drawn = Detections(corners, found.scores, found.labels, split.classes, small.copy).draw()
+                    tracker.writer.add_image(
+                        f"predictions/{image}", np.asarray(drawn), step, dataformats="HWC"
+                    )
+
+    def plot(self) -> None:
+        entries = read_entries(self._folder.metrics)
+        figure = Figure(figsize=(12, 3.4), layout="constrained")
+        panels = {
+            "Training loss": ("loss_class", "loss_l1", "loss_giou"),
+            "Validation": ("AP", "AP50", "AP75"),
+            "Rate": ("lr",),
+        }
+        for axes, (title, keys) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+            for key in keys:
+                shown = [entry for entry in entries if entry.get(key) is not None]
+                axes.plot(
+                    [e["epoch"] for e in shown], [e[key] for e in shown], marker=".", markersize=4, label=key
+                )
+            axes.set(title=title, xlabel="epoch", ylim=(0, None))
+            axes.grid(alpha=0.3)
+            axes.legend()
+        with replacing(self._folder.path / "curves.png") as partial:
+            figure.savefig(partial, dpi=100)

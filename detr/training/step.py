@@ -1,0 +1,81 @@
+"""One optimizer step, the same however its images are divided among processes and batches."""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from detr.config import TrainConfig
+from detr.losses import Criterion, Totals, total_loss
+from detr.models import Detector
+from detr.optimization import build_optimizer
+from detr.structures.batch import Batch
+from detr.training.average import running_statistics
+
+
+class Stepper:
+    def __init__(
+        self, accelerator: Accelerator, module: Detector, criterion: Criterion, config: TrainConfig
+    ) -> None:
+        self._accelerator, self._criterion, self._config = accelerator, criterion, config
+        self._statistics = list(running_statistics(module.train()).values())
+        self._parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self._model, self.optimizer = accelerator.prepare(module, build_optimizer(module, config))
+
+    def __call__(self, batches: Sequence[Batch], totals: Totals, step: int) -> Tensor | None:
+        """This process's class, L1 and GIoU losses and the gradient's norm; None if the step was skipped."""
+        accelerator = self._accelerator
+        statistics = [buffer.clone() for buffer in self._statistics]
+        terms = torch.zeros(3, device=accelerator.device)
+        for number, batch in enumerate(batches):
+            # The noise is a function of the step, so a checkpoint needs no random state.
+            place = accelerator.process_index * len(batches) + number
+            torch.manual_seed(np.random.SeedSequence([self._config.seed, step, place]).generate_state(1)[0])
+            with accelerator.no_sync(self._model) if number + 1 < len(batches) else nullcontext():
+                losses = self._criterion(self._model(batch), batch.targets, totals)
+                loss = total_loss(losses)
+                # A loss that is not finite spoils the gradient, which every process then sees.
+                accelerator.backward(loss * (1 + 0 * loss.detach()))
+            terms += torch.cat(list(losses.values()), 1).detach().sum(1)
+
+        norm = accelerator.clip_grad_norm_(self._parameters.values(), self._config.clip_norm or math.inf)
+        finite = bool(norm.isfinite())
+        if finite or accelerator.scaler:  # a scaler skips the step itself, and lowers its scale
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        if finite:
+            return torch.cat([terms, norm[None]])
+        for buffer, before in zip(self._statistics, statistics, strict=True):
+            buffer.copy_(before)
+        return None
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """AdamW's moments by parameter name, and the fp16 scaler."""
+        tensors = {
+            f"{name}/{key}": value
+            for name, parameter in self._parameters.items()
+            for key, value in self.optimizer.state.get(parameter, {}).items()
+        }
+        if scaler := self._accelerator.scaler:
+            tensors |= {
+                f"scaler/{key}": torch.tensor(v, dtype=torch.float64)
+                for key, v in scaler.state_dict().items()
+            }
+        return tensors
+
+    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
+        for path, value in tensors.items():
+            name, _, key = path.rpartition("/")
+            if (parameter := self._parameters.get(name)) is not None:
+                # The fused optimizer needs each moment laid out in memory as its parameter is.
+                like = torch.empty_like(parameter) if value.ndim else parameter.new_empty(())
+                self.optimizer.state[parameter][key] = like.copy_(value)
+        if (scaler := self._accelerator.scaler) and "scaler/scale" in tensors:
+            fresh = scaler.state_dict()
+            scaler.load_state_dict(
+                {key: type(value)(tensors[f"scaler/{key}"].item()) for key, value in fresh.items()}
+            )

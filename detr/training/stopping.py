@@ -1,0 +1,31 @@
+"""Reasons to stop that come from outside the loop: a signal, and the clock."""
+
+import time
+from typing import Any
+
+_SECONDS_TO_INSIST = 2  # a launcher passes on the Ctrl-C that this process has already had
+
+
+class Stopping:
+    def __init__(self, max_minutes: float | None) -> None:
+        self._started, self._max_minutes = time.monotonic(), max_minutes
+        self._signalled: float | None = None
+
+    def on_signal(self, *_: Any) -> None:
+        """The first signal asks for a checkpoint after this step. A later one stops at once."""
+        if self._signalled is None:
+            self._signalled = time.monotonic()
+        elif time.monotonic() - self._signalled > _SECONDS_TO_INSIST:
+            raise KeyboardInterrupt
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def interrupted(self) -> bool:
+        return self._signalled is not None
+
+    @property
+    def out_of_time(self) -> bool:
+        return self._max_minutes is not None and self.seconds >= 60 * self._max_minutes

@@ -80,7 +80,7 @@ def overlaps(split: Split, table: DetectionTable, least: float) -> tuple[np.ndar
     edges = np.searchsorted(table.images[order], np.arange(len(split) + 1))
     crowd = split.crowd.astype(np.uint8)
     parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
-    for image in np.flatnonzero((np.diff(edges) > 0) & (np.diff(split.offsets) > 0)):
+    for image in np.flatnonzero((np.diff(edges) > 0) & (np.diff(split.offsets) > 0)).tolist():
         detections, rows = order[edges[image] : edges[image + 1]], split.rows(image)
         ious = box_iou(table.boxes[detections], split.boxes[rows], crowd[rows])
         row, column = np.nonzero(ious >= least)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import unicodedata
 import zlib
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,7 @@ from detr.structures.split import Split
 
 _FORM = 'a list of {"image_id", "category_id", "bbox": [x, y, width, height], "score"}'
 _ROWS_AT_ONCE = 10_000
+_NOT_SPACE = re.compile(r"\S")
 
 
 def write_results(path: Path, split: Split, table: DetectionTable) -> None:
@@ -78,12 +80,7 @@ def _load(path: Path) -> list[Any]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. It should be JSON: {_FORM}.") from error
     try:
-        try:
-            value = json.loads(text)
-        except json.JSONDecodeError as error:
-            if error.msg != "Extra data":
-                raise
-            value = [json.loads(line) for line in text.split("\n") if line.strip()]  # JSON Lines
+        value = _parse(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({error}). It should be {_FORM}.") from error
     if isinstance(value, dict):  # one line of JSON Lines, or a dataset file with scores
@@ -91,6 +88,17 @@ def _load(path: Path) -> list[Any]:
     if not isinstance(value, list):
         raise InputError(f"{path} holds no detections. It should be {_FORM}.")
     return value
+
+
+def _parse(text: str) -> Any:
+    """One JSON value; or a list of those that follow one another, as in JSON Lines."""
+    decoder, values, end = json.JSONDecoder(), [], 0
+    while start := _NOT_SPACE.search(text, end):
+        value, end = decoder.raw_decode(text, start.start())
+        values.append(value)
+    if not values:
+        raise ValueError("it is empty")
+    return values if len(values) > 1 else values[0]
 
 
 def _numbers(path: Path, values: list[Any], key: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -143,7 +151,7 @@ def _labels(path: Path, values: list[Any], classes: Classes, by_name: bool) -> n
     named = dict(zip(distinct, Classes(distinct, (0,) * len(distinct)).labels_in(classes), strict=True))
     ids = {} if by_name else _index(map(str, classes.ids))
     if any(key in ids for key in distinct):
-        named = {key: -1 if ids.get(key) is None else ids[key] for key in distinct}
+        named = {key: -1 if (label := ids.get(key)) is None else label for key in distinct}
     labels = np.array([named[key] for key in keys], np.int64)
     if unknown := [key for key in distinct if named[key] < 0]:
         known = [f"{number} {name}" for number, name in zip(classes.ids, classes.names, strict=True)]

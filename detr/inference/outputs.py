@@ -69,6 +69,7 @@ class Drawings:
 
     def save(self, source: Source, picture: Image.Image) -> None:
         suffix = source.path.suffix
+        settings: dict[str, Any]
         if suffix.lower() == ".png" or max(picture.size) > _JPEG_SIDE:
             (notes := PngInfo()).add_text("Comment", _MARK)
             suffix, settings = ".png", {"format": "PNG", "pnginfo": notes, "compress_level": 3}

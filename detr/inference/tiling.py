@@ -66,7 +66,7 @@ def _interiors(windows: np.ndarray) -> np.ndarray:
 
 
 def _inside(boxes: np.ndarray, region: np.ndarray) -> np.ndarray:
-    return (boxes[:, :2] >= region[..., :2]).all(1) & (boxes[:, 2:] <= region[..., 2:]).all(1)
+    return np.all((boxes[:, :2] >= region[..., :2]) & (boxes[:, 2:] <= region[..., 2:]), axis=1)
 
 
 def _objects(found: Detections, view: np.ndarray, windows: np.ndarray) -> np.ndarray:

@@ -39,7 +39,7 @@ def test_no_detections_read_back(tmp_path):
         json.dumps([ROW]).encode("utf-8-sig"),
         json.dumps([ROW]).encode("utf-16"),
         gzip.compress(json.dumps([ROW]).encode(), mtime=0),
-        f"{json.dumps(ROW)}\r\n\r\n{json.dumps(ROW)}".encode(),
+        f"{json.dumps(ROW)}\r\n\r\n{json.dumps(ROW)}\r{json.dumps(ROW)}".encode(),
         ROW,
         {"images": [], "annotations": [ROW]},
         [{"image_id": str(2**40), "category_id": "2", "bbox": ["1", "2", "30", "4e1"], "score": "0.5"}],
@@ -60,7 +60,8 @@ def test_other_spellings_mean_the_same(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "not valid JSON"),
+        (b"", "it is empty"),
+        (b'{"a": 1}\n{"a": 1}\n{"a"}', "line 3"),
         (b'[{"image_id": 7,', "not valid JSON"),
         (b"\x89PNG\r\n", "not UTF-8"),
         ({"AP": 1}, "holds no detections"),

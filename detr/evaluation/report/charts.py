@@ -68,9 +68,7 @@ def confusion_matrix(confusion: Confusion) -> Markup:
         return tag("th", tag("span", name, title=name), class_="class" if label >= 0 else "nothing")
 
     head = tag("tr", tag("td"), (heading(label, "missed") for label in labels))
-    rows = (
-        tag("tr", heading(truth, "no object"), (cell(truth, other) for other in labels)) for truth in labels
-    )
+    rows = (tag("tr", heading(truth, "false"), (cell(truth, other) for other in labels)) for truth in labels)
     density = "dense" if len(labels) > 30 else "roomy" if len(labels) < 10 else ""
     matrix = tag("table", tag("thead", head), tag("tbody", rows), class_=f"matrix {density}")
     return tag("div", matrix, class_="scroll")

@@ -129,7 +129,7 @@ def _gallery(confusion: Confusion, read: ReadPicture) -> list[Markup]:
         return [tag("p", "No image has a mistake at that threshold.")]
     keys = {"wrong": "missed or false", "right": "found", "crowd": "a crowd, which is not scored"}
     legend = (tag("span", name, class_=f"key {style}") for style, name in keys.items())
-    return [tag("p", legend, "At the same threshold."), *figures]
+    return [tag("p", legend, f"At a score of {confusion.threshold:.3f} or more."), *figures]
 
 
 def _bar(share: float, style: str) -> Markup:

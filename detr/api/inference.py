@@ -1,0 +1,162 @@
+"""`detr.load` and `detr.evaluate`. Scoring a results file does not import torch."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from detr.config.loading import Overrides
+from detr.console import log, silenced
+from detr.errors import InputError
+from detr.evaluation.analysis import Evaluation, analyse, warn_of_dense_images
+from detr.evaluation.report import write_class_table, write_page
+from detr.evaluation.results import read_results, write_results
+from detr.files import write_json
+from detr.inference.outputs import check_outputs
+from detr.inference.subject import chosen_classes, compare_classes, data_config, open_split, picture_reader
+from detr.processes import join, launch, refuse_unguarded_script
+from detr.structures.detections import DetectionTable
+from detr.structures.split import Split
+
+if TYPE_CHECKING:
+    import torch
+
+    from detr.inference.predictor import Predictor
+
+_REPORT_FILES = ("report.html", "per_class.csv", "metrics.json")
+
+
+def load(
+    model: str | Path, *, device: "str | torch.device | None" = None, backbone: str | None = None
+) -> "Predictor":
+    """A predictor for a weights file, a run folder, a URL or a published model's name.
+
+    device: by default a CUDA GPU if there is one.
+    backbone: the import path of your own backbone, if the model was trained with one.
+    """
+    from detr.checkpoints import load_model
+    from detr.inference.backends import choose_device
+    from detr.inference.predictor import Predictor
+
+    device = choose_device(device)
+    return Predictor(load_model(model, backbone=backbone), device)
+
+
+def evaluate(
+    model: "str | Path | Predictor | None" = None,
+    data: str | Path | None = None,
+    *,
+    results: str | Path | None = None,
+    split: str = "val",
+    json: str | Path | None = None,
+    output: str | Path | None = None,
+    save_results: str | Path | None = None,
+    max_detections: int = 100,
+    overrides: Overrides = (),
+    processes: int = 1,
+    batch_size: int | None = None,
+    device: "str | torch.device | None" = None,
+    backbone: str | None = None,
+) -> Evaluation:
+    """Score `model`, or the COCO results file `results`, on a split of `data`, and print the figures.
+
+    `model` is what `load` takes or returns. The other arguments are the options of `detr eval`.
+    """
+    refuse_unguarded_script()
+    if (model is None) == (results is None) or data is None:
+        raise InputError("Name a dataset, and either a model or a results file: one of the two.")
+    for name, value in (
+        ("max_detections", max_detections),
+        ("processes", processes),
+        ("batch_size", batch_size),
+    ):
+        if value is not None and value < 1:
+            raise InputError(f"{name.replace('_', '-')} is {value}. Give 1 or more.")
+    page, class_table, figures = (Path(output, name) if output else None for name in _REPORT_FILES)
+    json_files = {Path(path) for path in (json, figures) if path}
+    main = os.environ.get("RANK", "0") == "0"  # under a launcher, every process comes through here
+
+    with silenced(not main):
+        config = data_config(data, overrides)
+        whole = open_split(config, split, need_images=results is None)
+        subject = whole.with_classes(chosen_classes(whole, config.classes))
+        labelled = subject.box_counts().any()
+        if not labelled and not save_results:
+            raise InputError(
+                f"The {subject.name} split has no boxes to score against. Choose another with --split, "
+                "or save the detections with --save-results FILE."
+            )
+        inputs = [Path(path) for path in (model, results, data) if isinstance(path, str | Path)]
+        check_outputs(
+            [*json_files, *(Path(path) for path in (page, class_table, save_results) if path)], inputs
+        )
+        warn_of_dense_images(subject, max_detections)
+
+        if model is not None:
+            workers = 2 if config.workers is None else config.workers
+            table = _Job(model, backbone, device, subject, batch_size, workers, max_detections).run(processes)
+        elif results is not None:
+            table = read_results(Path(results), whole).relabelled(whole.classes.labels_in(subject.classes))
+        if save_results and main:
+            write_results(Path(save_results), subject, table)
+            log.info("Wrote %s detections to %s.", f"{len(table):,}", save_results)
+
+        evaluation = analyse(subject, table, max_detections=max_detections)
+        evaluation.show()
+    if main:
+        for path in json_files:
+            write_json(path, evaluation.to_dict())
+        if page and class_table and labelled:
+            write_class_table(class_table, evaluation.metrics)
+            scored = _name(source) if isinstance(source := results or model, str | Path) else "A model"
+            pictures = picture_reader(subject, config if results else None)
+            write_page(page, evaluation, f"{scored} on {_name(data)}", pictures)
+            log.info("Open %s in a browser for the report.", page)
+    return evaluation
+
+
+def _name(path: str | Path) -> str:
+    """Without the folders above, or a URL's query: a report gets passed around."""
+    return Path(path).resolve().name if Path(path).exists() else Path(str(path).partition("?")[0]).name
+
+
+@dataclass
+class _Job:
+    """Running a model over a split. It pickles, to be sent to other processes."""
+
+    model: "str | Path | Predictor"
+    backbone: str | None
+    device: "str | torch.device | None"
+    split: Split
+    batch_size: int | None
+    workers: int
+    limit: int
+
+    def run(self, processes: int) -> DetectionTable:
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1:  # a launcher has started the others already
+            return self._run_share()
+        if processes == 1:
+            return self._detect(self.device)
+        if not isinstance(self.model, str | Path):
+            raise InputError(
+                "Each process loads the model for itself. Give its path or name, not a predictor."
+            )
+        from detr.checkpoints import locate
+
+        locate(self.model)  # so that a wrong name is refused, or a download made, once
+        return launch(processes, self._run_share)
+
+    def _run_share(self) -> DetectionTable:
+        with join() as state, silenced(not state.is_main_process):
+            return self._detect(self.device or state.device)
+
+    def _detect(self, device: "str | torch.device | None") -> DetectionTable:
+        from detr.inference.splits import detect_split
+
+        model = self.model
+        predictor = (
+            load(model, device=device, backbone=self.backbone) if isinstance(model, str | Path) else model
+        )
+        compare_classes(predictor.classes, self.split)
+        count = predictor.checked_batch_size(self.batch_size)
+        return detect_split(predictor, self.split, batch_size=count, workers=self.workers, limit=self.limit)

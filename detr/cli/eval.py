@@ -1,0 +1,49 @@
+"""`detr eval`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from detr.cli.predict import add_model_options
+
+
+def add_to(commands: Any) -> None:
+    summary = "Score a model, or a file of detections, and show why it is wrong."
+    parser = commands.add_parser("eval", help=summary, description=summary)
+    add = parser.add_argument
+    add(
+        "model",
+        metavar="MODEL",
+        nargs="?",
+        help="a weights file, a run folder, a URL or a published model's name",
+    )
+    add("--results", metavar="FILE", type=Path, help="score this COCO results file in place of a model")
+    add("--data", metavar="PATH", required=True, help="the dataset's folder, annotation file or data.yaml")
+    add("--split", default="val", help="the split to score (default: val)")
+    add("--json", metavar="FILE", type=Path, help="write the figures to this file")
+    add("--output", metavar="DIR", type=Path, help="write report.html, per_class.csv and metrics.json here")
+    add("--save-results", metavar="FILE", type=Path, help="write the detections in COCO's results format")
+    add(
+        "--max-detections",
+        metavar="N",
+        type=int,
+        default=100,
+        help="how many count for each class on each image (default: 100, as in COCO)",
+    )
+    add(
+        "--set",
+        metavar="KEY=VALUE",
+        dest="overrides",
+        action="append",
+        default=[],
+        help="a key for reading the dataset, such as data.skip_unreadable=true",
+    )
+    add("--processes", metavar="N", type=int, default=1, help="share the images among N processes, one a GPU")
+    add_model_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from detr.api.inference import evaluate
+
+    evaluate(**{name: value for name, value in vars(arguments).items() if name != "run"})

@@ -1,0 +1,75 @@
+"""`detr predict`."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from detr.console import log
+from detr.errors import InputError
+
+
+def add_to(commands: Any) -> None:
+    summary = "Find objects in images and videos."
+    parser = commands.add_parser("predict", help=summary, description=summary)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a weights file, a run folder, a URL or a published model's name")
+    add(
+        "sources",
+        metavar="SOURCE",
+        nargs="+",
+        help="an image, a video, a folder, or a pattern like 'a/*.jpg'",
+    )
+    add(
+        "--output",
+        metavar="DIR",
+        type=Path,
+        help="the folder for drawn images and videos (default: predictions; none if --json is given)",
+    )
+    add("--json", metavar="FILE", type=Path, help="write the detections to this file")
+    add("--threshold", metavar="T", type=float, help="the least score (default: the model's own, or 0.5)")
+    add("--classes", metavar="NAME", nargs="+", action="extend", help="keep only these classes")
+    add("--nms", metavar="IOU", type=float, help="drop a box that overlaps a better one of its class by more")
+    add("--tile", metavar="SIZE", type=int, help="also look at tiles of SIZE pixels, to find small objects")
+    add_model_options(parser)
+    parser.set_defaults(run=run)
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--batch-size", metavar="N", type=int, help="images at once (default: 1 on a CPU, 4 on a GPU)")
+    add("--device", help="such as cpu or cuda:1 (default: a CUDA GPU if there is one)")
+    add("--backbone", metavar="IMPORT_PATH", help="your own backbone, if the model was trained with one")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from detr.api.inference import load
+    from detr.inference.job import counted, predict_files, without_earlier_outputs
+    from detr.inference.outputs import check_outputs
+    from detr.inference.sources import find_sources
+
+    json, output = arguments.json, arguments.output or (None if arguments.json else Path("predictions"))
+    sources = find_sources(arguments.sources)
+    if output:
+        sources = without_earlier_outputs(sources, output)
+    if json and json == output:
+        raise InputError(f"--json and --output are both {json}. Name a file and a folder.")
+    if json:
+        check_outputs([json], [Path(arguments.model), *(source.path for source in sources)])
+    predictor = load(arguments.model, device=arguments.device, backbone=arguments.backbone)
+    options: dict[str, Any] = {
+        name: getattr(arguments, name) for name in ("threshold", "classes", "nms", "tile", "batch_size")
+    }
+    predictor.stream([], **options)  # checks the options before anything is written
+    tally = predict_files(partial(predictor.stream, **options), sources, output, json)
+
+    amounts = ((tally.images, "image"), (tally.frames, "frame"))
+    if seen := " and ".join(f"{count:,} {noun}{'s' * (count > 1)}" for count, noun in amounts if count):
+        hint = "" if tally.found else " A lower --threshold shows less certain detections."
+        log.info("Found %s in %s.%s", counted(tally.found), seen, hint)
+        log.info("Wrote %s.", " and ".join(str(path) for path in (output, json) if path))
+    if tally.unreadable:
+        raise InputError(
+            f"Could not read {len(tally.unreadable):,} of {len(sources):,} files, "
+            f"first {tally.unreadable[0]}. Replace them or leave them out."
+        )

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detr.ops.dispatch import kernel_module, use_kernel
+from detr.ops.dispatch import kernel_module, use_kernel, without_autocast
 
 
 def definition(values: Tensor, shapes: Sequence[tuple[int, int]], places: Tensor, weights: Tensor) -> Tensor:
@@ -38,7 +38,7 @@ def deformable_attention(
         _check_shapes(values, shapes, places, weights)
         sides = [side for shape in shapes for side in shape]
         return torch.ops.detr.deformable_attention(values, sides, places.float(), weights.float())
-    with torch.autocast(values.device.type, enabled=False):
+    with without_autocast(values.device):
         return definition(values.float(), shapes, places.float(), weights.float()).to(values.dtype)
 
 

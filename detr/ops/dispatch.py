@@ -1,6 +1,7 @@
 """The choice between an operator's definition and a kernel, and the kernels' registration with torch."""
 
 import importlib
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 
 import torch
@@ -31,6 +32,10 @@ def use_kernel(operator: str, kernels: str, *tensors: Tensor) -> bool:
 def is_exporting() -> bool:
     """Whether a graph is being recorded for another runtime, which would not know our kernels."""
     return torch.jit.is_tracing() or torch.compiler.is_exporting() or torch.onnx.is_in_onnx_export()
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager:
+    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
 
 
 def kernel_module(operator: str, device: torch.device) -> ModuleType:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detr.ops.dispatch import kernel_module, use_kernel
+from detr.ops.dispatch import kernel_module, use_kernel, without_autocast
 from detr.ops.sine import sine
 
 FEATURES = 16  # for each of the four terms
@@ -40,7 +40,7 @@ def relation_bias(
     if fused:
         _check_shapes(*inputs)
         return torch.ops.detr.relation_bias(*inputs)
-    with torch.autocast(source.device.type, enabled=False):
+    with without_autocast(source.device):
         return definition(*inputs)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from detr.console import log
+from detr.errors import first_line
 from detr.ops import deformable_attention, relation_bias
 
 _warned: set[torch.device] = set()
@@ -27,7 +28,7 @@ def _verdict(operator: str, device: torch.device, dtype: torch.dtype) -> bool:
         error = pool.submit(check, device, dtype).exception()
     if error and device not in _warned:
         _warned.add(device)
-        reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        reason = first_line(error)
         log.warning(
             f"A fused kernel fails on {device} ({operator}: {reason}). Plain PyTorch runs instead, "
             "which is slower and needs more memory. The kernels need Triton and a C compiler; "

@@ -1,0 +1,79 @@
+"""All the figures of one case."""
+
+import multiprocessing
+import platform
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, TypeVar
+
+import torch
+
+from detr.benchmarks.meters import count_flops, peak_memory, product_rate, seconds
+from detr.benchmarks.operators import time_operators
+from detr.benchmarks.workload import Case, Workload
+from detr.console import log, use_utf8
+from detr.errors import RunError
+from detr.processes import join, keep_freed_memory
+
+T = TypeVar("T")
+_USE_LESS = "Lower --size or train.batch_size, or set train.activation_checkpointing=true."
+
+
+def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
+    """A process's peak memory never falls, so each case needs a process of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            return pool.submit(_as_in_training, function, arguments).result()
+        except BrokenProcessPool as error:
+            raise RunError(
+                f"The measuring process died, most likely for lack of memory. {_USE_LESS}"
+            ) from error
+        except torch.OutOfMemoryError as error:
+            raise RunError(f"The GPU ran out of memory. {_USE_LESS}") from error
+
+
+def _as_in_training(function: Callable[..., T], arguments: tuple) -> T:
+    use_utf8()
+    keep_freed_memory()
+    with join():  # for its choice of threads
+        return function(*arguments)
+
+
+def measure(case: Case, runs: int, operators: bool = False) -> dict[str, Any]:
+    """The figures of `detr bench --json`. Each time is the shortest of `runs`, after a warm-up."""
+    device, train = case.device, case.config.train
+    workload = Workload(case)
+    log.info("Timing the training step with model.kernels=%s.", case.config.model.kernels)
+    step = seconds(workload.step, device, runs)
+    memory = peak_memory(device)
+    rate = product_rate(device, case.dtype, runs)
+    log.info("Timing inference.")
+    inference = seconds(workload.infer, device, runs)
+    parameters = workload.parameters()
+    del workload
+    step_flops, inference_flops = count_flops(case)
+    figures = {
+        "train_step_s": step,
+        "peak_memory_gb": memory / 1e9,
+        "infer_s": inference,
+        "floor_s": step_flops / rate,
+        "train_gflop": step_flops / 1e9,
+        "infer_gflop": inference_flops / 1e9,
+        "matmul_gflop_per_s": rate / 1e9,
+        "parameters": parameters,
+        "size": list(case.size),
+        "batch_size": train.batch_size,
+        "boxes": case.boxes,
+        "precision": "fp32" if train.precision == "auto" else train.precision,
+        "kernels": case.config.model.kernels,
+        "device": torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else f"{platform.machine()} CPU",
+        "threads": torch.get_num_threads(),
+        "torch": str(torch.__version__),
+    }
+    if operators:
+        log.info("Timing the operators.")
+        figures["operators_s"] = time_operators(case, runs)
+    return figures

@@ -1,0 +1,71 @@
+"""Time, memory and arithmetic."""
+
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from detr.benchmarks.workload import CLASSES, Case
+from detr.models import build_model
+from detr.structures.predictions import Guesses
+
+_MATRIX_SIDE = 4096
+_LEAST_SECONDS = 0.3
+
+
+def seconds(work: Callable[[], object], device: torch.device, runs: int) -> float:
+    """The shortest of at least `runs` runs, after one to warm up. Quick work is run more often."""
+
+    def timed() -> float:
+        start = time.perf_counter()
+        work()
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return time.perf_counter() - start
+
+    timed()
+    times: list[float] = []
+    while len(times) < runs or sum(times) < _LEAST_SECONDS:
+        times.append(timed())
+    return min(times)
+
+
+def peak_memory(device: torch.device) -> int:
+    """Bytes: on a GPU the most that tensors have held, or else the most that this process has had in RAM."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "linux":  # getrusage would start from the parent's peak
+        status = Path("/proc/self/status").read_text(encoding="utf-8", errors="replace")
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+    elif sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    else:
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def product_rate(device: torch.device, dtype: torch.dtype, runs: int) -> float:
+    """FLOP/s in multiplying two large square matrices."""
+    a, b, out = torch.rand(3, _MATRIX_SIDE, _MATRIX_SIDE, device=device, dtype=dtype)
+    return 2 * _MATRIX_SIDE**3 / seconds(lambda: torch.mm(a, b, out=out), device, runs)
+
+
+def count_flops(case: Case) -> tuple[int, int]:
+    """The FLOPs of the products and convolutions in a training step, and in inference.
+
+    Counted on tensors without data, through the plain definitions, with nothing recomputed.
+    """
+    model = build_model(case.config.model, CLASSES).to("meta")
+    batch = case.batch(model.pad_multiple).map(lambda x: x.to("meta"))
+    with FlopCounterMode(display=False) as step:
+        sets = [each for each in vars(model.train()(batch)).values() if isinstance(each, Guesses)]
+        torch.stack([each.logits.sum() + each.boxes.sum() for each in sets]).sum().backward()
+    with FlopCounterMode(display=False) as inference:
+        model.requires_grad_(False).eval()(batch)
+    return step.get_total_flops(), inference.get_total_flops()

@@ -15,17 +15,22 @@ class Preprocessing:
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
     pad_multiple: int = 32
+    size: tuple[int, int] | None = None  # an export's fixed height and width, in place of the rules above
+    stretch: bool = False  # fill `size`; or else keep the aspect ratio inside it, and pad
 
     def resized(self, height: int, width: int) -> tuple[int, int]:
         """The size of a picture after resizing, sides truncated."""
-        short, long = sorted((height, width))
+        if self.size and self.stretch:
+            return self.size
+        first, second = (height, width) if self.size else sorted((height, width))
+        most_first, most_second = self.size or (self.short_side, self.long_side)
         # In integers: a float scale would turn some exact sides into one pixel less.
-        if self.short_side * long <= self.long_side * short:
-            new, old = self.short_side, short
+        if most_first * second <= most_second * first:
+            new, old = most_first, first
         else:
-            new, old = self.long_side, long
+            new, old = most_second, second
         return max(1, height * new // old), max(1, width * new // old)
 
     def padded(self, height: int, width: int) -> tuple[int, int]:
         """The size of a resized picture after padding."""
-        return height + -height % self.pad_multiple, width + -width % self.pad_multiple
+        return self.size or (height + -height % self.pad_multiple, width + -width % self.pad_multiple)

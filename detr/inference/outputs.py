@@ -37,9 +37,7 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
             raise InputError(
                 f"{path} holds images, labels, weights or another input. Name another file to write."
             )
-        make_folder(path.parent)
-        if not os.access(path.parent, os.W_OK):
-            raise InputError(f"Cannot write in the folder {path.parent}. Choose another.")
+        _make_writable_folder(path.parent)
 
 
 @contextmanager
@@ -63,7 +61,7 @@ class Drawings:
     """A folder of drawn pictures and videos, named after their sources."""
 
     def __init__(self, folder: Path, sources: Sequence[Source], others: Iterable[Path]) -> None:
-        make_folder(folder)
+        _make_writable_folder(folder)
         self._folder = folder
         self._taken = {_identity(path) for path in (*others, *(source.path for source in sources))}
 
@@ -109,6 +107,12 @@ def was_drawn(path: Path) -> bool:
             return _MARK in head or file.read() == _MARK
     except OSError:
         return False
+
+
+def _make_writable_folder(folder: Path) -> None:
+    make_folder(folder)
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write in the folder {folder}. Choose another.")
 
 
 def _identity(path: Path) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from detr.data.images import read_image, to_rgb
+from detr.data.images import orientation, read_image, to_rgb
 from detr.errors import InputError
 
 Picture = str | os.PathLike | Image.Image | np.ndarray | torch.Tensor
@@ -20,7 +20,7 @@ def as_picture(value: Picture) -> Image.Image:
     if isinstance(value, Image.Image):
         if not value.width or not value.height:
             raise InputError("The image has no pixels.")
-        return to_rgb(ImageOps.exif_transpose(value))
+        return to_rgb(ImageOps.exif_transpose(value) if orientation(value) > 1 else value.copy())
     if isinstance(value, torch.Tensor):
         tensor = value.detach().cpu()
         return _from_array((tensor.float() if tensor.is_floating_point() else tensor).numpy(), usual_axis=0)

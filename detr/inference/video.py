@@ -61,6 +61,10 @@ def writing_video(path: Path, rate: float) -> Iterator[Callable[[Image.Image], N
         yield add
     finally:
         writer.release()
+    try:  # OpenCV says nothing of a failed write, but it leaves an MP4 without its index
+        Video(path).close()
+    except InputError:
+        raise RunError(f"Could not finish a video in {path.parent}. Is the disk full?") from None
 
 
 def _name(path: Path) -> str:

@@ -155,3 +155,16 @@ def test_only_a_few_pictures_are_ever_in_memory(tmp_path):
     )
     assert (tally.images, tally.frames, tally.found["red"]) == (30, 30, 60)
     assert max(most) <= 4
+
+
+def test_a_video_that_could_not_be_written_whole_is_not_kept(run, capsys):
+    resource = pytest.importorskip("resource")
+    film("v.mp4", 20)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3000, limits[1]))  # like a disk that fills up
+    try:
+        status = run("v.mp4")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, contents("predictions")) == (1, {})
+    assert "disk full" in capsys.readouterr().err

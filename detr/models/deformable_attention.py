@@ -31,7 +31,7 @@ class DeformableAttention(nn.Module):
 
     def values(self, tokens: Tensor, grid: Grid) -> Tensor:
         """(B, S, heads, D). Apart from `forward`, so that several sets of queries can share them."""
-        return self.value(tokens).masked_fill(grid.padding[..., None], 0).unflatten(-1, (self.heads, -1))
+        return (self.value(tokens) * ~grid.padding[..., None]).unflatten(-1, (self.heads, -1))
 
     def forward(self, queries: Tensor, references: Tensor, values: Tensor, grid: Grid) -> Tensor:
         """queries (B, Q, C) look around `references`, which are points (B, Q, 2) or boxes (B, Q, 4)."""
@@ -42,6 +42,8 @@ class DeformableAttention(nn.Module):
             unit = grid.cell_sizes[:, None]
         else:
             unit = references[..., 2:] / (2 * self.points)
-        places = references[..., :2] + offsets * unit
+        # Repeated for each point: broadcasting around an axis of 2 is many times slower.
+        centre, unit = (torch.cat([x] * self.points, -2) for x in (references[..., :2], unit))
+        places = torch.addcmul(centre, offsets, unit)
         weights = weights.unflatten(-1, (self.levels, self.points))
         return self.output(deformable_attention(values, grid.shapes, places, weights, self.kernels))

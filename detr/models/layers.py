@@ -2,12 +2,17 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
+
+from detr.ops.dispatch import is_exporting
+
+_CACHED_VALUES = 2_400_000
 
 
 class Layer(nn.Module):
@@ -36,11 +41,20 @@ class MLP(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(linear(a, b) for a, b in itertools.pairwise(widths))
         self.dropout = nn.Dropout(dropout)
+        self._widest = max(widths)
 
     def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu or is_exporting() or torch.compiler.is_compiling():
+            return self._layers(x, torch.relu)
+        # A few rows at a time, so that the hidden values are still in the cache when they are next read.
+        rows = max(1, _CACHED_VALUES // self._widest)
+        parts = [self._layers(part, torch.relu_) for part in x.flatten(0, -2).split(rows)]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).unflatten(0, x.shape[:-1])
+
+    def _layers(self, x: Tensor, relu: Callable[[Tensor], Tensor]) -> Tensor:
         *hidden, last = self.layers
         for layer in hidden:
-            x = self.dropout(layer(x).relu())
+            x = self.dropout(relu(layer(x)))
         return last(x)
 
 

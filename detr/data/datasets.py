@@ -75,7 +75,7 @@ def open_dataset(config: DataConfig, *, need_images: bool = True) -> Dataset:
     if "trainval" not in (config.train_split, config.val_split):
         drafts = _without_trainval(drafts)
     classes = _join_classes(drafts, config.root)
-    splits = {draft.name: build_split(draft, classes, need_images, config.wrong_size) for draft in drafts}
+    splits = {draft.name: build_split(draft, classes, config, need_images) for draft in drafts}
     return Dataset(
         config, classes, splits, [problem for draft in drafts for problem in draft.problems], lone_file
     )

@@ -51,8 +51,8 @@ class BatchMaker:
         augmentation = self.plain if epoch >= self.plain_from else self.augmentation
         try:
             return augmentation(self.split, index, seed_sample(self.seed, epoch, position))
-        except UnreadableImage:
-            raise
+        except UnreadableImage as error:
+            raise InputError(f"{error} data.skip_unreadable=true leaves out all such images.") from error
         except InputError as error:
             raise InputError(f"On {self.split.files[index]}: {error}") from error
         except Exception as error:

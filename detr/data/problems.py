@@ -15,6 +15,7 @@ MEANINGS = {
     "invalid_box": "boxes that are not four finite numbers, dropped",
     "orphan_box": "boxes of an image that is not listed, dropped",
     "unknown_class": "boxes of a class that is not listed, dropped",
+    "unnamed_class": "classes without a name, called by their number",
     "repeated_class": "classes listed twice, merged",
     "renumbered_class": "classes numbered differently between splits, joined by name",
     "similar_classes": "class names that differ only in letter case",

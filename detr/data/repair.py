@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from detr.config import DataConfig
 from detr.console import track
 from detr.data.formats.draft import Draft
 from detr.data.headers import read_header
@@ -12,21 +13,21 @@ from detr.structures.split import Split, Strings
 ROUNDING = 0.02  # pixels: a box that juts out by less was rounded, and is scored as it is written
 
 
-def build_split(draft: Draft, classes: Classes, need_images: bool, wrong_size: str) -> Split:
+def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images: bool) -> Split:
     """The usable images and boxes. What is left out or changed is noted in the draft's problems."""
     declared = np.frombuffer(draft.sizes).reshape(-1, 2)
     known = np.asarray(((declared >= 1) & (declared < 2**31)).all(1))
     declared = np.rint(np.where(known[:, None], declared, 0)).astype(np.int64)
     required = need_images or draft.relative
     files = _find_images(draft, ~known | required, required)
-    sizes, upright, usable = _measure(draft, files, declared, required, wrong_size)
+    sizes, upright, usable = _measure(draft, files, declared, required, config)
 
     rows = np.frombuffer(draft.boxes).reshape(-1, 7)
     images = rows[:, 0].astype(np.int64)
     order = np.argsort(images, kind="stable")
     order = order[usable[images[order]]]
     images, boxes, areas = images[order], rows[order, 2:6], np.frombuffer(draft.areas)[order]
-    if draft.relative or wrong_size == "scale_boxes":
+    if draft.relative or config.wrong_size == "scale_boxes":
         scales = (sizes if draft.relative else np.where(known[:, None], sizes / declared.clip(1), 1))[images]
         boxes *= scales[:, [1, 0, 1, 0]]
         areas *= scales.prod(1)
@@ -80,20 +81,21 @@ def _find_images(draft: Draft, wanted: np.ndarray, required: bool) -> list[str |
 
 
 def _measure(
-    draft: Draft, files: list[str | None], declared: np.ndarray, required: bool, wrong_size: str
+    draft: Draft, files: list[str | None], declared: np.ndarray, required: bool, config: DataConfig
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each image's size, whether it is to be turned upright, and whether it can be used."""
     sizes, upright = declared.copy(), np.ones(len(files), bool)
     usable = np.full(len(files), not required)
+    declared_sizes = declared.tolist()
     present = [(image, file) for image, file in enumerate(files) if file]
     for image, file in track(present, f"Checking {draft.name} images", len(present)):
         try:
-            height, width, sideways = read_header(file)
+            height, width, sideways = read_header(file, decode=config.skip_unreadable)
         except UnreadableImage as error:
             draft.note("unreadable_image", file, error.reason)
             continue
         shown = [width, height] if sideways else [height, width]
-        stated = declared[image].tolist()
+        stated = declared_sizes[image]
         if stated == [height, width] != shown:
             upright[image] = False  # the labelling tool ignored the rotation
         elif stated != shown:
@@ -102,8 +104,8 @@ def _measure(
                 detail = (
                     f"it is {shown[1]}x{shown[0]}, but {draft.sources[image]} says {stated[1]}x{stated[0]}"
                 )
-                draft.note("wrong_size" if wrong_size == "stop" else "resized_image", file, detail)
-                if wrong_size == "stop":
+                draft.note("wrong_size" if config.wrong_size == "stop" else "resized_image", file, detail)
+                if config.wrong_size == "stop":
                     continue
         usable[image] = True
     return sizes, upright, usable
@@ -129,7 +131,7 @@ def _repair_boxes(
     note("invalid_box", ~kept)
     boxes[~kept] = 1
     corner, sides = boxes[:, :2], boxes[:, 2:]
-    empty = (sides == 0).any(1)
+    empty = (np.abs(sides) < 1e-6).any(1)
     note("empty_box", empty)
     kept &= ~empty
 

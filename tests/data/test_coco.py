@@ -73,6 +73,8 @@ def test_other_json_files_are_passed_over(tmp_path):
     "change",
     [
         lambda entry: entry.update(id=0),
+        lambda entry: entry.update(segmentation=[[1, 2, 3.5, 4, 5, 6], [7, 8, 9, 1, 2, 3]]),
+        lambda entry: entry.update(segmentation=[[[1, 2], [3, 4]]], note='"segmentation": [[1]]'),
         lambda entry: entry.update(id="same"),
         lambda entry: [entry.pop(key) for key in ("id", "area", "iscrowd")],
         lambda entry: entry.update(area=None, iscrowd=None),
@@ -293,6 +295,7 @@ def test_a_split_without_labels_loads(tmp_path):
         ('{"images": [{"file_name": "a.jpg"}]}', 'entry 1 of "images" has no "id"'),
         ('{"images": [], "annotations": [{"bbox": []}]}', "image_id"),
         ('{"images": [], "annotations": [{"image_id": []}]}', "an id that is a list"),
+        (" ", "not valid JSON"),
         ('{"annotations": []}', "not a COCO annotation file"),
         (changed("images", lambda entry: entry.update(id=1)), "id 1 to both a.jpg and b.jpg"),
         (changed("categories", lambda entry: entry.update(id=1)), "id 1 to both cat and dog"),

@@ -62,6 +62,7 @@ def test_check_decodes_every_image_and_fails_on_an_unusable_one(tmp_path, capsys
     path = picture(tmp_path / "train2017/b.jpg", format="PNG")
     path.write_bytes(path.read_bytes()[:41] + b"\xff" * 100 + path.read_bytes()[141:])
     assert load(tmp_path).problems == []
+    assert len(load(tmp_path, skip_unreadable=True).split("train")) == 1
     report = checked(tmp_path, status=2)
     assert [problem["kind"] for problem in report["problems"]] == ["unreadable_image"]
     assert report["splits"]["train"]["images"] == 1

@@ -68,7 +68,8 @@ def test_explicit_folders(tmp_path):
 
 def test_without_names_classes_are_their_numbers(tmp_path):
     write_yolo(tmp_path)
-    assert load(tmp_path).classes.names == ("0", "1")
+    dataset = load(tmp_path)
+    assert (dataset.classes.names, kinds(dataset)) == (("0", "1"), ["unnamed_class"] * 2)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +77,7 @@ def test_without_names_classes_are_their_numbers(tmp_path):
     [
         ("names:\n  1: dog\n  0: cat", ("cat", "dog")),
         ("nc: 2\nnames:\n- cat\n- dog", ("cat", "dog")),
+        ("names:\n\t0:\xa0cafe\u0301\xa0noir\n\t1: dog", ("café noir", "dog")),
         ("names: [no, 010]", ("no", "010")),
         ("names: {'0': 猫, '1': 狗}", ("猫", "狗")),
         ("download: !!python/object/apply:os.getcwd []\nnames: &all [cat, dog]\nsame: *all", ("cat", "dog")),

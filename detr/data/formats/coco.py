@@ -3,8 +3,10 @@
 import json
 import math
 import re
+import struct
 from array import array
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +14,26 @@ import numpy as np
 
 from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
-from detr.data.formats.layout import split_of, suffix_of, walk
-from detr.data.formats.text import MAX_JSON_BYTES, is_set, number, peek, read_text
+from detr.data.formats.layout import Listing, split_of, suffix_of
+from detr.data.formats.text import MAX_JSON_BYTES, class_name, is_set, number, peek, read_text
 from detr.errors import InputError
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
 _SECTION = re.compile(rb'"(images|annotations)"\s*:\s*\[')
+_USUAL_NAME = re.compile(r"(instances_(train|val|test)\d*|_annotations\.coco)\.json")  # read even if empty
+_OUTLINE = re.compile(r'"segmentation":\s*\[\s*\[[^\]]*+\](?:\s*,\s*\[[^\]]*+\])*+\s*\]')
+_ROW = struct.Struct("7d").pack
 _NO_BOX = (math.nan,) * 4
 
 
-def find(root: Path) -> list[Path]:
+def find(root: Path, listing: Listing) -> list[Path]:
     """The COCO files in and a little below `root`."""
     found = [
         folder / name
-        for folder, names in walk(root, depth=3)
+        for folder, names in listing
+        if len(folder.relative_to(root).parts) <= 3
         for name in names
-        if suffix_of(name) == ".json" and _looks_like_coco(folder / name)
+        if suffix_of(name) == ".json" and (_USUAL_NAME.match(name) or _looks_like_coco(folder / name))
     ]
     return [path for path in found if not path.name.startswith(_OTHER_TASKS)] or found
 
@@ -59,8 +65,7 @@ def read(path: Path, split: str, root: Path, images: Path | None = None) -> Draf
     tag = re.sub(r"^(instances|image_info)_|-dev", "", path.stem)
     likely = [root / tag, root / "images" / tag, path.parent, path.parent / "images", root / "images", root]
     draft = Draft(split, ImageFinder(images or root, [images] if images else likely, split))
-    annotations = _Annotations()
-    document = _parse(path, annotations)
+    document, annotations = _parse(path)
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
         raise InputError(
             f'{path} is not a COCO annotation file: it has no list of "images". Export the labels as COCO, '
@@ -85,19 +90,21 @@ class _Annotations:
         self.images: dict[Any, int] = {}  # each id in use, as it is written, and its place in this dict
         self.categories: dict[Any, int] = {}
         self.boxes, self.areas = array("d"), array("d")
+        self.needs_outlines = False
 
     def take(self, entry: dict[str, Any]) -> Any:
         if "image_id" not in entry or "file_name" in entry:
             return entry
-        image = self.images.setdefault(entry["image_id"], len(self.images))
-        category = self.categories.setdefault(entry.get("category_id"), len(self.categories))
-        crowd, area = entry.get("iscrowd"), entry.get("area")
+        images, categories, crowd = self.images, self.categories, entry.get("iscrowd")
+        image = images.setdefault(entry["image_id"], len(images))
+        category = categories.setdefault(entry.get("category_id"), len(categories))
         try:
-            x, y, width, height = entry["bbox"]
-            row = array("d", (image, category, x, y, width, height, bool(crowd) and is_set(crowd)))
-        except (KeyError, TypeError, ValueError, OverflowError):
-            row = array("d", (image, category, *_unusual_box(entry), is_set(crowd)))
-        self.boxes += row
+            row = _ROW(image, category, *entry["bbox"], is_set(crowd) if crowd else 0)
+        except (KeyError, TypeError, struct.error):
+            self.needs_outlines |= not entry.get("bbox") and entry.get("segmentation") is True
+            row = _ROW(image, category, *_unusual_box(entry), is_set(crowd))
+        self.boxes.frombytes(row)
+        area = entry.get("area")
         self.areas.append(area if type(area) is float else number(area))
         return _Annotations
 
@@ -135,10 +142,19 @@ def _unusual_box(entry: dict[str, Any]) -> tuple[float, ...]:
         return _NO_BOX
 
 
-def _parse(path: Path, annotations: _Annotations) -> Any:
+def _parse(path: Path) -> tuple[Any, _Annotations]:
     text = read_text(path, MAX_JSON_BYTES)
+    # Outlines are three quarters of COCO's own files. They are only parsed if some box needs its outline.
+    with suppress(ValueError, TypeError, RecursionError):
+        annotations = _Annotations()
+        document = json.loads(
+            _OUTLINE.sub('"segmentation":true', text), object_hook=annotations.take, strict=False
+        )
+        if not annotations.needs_outlines:
+            return document, annotations
     try:
-        return json.loads(text, object_hook=annotations.take, strict=False)
+        annotations = _Annotations()
+        return json.loads(text, object_hook=annotations.take, strict=False), annotations
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
@@ -199,10 +215,12 @@ def _read_classes(
     labels: dict[Any, int] = {}
     for category in categories:
         key = _key(category["id"])
-        name = "" if category.get("name") is None else str(category["name"]).strip()
+        name = "" if category.get("name") is None else class_name(str(category["name"]))
         if category.get("supercategory") == "none" and name in parents and key not in used:
             continue  # Roboflow lists the project itself as a category
-        name = name or str(key)
+        if not name:
+            name = str(key)
+            draft.note("unnamed_class", path, f"category {name}")
         if key not in labels:
             labels[key] = len(draft.classes)
             draft.classes.append((name, key if isinstance(key, int) else None))

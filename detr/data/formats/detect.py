@@ -7,7 +7,7 @@ from detr.config import DataConfig
 from detr.console import log
 from detr.data.formats import coco, voc, yolo, yolo_config
 from detr.data.formats.draft import Draft
-from detr.data.formats.layout import images_in, split_named_in, suffix_of
+from detr.data.formats.layout import images_in, label_files, split_named_in, suffix_of
 from detr.errors import InputError
 
 _WAYS_ON = (
@@ -45,10 +45,11 @@ def read_drafts(config: DataConfig) -> tuple[list[Draft], bool]:
 
 
 def _read_folder(root: Path, folders: Mapping[str, Path], wanted: str, skip: set[str]) -> list[Draft]:
-    described = yolo_config.find_yaml(root) if wanted in ("auto", "yolo") else None
-    json_files = coco.find(root) if wanted in ("auto", "coco") else []
-    xml_files = voc.find(root) if wanted in ("auto", "voc") else []
-    text_files = wanted in ("auto", "yolo") and not described and yolo.find(root)
+    listing = label_files(root)
+    described = yolo_config.find_yaml(root, listing) if wanted in ("auto", "yolo") else None
+    json_files = coco.find(root, listing) if wanted in ("auto", "coco") else []
+    xml_files = voc.find(listing) if wanted in ("auto", "voc") else []
+    text_files = wanted in ("auto", "yolo") and not described and yolo.find(listing)
     present = (("yolo", described), ("coco", json_files), ("voc", xml_files), ("yolo", text_files))
     formats = [name for name, found in present if found]
     if len(formats) > 1:
@@ -75,11 +76,11 @@ def _read_named(path: Path, split: str, root: Path, images: Path | None, wanted:
         if suffix_of(path.name) == ".xml":
             return voc.read([path], split, root, images)
         if suffix_of(path.name) == ".txt":
-            return voc.read_listed(path, voc.find(root), split, root, images)
+            return voc.read_listed(path, voc.find(label_files(root)), split, root, images)
         return coco.read(path, split, root, images)
-    if wanted in ("auto", "voc") and (files := voc.find(path)):
+    if wanted in ("auto", "voc") and (files := voc.find(label_files(path))):
         return voc.read(files, split, root, images)
-    if wanted in ("auto", "yolo") and yolo.find(path):
+    if wanted in ("auto", "yolo") and yolo.find(label_files(path)):
         if images is None:
             raise InputError(
                 f"{path} holds YOLO labels. Set data.{split}_images to the folder of their images."

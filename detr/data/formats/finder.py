@@ -30,7 +30,7 @@ class ImageFinder:
     def exact(self, name: str) -> str | None:
         """The file that is where its name says."""
         name = name.replace("\\", "/").replace("/", os.sep)
-        if is_remote(name, self.root):
+        if name.startswith(os.sep) and is_remote(name, self.root):
             return None
         for folder in ("",) if os.path.isabs(name) else self._folders:  # noqa: PTH117
             if os.path.isfile(folder + name):  # noqa: PTH113 (Paths would triple the time)

@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,11 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     """The lines that are neither blank nor comments, stripped, with their numbers."""
     lines = enumerate(map(str.strip, read_text(path).rstrip("\x1a").splitlines()), 1)
     return [(place, line) for place, line in lines if line and line[0] != "#"]
+
+
+def class_name(text: str) -> str:
+    """One spelling for names that look the same, which would otherwise be two classes."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\0", "").split())
 
 
 def number(value: Any) -> float:

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
-from detr.data.formats.layout import child, split_of, stem_of, suffix_of, usual_name, walk
-from detr.data.formats.text import decode, is_set, number, peek, read_bytes, read_lines
+from detr.data.formats.layout import Listing, child, split_of, stem_of, suffix_of, usual_name, walk
+from detr.data.formats.text import class_name, decode, is_set, number, peek, read_bytes, read_lines
 from detr.data.images import IMAGE_SUFFIXES
 from detr.data.problems import Problem
 from detr.errors import InputError
@@ -19,10 +19,10 @@ _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)"
 _ROOT = re.compile(rb"<(\w+:)?annotation[\s>/]", re.IGNORECASE)
 
 
-def find(root: Path) -> list[Path]:
-    """The XML files of every folder below `root` that holds VOC labels."""
+def find(listing: Listing) -> list[Path]:
+    """The XML files of every folder that holds VOC labels."""
     found = []
-    for folder, names in walk(root):
+    for folder, names in listing:
         files = [folder / name for name in names if suffix_of(name) == ".xml"]
         if any(_ROOT.search(peek(path, 2**14)) for path in files[:20]):
             found += files
@@ -76,7 +76,7 @@ def read(files: list[Path], split: str, root: Path, images: Path | None = None) 
         size = (number(_text(annotation, f"size/{side}")) for side in ("height", "width"))
         image = draft.add_image(names, str(path), key, *size)
         for item in annotation.iterfind("object"):
-            if name := _text(item, "name"):
+            if name := class_name(_text(item, "name")):
                 label = labels.setdefault(name, len(labels))
                 draft.add_box(image, label, _box(item, path), is_set(_text(item, "difficult")))
             elif len(item):

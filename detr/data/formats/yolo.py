@@ -10,6 +10,7 @@ from detr.data.formats import yolo_config
 from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import (
+    Listing,
     child,
     images_in,
     is_remote,
@@ -27,11 +28,11 @@ _ROW = re.compile(rb"^[ \t]*\d+(\.0*)?([ \t,;]+[-+]?[.\d][-+.\deE]*){4}", re.MUL
 _MAX_FRACTION = 2.0  # a coordinate beyond this is a pixel, not a box that juts out
 
 
-def find(root: Path) -> bool:
-    """Whether there are YOLO label files below `root`."""
+def find(listing: Listing) -> bool:
+    """Whether any of these are YOLO label files."""
     return any(
         _is_labels(folder / name)
-        for folder, names in walk(root)
+        for folder, names in listing
         for name in [name for name in names if suffix_of(name) == ".txt"][:1000]
     )
 
@@ -119,7 +120,10 @@ def read(
             draft.add_box(index, rows.setdefault(key_in_file, len(rows)), box)
     for path in files.left_over():
         draft.note("orphan_labels", path, "no image of that name")
-    draft.classes = [(names.get(key, str(key)), key) for key in rows]
+    draft.classes = [(names.get(key) or str(key), key) for key in rows]
+    for key in rows:
+        if not names.get(key):
+            draft.note("unnamed_class", listing or root, f"class {key} is in no data.yaml or classes.txt")
     return draft
 
 

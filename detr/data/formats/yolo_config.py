@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from detr.data.formats.layout import suffix_of, walk
-from detr.data.formats.text import number, peek, read_text
+from detr.data.formats.layout import Listing, suffix_of, walk
+from detr.data.formats.text import class_name, number, peek, read_text
 from detr.errors import InputError
 
 MAX_YAML_BYTES = 4 * 2**20
@@ -18,14 +18,16 @@ NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels", "l
 _CLASS_KEY = re.compile(rb"""(?<![\w.-])(names|nc)["']?\s*:""", re.IGNORECASE)
 
 
-def find_yaml(root: Path) -> Path | None:
+def find_yaml(root: Path, listing: Listing) -> Path | None:
     """The YAML file in `root` that lists classes. One that is a folder down counts if `root` has none."""
-    for depth in (0, 1):
+    for one_down in (False, True):
         found = [
             folder / name
-            for folder, names in walk(root, depth)
+            for folder, names in listing
+            if (folder.parent if one_down else folder) == root
             for name in names
-            if suffix_of(name) in (".yaml", ".yml") and _CLASS_KEY.search(peek(folder / name, 2**16))
+            if suffix_of(name) in (".yaml", ".yml")
+            and ((name == "data.yaml" and not one_down) or _CLASS_KEY.search(peek(folder / name, 2**16)))
         ]
         found = [path for path in found if path.stem.lower() in ("data", "dataset")] or found
         if len(found) > 1:
@@ -39,12 +41,15 @@ def find_yaml(root: Path) -> Path | None:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Every value stays text, so that a class called `no` or `010` keeps its name."""
-    text = read_text(path, MAX_YAML_BYTES).rstrip("\x1a")
+    text = read_text(path, MAX_YAML_BYTES).rstrip("\x1a").replace("\xa0", " ").expandtabs(4)  # as people type
     try:
         _check_limits(text, path)
         documents = [document for document in yaml.load_all(text, _Loader) if document]
     except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML. Repair it: {' '.join(str(error).split())}") from None
+        cause = error
+        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+            cause = yaml.YAMLError(f"line {error.problem_mark.line + 1}: {error.problem}")
+        raise InputError(f"{path} is not valid YAML ({cause}). Repair it.") from None
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise InputError(f"{path} must hold one map, with the keys train, val and names.")
     return {
@@ -66,7 +71,7 @@ def names_in_yaml(values: dict[str, Any], path: Path) -> dict[int, str]:
         raise InputError(f"{path}: names must be a list of class names, or a map from numbers to names.")
     if not math.isnan(count) and count != len(names):
         raise InputError(f"{path}: nc is {count:g}, but there are {len(names)} names. Correct one of them.")
-    return {int(number(key)): name.strip() or key for key, name in names.items()}
+    return {int(number(key)): class_name(name) for key, name in names.items()}
 
 
 def find_names(*folders: Path) -> dict[int, str]:
@@ -90,7 +95,7 @@ def find_names(*folders: Path) -> dict[int, str]:
 
 
 def read_names(path: Path) -> dict[int, str]:
-    return dict(enumerate(filter(None, map(str.strip, read_text(path).rstrip("\x1a").splitlines()))))
+    return dict(enumerate(filter(None, map(class_name, read_text(path).rstrip("\x1a").splitlines()))))
 
 
 class _Loader(yaml.BaseLoader):

@@ -20,7 +20,7 @@ config.model.queries = 20
 config.model.hybrid_queries = 40
 config.model.denoising.queries = 12
 
-config.train.epochs = 5
+config.train.epochs = 4
 config.train.batch_size = 8
 config.train.lr = 1e-3
 config.train.backbone_lr_factor = 1.0

@@ -22,3 +22,13 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the real datasets in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def few_shapes(tmp_path_factory):
+    """8 training and 5 validation images of 64×64, with two boxes each."""
+    from detr.data.synthetic import write_shapes
+
+    folder = tmp_path_factory.mktemp("few_shapes")
+    write_shapes(folder, train=8, val=5, size=(64, 64), boxes=(2, 2))
+    return folder

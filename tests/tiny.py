@@ -5,6 +5,7 @@ import torch
 from detr.checkpoints import TrainedModel
 from detr.config import load_config
 from detr.models import build_model
+from detr.structures.batch import Batch, Targets
 from detr.structures.classes import Classes
 from detr.structures.preprocessing import Preprocessing
 
@@ -48,3 +49,37 @@ def tiny_model(classes=("circle", "square", "triangle"), name="relation_detr", o
         config.data.image_size, config.data.long_side, pad_multiple=module.pad_multiple
     )
     return TrainedModel(module, config.model, classes, preprocessing)
+
+
+def random_batch(counts=(3, 1), size=(64, 96), classes=3, seed=0):
+    """One image of noise for each count of boxes. All but the first are padded."""
+    generator = torch.Generator().manual_seed(seed)
+    sizes = torch.tensor([size, *[(size[0] - 9, size[1] - 20)] * (len(counts) - 1)])
+    targets = [
+        Targets(
+            torch.rand(count, 4, generator=generator) * torch.tensor([0.4, 0.4, 0.2, 0.2])
+            + torch.tensor([0.3, 0.3, 0.1, 0.1]),
+            torch.randint(classes, (count,), generator=generator),
+        )
+        for count in counts
+    ]
+    return Batch(torch.randn(len(counts), 3, *size, generator=generator), sizes, targets)
+
+
+def own_backbone(pretrained):
+    """A user's backbone, as `tests.tiny:own_backbone`. The format fixtures are built on it."""
+    return _OwnBackbone()
+
+
+class _OwnBackbone(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stages = torch.nn.ModuleList(
+            torch.nn.Sequential(
+                torch.nn.Conv2d(a, 8, stride, stride), torch.nn.BatchNorm2d(8), torch.nn.ReLU()
+            )
+            for a, stride in ((3, 8), (8, 2), (8, 2))
+        )
+
+    def forward(self, x):
+        return [x := stage(x) for stage in self.stages]

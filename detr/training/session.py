@@ -1,7 +1,6 @@
 """Setting a run up, in the order in which its mistakes are cheapest to find, and closing it."""
 
 import math
-import warnings
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -159,7 +158,7 @@ def _accelerator(config: Config, folder: RunFolder, position: Position, state: P
     accelerator = Accelerator(
         cpu=state.device.type == "cpu",
         mixed_precision=mixed_precision(config.train.precision, state.device),
-        log_with=trackers(config.train.trackers, folder, position.step),
+        log_with=trackers(config.train.trackers, folder, position.step) or None,
         project_dir=folder.path,
         kwargs_handlers=[exchange],
     )
@@ -201,8 +200,7 @@ def _open_folder(
             )
     config.train.output_dir = str(folder.path)
     save_config(config, folder.path / "config.yaml")
-    with warnings.catch_warnings(action="ignore"):  # accelerate's, where train.trackers is empty
-        accelerator.init_trackers("relation-detr")
+    accelerator.init_trackers("relation-detr")
     for tracker in accelerator.trackers:
         stack.callback(tracker.finish)
     return Records(accelerator, folder, position.step, position.evaluated)

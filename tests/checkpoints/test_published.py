@@ -1,0 +1,84 @@
+"""The authors' files: their class names, and their download from a server on loopback."""
+
+import io
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import torch
+
+import detr
+from detr.checkpoints import load_model, locate
+from tests.reference import formula
+
+NAME = "dino_pp_resnet50_800_1333_coco_1x"
+
+
+@pytest.fixture(scope="module")
+def tensors():
+    return formula.state_dict(formula.load(Path(formula.__file__).parent / "cases" / "dino_tiny.json"))
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.requests.append(self.path)
+            if self.path.partition("?")[0] != f"/v1.0.1/{NAME}.pth":
+                return self.send_error(404)
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(server.body)))
+            self.end_headers()
+            self.wfile.write(server.body[: server.cut])
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.body, server.cut = [], b"0123456789", None
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("DETR_RELEASES_URL", server.url)
+        monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+        monkeypatch.setattr("detr.data.fetching.PAUSE", 0)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_known_name_is_downloaded_once_and_keeps_its_class_names(server, tensors):
+    names = [
+        point for name in ("none", "person", "none", "信号灯", "hot dog") for point in (*map(ord, name), -1)
+    ]
+    buffer = io.BytesIO()
+    torch.save(tensors | {"_classes_": torch.tensor(names)}, buffer)
+    server.body = buffer.getvalue()
+    classes = load_model(NAME).classes
+    assert classes.names == ("", "person", "", "信号灯", "hot dog") and classes.ids == (0, 1, 2, 3, 4)
+    assert locate(f"{NAME}.pth") == locate(NAME) and len(server.requests) == 1
+
+
+def test_a_download_that_breaks_off_is_not_kept_as_the_model(server):
+    url, server.cut = f"{server.url}/v1.0.1/{NAME}.pth?download=1", 4
+    with pytest.raises(detr.RunError, match="Cannot download"):
+        locate(url)
+    server.cut = None
+    assert locate(url).read_bytes() == server.body
+
+
+def test_a_url_that_is_not_there_is_a_mistake_in_the_input(server):
+    with pytest.raises(detr.InputError, match="404"):
+        locate(f"{server.url}/other.pth")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [("transformer.extra.weight", "1 left over"), ("transformer.decoder.norm.bias", "1 missing")],
+)
+def test_the_import_is_strict(tensors, tmp_path, change, message):
+    changed = dict(tensors)
+    if changed.pop(change, None) is None:
+        changed[change] = torch.ones(1)
+    torch.save(changed, tmp_path / "changed.pth")
+    with pytest.raises(detr.InputError, match=message):
+        load_model(tmp_path / "changed.pth")

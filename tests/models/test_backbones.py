@@ -1,0 +1,103 @@
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from detr import InputError
+from detr.config import BackboneConfig
+from detr.losses import Criterion, total_loss
+from detr.models.backbones import build_backbone
+from tests.tiny import random_batch, tiny_model
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "convnext_atto",
+        "mobilenetv3_small_050",
+        "swin_tiny_patch4_window7_224",
+        "test_vit",
+        "tests.tiny:own_backbone",
+    ],
+)
+def test_a_backbone_gives_three_strides_and_trains(name):
+    settings = {
+        "model.backbone.name": name,
+        "model.backbone.frozen_stride": 4,
+        "model.backbone.freeze_norm": True,
+    }
+    model, batch = tiny_model(overrides=settings), random_batch()
+    backbone = model.module.backbone
+    shapes = [tuple(x.shape[1:]) for x in backbone(batch.images)]
+    assert shapes == [(c, 64 // s, 96 // s) for c, s in zip(backbone.channels, (8, 16, 32), strict=True)]
+
+    buffers = [buffer.clone() for buffer in backbone.buffers()]
+    total_loss(Criterion(model.config)(model.module.train()(batch), batch.targets)).backward()
+    assert all(before.equal(after) for before, after in zip(buffers, backbone.buffers(), strict=True))
+    trained = [p.grad is not None for p in backbone.body.parameters() if p.ndim > 1]
+    assert trained[-1] and trained[0] == (name in ("test_vit", "tests.tiny:own_backbone"))
+
+
+def test_each_backbone_brings_its_own_normalisation():
+    assert build_backbone(BackboneConfig("test_vit"), False).mean == (0.5, 0.5, 0.5)
+    assert build_backbone(BackboneConfig("resnet18.a1_in1k"), False).mean == (0.485, 0.456, 0.406)
+
+
+def test_a_resnet_from_a_local_file_gives_timms_maps_with_its_norms_folded(tmp_path):
+    original = timm.create_model("resnet18", zero_init_last=False)
+    images = torch.randn(2, 3, 64, 64)
+    original(images)  # moves the statistics off their defaults
+    save_file(original.state_dict(), tmp_path / "weights.safetensors")
+    backbone = build_backbone(BackboneConfig("resnet18", weights=str(tmp_path / "weights.safetensors")), True)
+    expected = original.eval().forward_intermediates(images, 3, intermediates_only=True)
+    torch.testing.assert_close(backbone.train()(images), expected, atol=1e-4, rtol=1e-4)
+    trained = {name.split(".")[1] for name, p in backbone.named_parameters() if p.requires_grad}
+    assert trained == {"layer2", "layer3", "layer4"}
+
+
+@pytest.mark.slow
+def test_dinov2_gives_the_features_of_transformers(tmp_path):
+    from transformers import Dinov2Config, Dinov2Model
+
+    original = Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)).eval()
+    original.save_pretrained(tmp_path)
+    config = BackboneConfig("facebook/dinov2-small", weights=str(tmp_path / "model.safetensors"))
+    backbone, images = build_backbone(config, True).eval(), torch.randn(1, 3, 518, 518)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            backbone.body.forward_features(images), original(images).last_hidden_state, atol=1e-3, rtol=0
+        )
+
+
+@pytest.mark.slow
+def test_swin_l_takes_timms_weights(tmp_path):
+    original = timm.create_model("swin_large_patch4_window7_224.ms_in22k").eval()
+    save_file(original.state_dict(), tmp_path / "swin.safetensors")
+    backbone = build_backbone(
+        BackboneConfig("swin_l", weights=str(tmp_path / "swin.safetensors")), True
+    ).eval()
+    images = torch.randn(1, 3, 224, 224)  # where neither pads
+    with torch.no_grad():
+        expected = original.forward_intermediates(images, 3, intermediates_only=True)
+        torch.testing.assert_close(backbone(images), expected, atol=1e-3, rtol=0)
+
+
+def test_weights_that_cannot_be_downloaded_stop_the_run_and_name_the_overrides(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(InputError, match=r"(?s)could not be downloaded.*backbone\.name=.*pretrained=false"):
+        build_backbone(BackboneConfig("resnet18.a1_in1k"), True)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("resnet5O", "Did you mean resnet5"),
+        ("resnet18.nothing", "cannot build"),
+        ("hf-hub:timm/resnet18", "no timm model"),
+        ("no_such_module:make", "PYTHONPATH"),
+    ],
+)
+def test_a_wrong_name_is_explained(name, message):
+    with pytest.raises(InputError, match=message):
+        build_backbone(BackboneConfig(name), False)

@@ -1,0 +1,50 @@
+import subprocess
+import sys
+
+import pytest
+
+from detr.cli import main
+
+
+def test_help_and_early_errors_do_not_import_torch(tmp_path):
+    code = """
+import sys, contextlib, detr.cli
+with contextlib.suppress(SystemExit):
+    detr.cli.main(["--help"])
+assert detr.cli.main(["train", "relation_detr"]) == 2
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "remedies"),
+    [
+        (["relation_detr"], ["detr data download coco", "data.root", "detr demo"]),
+        (["relation_detr", "train.epoch=1"], ["Did you mean train.epochs?"]),
+        (["relation_detr", "--processes", "2", "train.lr=fast"], ["train.lr", "Give a number above 0"]),
+        (["relation_detr_smal"], ["Did you mean relation_detr_small?"]),
+        (["data.root=x"], ["Name a config first"]),
+        (["relation_detr", "--processes", "0"], ["Give 1 or more"]),
+    ],
+)
+def test_a_mistake_exits_2_with_its_remedy(tmp_path, monkeypatch, capsys, words, remedies):
+    monkeypatch.chdir(tmp_path)
+    assert main(["train", *words]) == 2
+    message = capsys.readouterr().err
+    assert all(remedy in message for remedy in remedies) and "Traceback" not in message
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_keys_are_listed_with_their_values(capsys):
+    assert main(["train", "relation_detr_small", "--keys", "train.seed=7"]) == 0
+    assert {"train.seed=7", "model.width=128"} <= set(capsys.readouterr().out.splitlines())
+
+
+@pytest.mark.slow
+def test_the_demo_learns(tmp_path):
+    from tests.training.runs import entries
+
+    assert main(["demo", "--output", str(tmp_path)]) == 0
+    assert max(entry["AP50"] for entry in entries(tmp_path, "AP")) >= 0.7
+    assert len(list((tmp_path / "pictures").glob("*.png"))) == 8

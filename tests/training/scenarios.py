@@ -1,0 +1,62 @@
+"""What two real processes do for test_processes. One launch serves all, since starting torch is slow."""
+
+import os
+import signal
+from contextlib import suppress
+from unittest.mock import patch
+
+import torch
+
+import detr
+from detr.training.step import Stepper
+from tests.training.runs import train
+
+# With no noise and no batch statistics, a step depends only on its images.
+DIVISIBLE = {
+    "model.denoising.label_noise": 0.0,
+    "model.denoising.box_noise": 0.0,
+    "train.freeze": ["backbone"],
+    "train.log_every": 1,
+    "train.max_steps": 3,
+    "train.checkpoint_every": 1,
+    "train.keep_checkpoints": 3,
+}
+NOISY = {"data.preset": "detr", "train.ema": 0.99, "train.log_every": 3, "train.batch_size": 1}
+ONE_EACH = {"train.batch_size": 1}
+
+
+def run_all(shapes, sparse, folder):
+    torch.distributed.init_process_group("gloo")
+    second = torch.distributed.get_rank() == 1
+    train(shapes, folder / "divided", DIVISIBLE | ONE_EACH)
+    train(shapes, folder / "unbroken", NOISY | {"train.checkpoint_every": 3, "train.keep_checkpoints": 9})
+    train(
+        sparse,
+        folder / "sparse",
+        ONE_EACH | {"data.keep_empty": True, "train.epochs": 1, "train.log_every": 1},
+    )
+
+    step = Stepper.__call__
+
+    def signalled(self, batches, totals, done):
+        if second and done == 3:
+            signal.raise_signal(signal.SIGTERM)
+        return step(self, batches, totals, done)
+
+    with patch.object(Stepper, "__call__", signalled), suppress(detr.RunError):
+        train(shapes, folder / "broken", NOISY)
+    train(shapes, folder / "broken", NOISY | {"train.resume": True})
+
+    def poisoned(self, batches, totals, done):
+        if done == 1 and second:
+            batches[0].images[..., 5, 5] = torch.nan
+        return step(self, batches, totals, done)
+
+    with patch.object(Stepper, "__call__", poisoned):
+        train(shapes, folder / "poisoned", DIVISIBLE | ONE_EACH | {"train.freeze": []})
+
+
+def second_dies(shapes, folder):
+    if os.environ["RANK"] == "1":
+        Stepper.__call__ = lambda *_: os._exit(9)
+    train(shapes, folder)

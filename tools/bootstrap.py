@@ -1,0 +1,76 @@
+"""From a fresh clone to a working install, with nothing but Python.
+
+python tools/bootstrap.py demo       make .venv, install, and run the demo
+python tools/bootstrap.py test       the same set-up, then the tests; further words go to pytest
+python tools/bootstrap.py check      the same set-up, then ruff, mypy and import-linter
+python tools/bootstrap.py install    the set-up alone
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+VENV = ROOT / ".venv"
+SCRIPTS = VENV / ("Scripts" if os.name == "nt" else "bin")
+PYTHON = SCRIPTS / ("python.exe" if os.name == "nt" else "python")
+
+TASKS = {
+    "install": [],
+    "demo": [[PYTHON, "-m", "detr", "demo"]],
+    "test": [[PYTHON, "-m", "pytest"]],
+    "check": [
+        [PYTHON, "-m", "ruff", "check", "."],
+        [PYTHON, "-m", "ruff", "format", "--check", "."],
+        [PYTHON, "-m", "mypy"],
+        [SCRIPTS / "lint-imports"],
+    ],
+}
+
+
+def install(target: str) -> None:
+    """Install into .venv, unless that was done for this pyproject.toml."""
+    stamp = VENV / "installed.txt"
+    version = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    if stamp.exists() and stamp.read_text(encoding="utf-8") in (f"{version} {target}", f"{version} .[dev]"):
+        return
+    if not PYTHON.exists() or subprocess.run([PYTHON, "-m", "pip", "-V"], capture_output=True).returncode:
+        print(f"Making {VENV}", flush=True)
+        try:
+            venv.create(VENV, with_pip=True)
+        except subprocess.CalledProcessError:
+            sys.exit(
+                "This Python cannot make a virtual environment. On Debian or Ubuntu, install python3-venv."
+            )
+    print("Installing. PyTorch is a large download, so this takes a few minutes.", flush=True)
+    if subprocess.run([PYTHON, "-m", "pip", "install", "--editable", target], cwd=ROOT).returncode:
+        sys.exit("The install failed; pip says why above. Run this command again to go on.")
+    stamp.write_text(f"{version} {target}", encoding="utf-8")
+
+
+def main(words: list[str]) -> int:
+    if not words or words[0] not in TASKS:
+        print(__doc__)
+        return 0 if words[:1] in (["-h"], ["--help"]) else 2
+    if sys.version_info < (3, 11):  # noqa: UP036 (this script is the first thing that an old Python meets)
+        print(f"relation-detr needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
+        return 2
+    task, *rest = words
+    install(".[dev]" if task in ("test", "check") else ".")
+    for command in TASKS[task]:
+        if status := subprocess.run([*command, *rest], cwd=ROOT).returncode:
+            return status
+    if task in ("install", "demo"):
+        activate = r".venv\Scripts\activate" if os.name == "nt" else "source .venv/bin/activate"
+        print(f"To have the commands `detr` and `accelerate` in this terminal, run: {activate}")
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(1)

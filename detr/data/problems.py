@@ -22,7 +22,7 @@ MEANINGS = {
     "unlabelled_image": "images without a label file, taken to be empty",
     "unlisted_image": "images without a label file, left out",
     "orphan_labels": "label files without an image, left out",
-    "unused_labels": "label files that no split lists, left out",
+    "unused_labels": "label files of no split, left out",
     "missing_split": "splits whose folder is not there, left out",
     "repeated_box": "boxes given twice",
     "crowded_image": "images with more boxes than queries",

@@ -316,6 +316,13 @@ def test_a_file_beyond_the_size_limit_is_refused(tmp_path, monkeypatch):
         load(tmp_path)
 
 
+def test_a_file_of_no_split_is_named(tmp_path):
+    write_coco(tmp_path)
+    write(tmp_path / "annotations/everything.json", coco_document())
+    dataset = load(tmp_path)
+    assert (list(dataset.splits), kinds(dataset)) == (["train"], ["unused_labels"])
+
+
 def test_two_candidates_need_explicit_paths(tmp_path):
     write_coco(tmp_path, labels="train_old.json", images="one")
     write_coco(tmp_path, labels="train_new.json", images="two")

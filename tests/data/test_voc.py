@@ -94,6 +94,13 @@ def test_filename_is_used_where_the_names_differ(tmp_path):
     assert_clean(load(tmp_path))
 
 
+def test_an_image_without_a_file_is_named_and_left_out(tmp_path):
+    write_voc(tmp_path)
+    picture(tmp_path / "JPEGImages/new.jpg")
+    dataset = load(tmp_path)
+    assert (content(dataset.split("train")), kinds(dataset)) == (CLEAN, ["unlisted_image"])
+
+
 def test_difficult_is_crowd(tmp_path):
     write_voc(tmp_path, lambda text: text.replace("cat</name><difficult>0", "cat</name><difficult>1"))
     assert load(tmp_path).split("train").crowd.tolist() == [True, False, False]

@@ -145,6 +145,14 @@ def test_images_and_labels_that_lack_each_other(tmp_path):
     assert kinds(dataset) == ["orphan_labels", "unlabelled_image"]
 
 
+def test_a_folder_without_any_labels_is_not_trained_on(tmp_path):
+    write_yolo(tmp_path)
+    write(tmp_path / "classes.txt", "cat\ndog")
+    picture(tmp_path / "runs/detections.jpg")
+    dataset = load(tmp_path)
+    assert (content(dataset.split("train")), kinds(dataset)) == (CLEAN, ["unlisted_image"])
+
+
 def test_a_lost_split_is_not_read_from_another(tmp_path):
     write_yolo(tmp_path, labels="labels", images="images")
     dataset = load(write(tmp_path / "data.yaml", f"train: images\nval: ../valid/images\n{NAMES}"))

@@ -45,7 +45,7 @@ def read_folder(root: Path, files: list[Path], folders: Mapping[str, Path], skip
         by_split.setdefault(split_of(path, root) or "", []).append(path)
     unnamed = by_split.pop("", [])
     if unnamed and "train" not in by_split and "trainval" not in by_split:
-        by_split["train"] = unnamed  # beside a training file, one without a split's name is their source
+        by_split["train"], unnamed = unnamed, []
     drafts = []
     for split, paths in by_split.items():
         if split in skip:
@@ -58,6 +58,8 @@ def read_folder(root: Path, files: list[Path], folders: Mapping[str, Path], skip
         for path in paths:
             name = split if len(paths) == 1 else "-".join(path.relative_to(root).with_suffix("").parts)
             drafts.append(read(path, name, root, folders.get(name)))
+    for path in unnamed if drafts else ():
+        drafts[0].note("unused_labels", path, "its name says no split; data.val_annotations can name it")
     return drafts
 
 

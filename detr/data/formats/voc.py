@@ -36,6 +36,8 @@ def read_folder(root: Path, files: list[Path], folders: Mapping[str, Path]) -> l
     for home, labels in _by_home(root, files).items():
         lists = _split_lists(home)
         unlisted = set(labels)
+        if not lists:
+            absent += _images_without_labels(labels, root)
         for split, listing in lists.items():
             found = _listed_files(listing, labels, split, absent)
             by_split.setdefault(split, []).extend(found)
@@ -153,6 +155,19 @@ def _images_for(folder: Path, images: Path | None) -> dict[str, str]:
                 stem: str(place.absolute() / names[0]) for stem, names in found.items() if len(names) == 1
             }
     return {}
+
+
+def _images_without_labels(files: list[Path], root: Path) -> list[Problem]:
+    """They may be empty, or not labelled yet. The format cannot tell, so they are not trained on."""
+    stems = {path.stem for path in files}
+    images: dict[str, str] = {}
+    for folder in sorted({path.parent for path in files}):
+        beside = _images_for(folder, None)
+        if not stems.isdisjoint(beside):  # else the files pair by <filename>
+            images |= {
+                file: split_of(folder, root) or "train" for stem, file in beside.items() if stem not in stems
+            }
+    return [Problem("unlisted_image", split, file, "no XML file") for file, split in images.items()]
 
 
 def _box(item: ElementTree.Element, path: Path) -> tuple[float, ...]:

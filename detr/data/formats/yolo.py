@@ -80,15 +80,23 @@ def read_folder(root: Path, folders: Mapping[str, Path], names: dict[int, str] |
                 and not _is_labels(folder / file)
             ):
                 by_split.setdefault(split, []).extend(_images_at(folder / file))
+    strays: list[Path] = []
     if not by_split:
+        labels = _LabelFiles({})
         for folder, _ in walk(root):
-            if images := [str(image) for image in images_in(folder, depth=0)]:
-                by_split.setdefault(split_of(folder, root) or "train", []).extend(images)
+            images = list(images_in(folder, depth=0))
+            if any(map(labels.take, images)):
+                by_split.setdefault(split_of(folder, root) or "train", []).extend(map(str, images))
+            else:  # such as a run's pictures, which must not pass for images without objects
+                strays += images
     by_split |= {split: _images_at(folder) for split, folder in folders.items()}
     if not by_split:
-        raise InputError(f"{root} has YOLO labels but no images. Name the folder that holds both.")
+        raise InputError(f"{root} has YOLO labels but not their images. Name the folder that holds both.")
     names = names or yolo_config.find_names(root)
-    return [read(images, split, root, names) for split, images in by_split.items()]
+    drafts = [read(files, split, root, names) for split, files in by_split.items()]
+    for image in strays:
+        drafts[0].note("unlisted_image", image, "no image of its folder has a label file")
+    return drafts
 
 
 def read(
@@ -110,14 +118,14 @@ def read(
     for name in images:
         found = [exact] if (exact := draft.finder.exact(name)) else draft.finder.search(name)
         image = Path(found[0] if len(found) == 1 else name)
-        key = stem_of(str(image)) if unique else name.removeprefix(f"{root}{os.sep}").replace("\\", "/")
+        image_id = stem_of(str(image)) if unique else name.removeprefix(f"{root}{os.sep}").replace("\\", "/")
         path = files.take(image) if len(found) == 1 else None
-        index = draft.add_image((str(image),), str(path or listing or root), key, 0, 0)
+        index = draft.add_image((str(image),), str(path or listing or root), image_id, 0, 0)
         if path is None and len(found) == 1:
             draft.note("unlabelled_image", image, "no label file")
         for place, line in read_lines(path) if path else ():
-            key_in_file, box = _row(line, f"{path}, line {place}", names, keypoints)
-            draft.add_box(index, rows.setdefault(key_in_file, len(rows)), box)
+            key, box = _row(line, f"{path}, line {place}", names, keypoints)
+            draft.add_box(index, rows.setdefault(key, len(rows)), box)
     for path in files.left_over():
         draft.note("orphan_labels", path, "no image of that name")
     draft.classes = [(names.get(key) or str(key), key) for key in rows]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from detr.api.deploy import calibration_loader, export, quantize
     from detr.api.inference import evaluate, load
     from detr.api.training import train
     from detr.errors import InputError, RunError
@@ -19,11 +20,24 @@ _HOMES = {
     "Detections": "detr.structures.detections",
     "InputError": "detr.errors",
     "RunError": "detr.errors",
+    "calibration_loader": "detr.api.deploy",
     "evaluate": "detr.api.inference",
+    "export": "detr.api.deploy",
     "load": "detr.api.inference",
+    "quantize": "detr.api.deploy",
     "train": "detr.api.training",
 }
-__all__ = ["Detections", "InputError", "RunError", "evaluate", "load", "train"]
+__all__ = [
+    "Detections",
+    "InputError",
+    "RunError",
+    "calibration_loader",
+    "evaluate",
+    "export",
+    "load",
+    "quantize",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

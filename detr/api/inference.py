@@ -29,17 +29,22 @@ _REPORT_FILES = ("report.html", "per_class.csv", "metrics.json")
 def load(
     model: str | Path, *, device: "str | torch.device | None" = None, backbone: str | None = None
 ) -> "Predictor":
-    """A predictor for a weights file, a run folder, a URL or a published model's name.
+    """A predictor for a weights file, a run folder, an exported .onnx, a URL or a published model's name.
 
     device: by default a CUDA GPU if there is one.
     backbone: the import path of your own backbone, if the model was trained with one.
     """
-    from detr.checkpoints import load_model
+    from detr.checkpoints import load_model, locate
     from detr.inference.backends import choose_device
     from detr.inference.predictor import Predictor
 
+    path = locate(model)
+    if path.suffix.lower() == ".onnx":
+        from detr.inference.onnx_backend import OnnxBackend
+
+        return Predictor(OnnxBackend(path, device))
     device = choose_device(device)
-    return Predictor(load_model(model, backbone=backbone), device)
+    return Predictor(load_model(path, backbone=backbone), device)
 
 
 def evaluate(

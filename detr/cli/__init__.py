@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 
 from detr import __version__
-from detr.cli import bench, data, demo, eval, predict, train
+from detr.cli import bench, data, demo, eval, export, predict, quantize, train
 from detr.console import printable, use_utf8
 from detr.errors import InputError, RunError
 
-COMMANDS: tuple = (demo, train, eval, predict, data, bench)
+COMMANDS: tuple = (demo, train, eval, predict, export, quantize, data, bench)
 
 
 def build_parser() -> argparse.ArgumentParser:

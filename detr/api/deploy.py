@@ -1,0 +1,156 @@
+"""`detr.export`, `detr.quantize` and `detr.calibration_loader`."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from detr.checkpoints import load_model
+from detr.console import log
+from detr.deploy.calibration import CalibrationLoader, Form, at_one_size, usual_size
+from detr.deploy.export import Options, export_model
+from detr.deploy.images import any_images, divide_images, picture
+from detr.deploy.quantization import SEARCH_IMAGES, Quantization, quantize_model, read_export
+from detr.errors import InputError, RunError
+from detr.files import make_folder, replacing, write_json
+from detr.inference.outputs import check_outputs
+
+_SMALLEST_SIDE, _LARGEST_SIDE = 32, 8192
+_CHECKED_IMAGES, _IMAGES_FOR_SIZE = 4, 32
+
+
+def export(
+    model: str | Path,
+    output: str | Path,
+    *,
+    size: Sequence[int] | None = None,
+    keep_aspect: bool = False,
+    dynamic: bool = False,
+    fp16: bool = False,
+    portable: bool = False,
+    data: str | Path | None = None,
+    backbone: str | None = None,
+) -> Path:
+    """Write `model` as one ONNX file, once that has been checked against PyTorch, and return its path.
+
+    The other arguments are the options of `detr export`. `size` is (height, width).
+    """
+    if size is not None and not (
+        isinstance(size, Sequence)
+        and len(size) == 2
+        and all(isinstance(side, int) and _SMALLEST_SIDE <= side <= _LARGEST_SIDE for side in size)
+    ):
+        raise InputError(
+            f"The size is {size}. Give a height and a width from {_SMALLEST_SIDE} to {_LARGEST_SIDE}, "
+            "such as 512 640."
+        )
+    path = _checked_output(output)
+    images = None if data is None else any_images(data, _IMAGES_FOR_SIZE)
+    trained = load_model(model, backbone=backbone)
+    height, width = size or usual_size(trained.preprocessing, images)
+    if dynamic:
+        log.info("Exporting for any batch, height and width.")
+    else:
+        fit = "fitted into" if keep_aspect else "stretched to"
+        log.info("Exporting for pictures %s a height of %d and a width of %d.", fit, height, width)
+    pictures = [picture(images, image) for image in range(len(images))[:_CHECKED_IMAGES]] if images else []
+    graph = export_model(trained, Options((height, width), keep_aspect, dynamic, fp16, portable), pictures)
+    _write(path, graph.SerializeToString())
+    return path
+
+
+def quantize(
+    model: str | Path,
+    data: str | Path,
+    output: str | Path,
+    *,
+    max_ap_drop: float = 1.0,
+    symmetric: bool = False,
+    split: str = "val",
+    calibration_images: int = 32,
+    json: str | Path | None = None,
+) -> Quantization:
+    """Write the export `model` in int8, and print and return what that costs and gains.
+
+    If more than `max_ap_drop` points are lost whatever is tried, this raises RunError and writes no model.
+    The other arguments are the options of `detr quantize`.
+    """
+    if not 0 <= max_ap_drop < math.inf:
+        raise InputError(f"--max-ap-drop is {max_ap_drop:g}. Give 0 or more points of AP, such as 1.")
+    _check_count("--calibration-images", calibration_images)
+    source, path = Path(model).expanduser(), _checked_output(output)
+    if json:
+        check_outputs([Path(json)], [source, path, Path(data)])
+    graph, metadata = read_export(source)
+    if path.exists() and path.samefile(source):
+        raise InputError(f"{path} is the float model itself. Name another file to write.")
+    if metadata.precision != "float32":
+        raise InputError(f"{source} is in {metadata.precision} already. Name an export made without --fp16.")
+    images = divide_images(data, split, calibration_images + SEARCH_IMAGES)
+
+    content, result = quantize_model(graph, metadata, images, calibration_images, max_ap_drop, symmetric)
+    result.show()
+    if json:
+        write_json(Path(json), result.to_dict())
+    if not result.within_limit:
+        raise RunError(
+            f"The most exact int8 model that was tried loses {result.loss:.2f} points, and {max_ap_drop:g} are "
+            f"allowed, so {path} was not written. Raise --max-ap-drop, give more images, or export with --fp16."
+        )
+    _write(path, content)
+    if symmetric:
+        log.info("This form is for TensorRT, but has not been run there: the figures are ONNX Runtime's.")
+    return result
+
+
+def calibration_loader(
+    model: str | Path, data: str | Path, *, images: int = 32, batch_size: int = 1, form: Form = "tensor"
+) -> CalibrationLoader:
+    """Batches of one shape, preprocessed as the export `model` wants them, for any quantizer.
+
+    data: a folder of photos of any sizes, or a dataset, whose validation images are left alone.
+    images: the most to use. A last, short batch is dropped.
+    form: each batch is a `tensor`, a `tuple` of all inputs, or a dict by input name of tensors (`named`)
+        or of arrays (`numpy`).
+    """
+    if form not in get_args(Form):
+        raise InputError(f"form cannot be {form!r}. Give one of: {', '.join(get_args(Form))}.")
+    _check_count("images", images)
+    _check_count("batch_size", batch_size)
+    steps = read_export(Path(model).expanduser())[1].preprocessing
+    if form == "tensor" and not steps.stretch:
+        raise InputError(
+            f"{model} takes images and sizes, and a tensor is only one. Give form tuple or named."
+        )
+    if batch_size > 1 and steps.size:
+        raise InputError(f"{model} takes one image at a time. Give batch_size 1, or export with --dynamic.")
+    split = any_images(data, images)
+    if len(split) < batch_size:
+        raise InputError(f"A batch of {batch_size} needs more than {len(split)} images. Lower batch_size.")
+    return CalibrationLoader(split, at_one_size(steps, split), batch_size, form)
+
+
+def _check_count(name: str, value: int) -> None:
+    if value < 1:
+        raise InputError(f"{name} is {value}. Give 1 or more.")
+
+
+def _checked_output(output: str | Path) -> Path:
+    """Before the work is done."""
+    path = Path(output).expanduser()
+    if path.suffix.lower() != ".onnx" or (path.exists() and not path.is_file()):
+        raise InputError(f"Cannot write a model to {path}. Name a file that ends in .onnx.")
+    make_folder(path.parent)
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write in the folder {path.parent}. Choose another.")
+    return path
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        with replacing(path) as partial:
+            partial.write_bytes(content)
+    except OSError as error:
+        raise RunError(f"{path} could not be written ({error.strerror}). Is the disk full?") from error
+    log.info("Wrote %s (%.1f MB).", path, len(content) / 1e6)

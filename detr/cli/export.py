@@ -1,0 +1,37 @@
+"""`detr export`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+
+def add_to(commands: Any) -> None:
+    summary = "Write a model as one ONNX file, checked against PyTorch."
+    parser = commands.add_parser("export", help=summary, description=summary)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a weights file, a run folder, a URL or a published model's name")
+    add("-o", "--output", metavar="FILE.onnx", type=Path, required=True, help="the file to write")
+    add(
+        "--size",
+        metavar=("H", "W"),
+        type=int,
+        nargs=2,
+        help="the input's height and width (default: the model's own for the images of --data, or for 4:3)",
+    )
+    add(
+        "--keep-aspect",
+        action="store_true",
+        help="pad and do not stretch; the valid sizes are a second input",
+    )
+    add("--dynamic", action="store_true", help="take any batch, height and width, with the valid sizes")
+    add("--fp16", action="store_true", help="compute the features in half precision, for a GPU")
+    add("--portable", action="store_true", help="opset 13 and simple operators, for PPQ and NPU tool chains")
+    add("--data", metavar="PATH", help="a dataset or a folder of photos on which to check the file")
+    add("--backbone", metavar="IMPORT_PATH", help="your own backbone, if the model was trained with one")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from detr.api.deploy import export
+
+    export(**{name: value for name, value in vars(arguments).items() if name != "run"})

@@ -1,0 +1,1 @@
+"""Export to ONNX, calibration, and int8 quantization."""

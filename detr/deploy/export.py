@@ -1,0 +1,109 @@
+"""From a trained model to a checked ONNX graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+from onnx import ModelProto, TensorProto, helper
+from PIL import Image
+from torch import Tensor
+
+from detr.checkpoints import TrainedModel
+from detr.console import log
+from detr.data.preprocessing import resize
+from detr.deploy.graph import set_metadata
+from detr.deploy.half import to_half
+from detr.deploy.simplification import drop_idle_nodes, fold_constants
+from detr.deploy.tracing import trace
+from detr.deploy.verification import HALF_TOLERANCE, TOLERANCE, verify
+from detr.errors import InputError, RunError
+from detr.inference.onnx_backend import model_inputs
+from detr.inference.onnx_metadata import OUTPUTS, Metadata
+from detr.structures.preprocessing import Preprocessing
+
+NOT_PORTABLE = frozenset({"GridSample", "LayerNormalization", "Mod", "Einsum"})
+_MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
+
+
+@dataclass(frozen=True)
+class Options:
+    size: tuple[int, int]  # of the input; with `dynamic`, only that at which it is traced
+    keep_aspect: bool = False
+    dynamic: bool = False
+    fp16: bool = False
+    portable: bool = False
+
+
+def export_model(model: TrainedModel, options: Options, pictures: Sequence[Image.Image]) -> ModelProto:
+    """The graph, checked against PyTorch on `pictures`, or on drawn ones if there are none."""
+    if sum(tensor.nbytes for tensor in model.module.state_dict().values()) > _MOST_BYTES:
+        raise InputError(
+            "The model has over 2 GB of weights, more than one ONNX file holds. Use a smaller one."
+        )
+    preprocessing = model.preprocessing
+    if not options.dynamic:
+        preprocessing = replace(preprocessing, size=options.size, stretch=not options.keep_aspect)
+    examples = _examples(pictures or _drawn_pictures(options.size), preprocessing, options)
+    feeds = [{name: x.numpy() for name, x in inputs.items()} for inputs in examples]
+
+    graph = trace(model, examples[0], options.dynamic, options.portable)
+    graph = fold_constants(graph, feeds[0], options.dynamic)
+    if options.fp16:
+        graph = to_half(graph, feeds)
+    graph = drop_idle_nodes(graph)
+    _declare_outputs(graph, options.dynamic)
+    precision = "float16" if options.fp16 else "float32"
+    set_metadata(
+        graph, Metadata(model.classes, preprocessing, model.threshold, model.class_thresholds, precision)
+    )
+
+    if options.portable and (found := NOT_PORTABLE.intersection(node.op_type for node in graph.graph.node)):
+        raise RunError(f"This backbone needs {', '.join(sorted(found))}. Leave out --dynamic or --portable.")
+    try:
+        difference = verify(graph, model, examples, HALF_TOLERANCE if options.fp16 else TOLERANCE)
+    except RunError as error:
+        flags = [flag for flag in ("dynamic", "fp16", "portable") if getattr(options, flag)]
+        remedy = f" Try without --{' or --'.join(flags)}." if flags else ""
+        raise RunError(f"{error}. No file was written.{remedy}") from error
+    log.info(
+        "Checked against PyTorch on %s%s: scores and boxes differ by %.1g.",
+        f"{len(pictures)} of your images" if pictures else "drawn pictures (--data names real ones)",
+        ", at several batch sizes, heights and widths" if options.dynamic else "",
+        difference,
+    )
+    onnx.checker.check_model(graph)
+    return graph
+
+
+def _examples(
+    pictures: Sequence[Image.Image], steps: Preprocessing, options: Options
+) -> list[dict[str, Tensor]]:
+    """The first is traced. The others also give each free axis, and the valid sizes, another value."""
+    (height, width), first, last = options.size, pictures[0], pictures[-1]
+    batches = [[resize(picture, steps.resized(picture.height, picture.width))] for picture in pictures]
+    if options.dynamic:
+        other = height + 2 * steps.pad_multiple + 5, width + 35
+        batches.insert(0, [resize(first, options.size)])
+        batches.append([resize(first, other), resize(last, (height * 3 // 4, width * 2 // 3))])
+    elif options.keep_aspect:
+        batches.append([resize(last, (height * 3 // 4, width * 2 // 3))])
+    return [model_inputs(batch, steps) for batch in batches]
+
+
+def _drawn_pictures(size: tuple[int, int]) -> list[Image.Image]:
+    """Patches of colour, coarse and fine."""
+    rng = np.random.default_rng(0)
+    patches = (rng.integers(256, size=(count, count, 3), dtype=np.uint8) for count in (5, 19))
+    return [Image.fromarray(each).resize(size[::-1], Image.Resampling.NEAREST) for each in patches]
+
+
+def _declare_outputs(graph: ModelProto, dynamic: bool) -> None:
+    """The exporter leaves their shapes as unrelated symbols."""
+    last = [node for node in graph.graph.node if node.op_type == "TopK"][-1]
+    counts = {tensor.name: tensor for tensor in graph.graph.initializer if tensor.name == last.input[1]}
+    count = onnx.numpy_helper.to_array(counts[last.input[1]]).item() if counts else "detections"
+    rows = ["batch" if dynamic else 1, count]
+    kinds = (TensorProto.FLOAT, rows), (TensorProto.INT64, rows), (TensorProto.FLOAT, [*rows, 4])
+    for value, name, (kind, shape) in zip(graph.graph.output, OUTPUTS, kinds, strict=True):
+        value.CopyFrom(helper.make_tensor_value_info(name, kind, shape))

@@ -1,0 +1,107 @@
+"""Which images calibrate a model, which guide the search, and on which the result is reported."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from detr.config import DataConfig
+from detr.console import log
+from detr.data.datasets import open_dataset
+from detr.data.formats import coco, voc, yolo, yolo_config
+from detr.data.images import read_image
+from detr.errors import InputError
+from detr.inference.sources import find_sources
+from detr.structures.classes import Classes
+from detr.structures.split import Split, Strings
+
+_REPORTED_PHOTOS = 200
+
+
+def shuffled(count: int) -> np.ndarray:
+    """Neighbouring files are often alike. The order is the same every time."""
+    return np.random.default_rng(0).permutation(count)
+
+
+def picture(split: Split, image: int) -> Image.Image:
+    return read_image(split.path(image), upright=bool(split.upright[image]))
+
+
+@dataclass(frozen=True)
+class Images:
+    spare: Split  # never reported on; in a random order
+    reported: Split
+
+
+def any_images(path: str | Path, most: int) -> Split:
+    """Up to `most` photos of a bare folder, or images of a dataset that an evaluation will not see."""
+    if photos := _bare_photos(path):
+        return _unlabelled(photos[:most])
+    spare, reported = _spare_and_reported(path, "val")
+    if spare is None:
+        log.info("%s has one split. Images of it that calibrate a model should not also score it.", path)
+        spare = reported.select(shuffled(len(reported)))
+    return first(spare, most)
+
+
+def divide_images(path: str | Path, split: str, most_spare: int) -> Images:
+    if photos := _bare_photos(path):
+        whole = _unlabelled(photos[: most_spare + _REPORTED_PHOTOS])
+    else:
+        spare, whole = _spare_and_reported(path, split)
+        if spare is not None:
+            return Images(first(spare, most_spare), whole)
+    if len(whole) < 2:
+        raise InputError(f"{path} has one image, which cannot both calibrate and be reported on. Add more.")
+    order, count = shuffled(len(whole)), min(most_spare, len(whole) // 2)
+    log.info("There is no other split, so %d of the %d images are set aside to calibrate.", count, len(whole))
+    return Images(whole.select(order[:count]), whole.select(np.sort(order[count:])))
+
+
+def first(split: Split, most: int) -> Split:
+    return split.select(np.arange(min(most, len(split))))
+
+
+def _spare_and_reported(path: str | Path, name: str) -> tuple[Split | None, Split]:
+    dataset = open_dataset(DataConfig(str(path)))
+    reported = dataset.split(name)
+    # By file, since the reported images may be held out of the training split, or be listed in it too.
+    taken = {os.path.realpath(reported.files[image]) for image in range(len(reported))}
+    for split in dataset.splits.values():  # the training split comes first
+        free = [image for image in shuffled(len(split)) if os.path.realpath(split.files[image]) not in taken]
+        if free:
+            return split.select(free), reported
+    return None, reported
+
+
+def _bare_photos(path: str | Path) -> list[Path]:
+    """The photos, shuffled, if `path` is a folder with no labels."""
+    folder = Path(path).expanduser()
+    finders = (yolo_config.find_yaml, coco.find, voc.find, yolo.find)
+    if not folder.is_dir() or any(find(folder) for find in finders):
+        return []
+    photos = [source.path for source in find_sources([str(folder)]) if not source.is_video]
+    if not photos:
+        raise InputError(f"{folder} holds only videos. Save some of their frames as images, and name those.")
+    return [photos[place] for place in shuffled(len(photos))]
+
+
+def _unlabelled(photos: Sequence[Path]) -> Split:
+    count, none = len(photos), np.zeros(0, np.int64)
+    return Split(
+        "photos",
+        Classes((), ()),
+        files=Strings(str(photo.absolute()) for photo in photos),
+        ids=Strings(map(str, range(count))),
+        numeric_ids=np.ones(count, bool),
+        sizes=np.array([read_image(photo).size[::-1] for photo in photos]),  # finds a damaged one early
+        upright=np.ones(count, bool),
+        offsets=np.zeros(count + 1, np.int64),
+        boxes=np.zeros((0, 4)),
+        labels=none,
+        crowd=none.astype(bool),
+        areas=none.astype(float),
+    )

@@ -1,0 +1,74 @@
+"""The layers of a graph that can be quantized, and the blocks in which they are chosen together."""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+from onnx import GraphProto, NodeProto
+
+from detr.deploy.graph import readers
+
+_FEWEST_WEIGHTS = 1024  # below this nothing is saved, and a box head's last layer is among them
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A node that can run on integers."""
+
+    node: NodeProto
+    block: str
+    inputs: tuple[str, ...]  # its activations
+    weight: str | None = None
+    result: str | None = None  # after its ReLU; only for the operators that must give integers too
+
+
+@dataclass
+class Block:
+    layers: list[Layer] = field(default_factory=list)
+    weights: int = 0
+
+
+def in_relation_bias(node: NodeProto) -> bool:
+    return re.search(r"/decoder/relation(_\d+)?/", node.name) is not None
+
+
+def find_blocks(graph: GraphProto) -> dict[str, Block]:
+    """Convolutions and linear layers; and the sums and pools between convolutions, which would otherwise
+    send every feature map to float and back. Nothing else is ever quantized."""
+    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    read_by = readers(graph)
+    blocks: dict[str, Block] = {}
+    made_by: dict[str, Layer] = {}
+
+    def after_relu(node: NodeProto) -> str:
+        following = read_by[node.output[0]]
+        return following[0].output[0] if [each.op_type for each in following] == ["Relu"] else node.output[0]
+
+    for node in graph.node:
+        weights = 0
+        if node.op_type in ("Conv", "MatMul") and node.input[1] in shapes and not in_relation_bias(node):
+            shape, is_conv = shapes[node.input[1]], node.op_type == "Conv"
+            weights = math.prod(shape)
+            if weights < _FEWEST_WEIGHTS or len(shape) != (4 if is_conv else 2):
+                continue
+            result = after_relu(node) if is_conv else None
+            layer = Layer(node, _block_of(node), (node.input[0],), node.input[1], result)
+        elif node.op_type in ("Add", "MaxPool") and all(name in made_by for name in node.input):
+            layer = Layer(node, made_by[node.input[0]].block, tuple(node.input), None, after_relu(node))
+        else:
+            continue
+        if layer.result:
+            made_by[layer.result] = layer
+        block = blocks.setdefault(layer.block, Block())
+        block.layers.append(layer)
+        block.weights += weights
+    return blocks
+
+
+def _block_of(node: NodeProto) -> str:
+    """A numbered part of the backbone, a layer of the transformer, or else the top module."""
+    path = node.name.removeprefix("/model/").rpartition("/")[0]
+    if found := re.match(r"backbone/(?:.*?/)??([^/]+\.\d+)(_\d+)?(/|$)", path):
+        return f"backbone/{found[1]}"
+    found = re.match(r"(encoder|decoder)(/layers)?\.\d+", path) or re.match(r"[a-z]+(_[a-z]+)*", path)
+    return found[0] if found else "other"

@@ -1,0 +1,163 @@
+"""Writing a graph in which each block has the precision that a plan gives it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from enum import Enum
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto
+
+from detr.deploy.graph import Builder, Feed, attribute, readers, set_metadata
+from detr.deploy.layers import Layer, find_blocks
+from detr.deploy.statistics import observe
+from detr.inference.onnx_metadata import Metadata
+
+
+class Precision(Enum):
+    INT8 = "int8"
+    WEIGHTS = "int8 weights"  # with float activations: as small, and as fast as float
+    FLOAT = "float"
+
+
+Plan = Mapping[str, Precision]
+
+
+def round_weights(rows: np.ndarray, in_pairs: bool) -> tuple[np.ndarray, np.ndarray]:
+    """int8 values, and a scale for each row of (outputs, inputs).
+
+    Without VNNI, x86 adds two products of an activation (up to 255) and a weight in 16 bits, and saturates.
+    `in_pairs` keeps any two weights of a row to a sum of 128 at most, so that no such sum can overflow.
+    """
+    scales = np.abs(rows).max(1) / 127
+    if in_pairs and rows.shape[1] > 1:
+        ordered = np.sort(rows, 1)
+        pairs = np.maximum(ordered[:, -2:].sum(1), -ordered[:, :2].sum(1))
+        scales = np.maximum(scales, pairs / 127)  # rounding adds at most one
+    scales = np.maximum(scales, 1e-12).astype(np.float32)
+    return np.rint(rows / scales[:, None]).astype(np.int8), scales
+
+
+class Quantizer:
+    """Calibrates once, and then builds any plan quickly.
+
+    Activations are uint8 with a zero point. With `symmetric`, they are int8 around zero and only a layer's
+    inputs are quantized, as TensorRT wants it.
+    """
+
+    def __init__(self, model: ModelProto, metadata: Metadata, feeds: Iterable[Feed], symmetric: bool) -> None:
+        self._model, self._metadata, self._symmetric = model, metadata, symmetric
+        self.blocks = find_blocks(model.graph)
+        layers = [layer for block in self.blocks.values() for layer in block.layers]
+        self._layers = {layer.node.output[0]: layer for layer in layers}
+        self._readers = readers(model.graph)
+        statistics, self._means = observe(model, layers, feeds)
+        self._grids = {name: each.grid(symmetric) for name, each in statistics.items()}
+        for layer in layers:
+            if layer.node.op_type == "MaxPool" and layer.result:  # it only selects, so it keeps its grid
+                self._grids[layer.result] = self._grids[layer.inputs[0]]
+        self._rounded: dict[tuple[str, bool], tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+
+    def build(self, plan: Plan) -> ModelProto:
+        """Blocks that `plan` does not name stay in float."""
+        builder = Builder(self._model)
+        precisions = {key: plan.get(layer.block, Precision.FLOAT) for key, layer in self._layers.items()}
+        integer = [layer for key, layer in self._layers.items() if precisions[key] is Precision.INT8]
+        # ONNX Runtime runs a convolution on integers only if every reader takes its result quantized.
+        results = set() if self._symmetric else {layer.result for layer in integer}
+        biases: dict[tuple[str, str], str] = {}  # (a sum, its bias) to the corrected bias
+
+        for node in self._model.graph.node:
+            layer, precision = self._layers.get(node.output[0]), precisions.get(node.output[0])
+            quantized = self._quantized_inputs(layer) if layer and precision is Precision.INT8 else ()
+            inputs = [
+                self._activation(builder, name)
+                if name in results or name in quantized
+                else biases.get((node.output[0], name), name)
+                for name in node.input
+            ]
+            if layer and layer.weight and precision is not Precision.FLOAT:
+                inputs[1:] = self._parameters(builder, layer, precision is Precision.INT8, biases)
+            builder.copy(node, inputs)
+        model = builder.finish()
+        set_metadata(
+            model, replace(self._metadata, precision="int8-symmetric" if self._symmetric else "int8")
+        )
+        return model
+
+    def _quantized_inputs(self, layer: Layer) -> tuple[str, ...]:
+        if self._symmetric and not layer.weight:  # TensorRT fuses a sum into the convolution before it
+            return layer.inputs[1:]
+        return layer.inputs
+
+    def _activation(self, builder: Builder, name: str) -> str:
+        scale, zero = self._grids[name]
+        grid = [
+            builder.constant(f"{name}/scale", scale),
+            builder.constant(f"{name}/zero", np.int8(zero) if self._symmetric else np.uint8(zero)),
+        ]
+        integers = builder.add("QuantizeLinear", [name, *grid], f"{name}/quantized")
+        return builder.add("DequantizeLinear", [integers, *grid], f"{name}/dequantized")
+
+    def _parameters(
+        self, builder: Builder, layer: Layer, integer: bool, biases: dict[tuple[str, str], str]
+    ) -> list[str]:
+        """The node's weight and, for a convolution, its bias."""
+        node, name = layer.node, f"{layer.weight}/{'int8' if integer else 'stored'}"
+        values, scales, drift = self._round(builder, layer, integer and not self._symmetric)
+        is_conv, own = node.op_type == "Conv", f"{node.output[0]}/bias"
+        if integer:
+            weight = _dequantized(builder, name, values, scales, axis=0 if is_conv else 1)
+        else:  # runtimes fold these two when they load the file, as they would not a DequantizeLinear
+            floats = builder.add(
+                "Cast", [builder.constant(name, values)], f"{name}/cast", to=TensorProto.FLOAT
+            )
+            factors = builder.constant(f"{name}/scale", scales[:, None, None, None] if is_conv else scales)
+            weight = builder.add("Mul", [floats, factors], f"{name}/scaled")
+
+        if not is_conv:
+            for following in self._readers[node.output[0]]:
+                if bias := _bias_added_by(following, builder, len(drift)):
+                    corrected = builder.array(bias) - drift
+                    biases[following.output[0], bias] = builder.constant(
+                        f"{following.output[0]}/bias", corrected
+                    )
+            return [weight]
+        shift = (builder.array(node.input[2]) if len(node.input) > 2 else 0) - drift
+        if not integer or self._symmetric:
+            return [weight, builder.constant(own, shift)]
+        steps = scales * self._grids[layer.inputs[0]][0]
+        return [weight, _dequantized(builder, own, np.rint(shift / steps).astype(np.int32), steps, axis=0)]
+
+    def _round(self, builder: Builder, layer: Layer, in_pairs: bool) -> tuple[np.ndarray, ...]:
+        """The weight's values and scales, and by how much rounding moves the mean of each output."""
+        node, key = layer.node, (layer.node.output[0], in_pairs)
+        if key not in self._rounded:
+            weight, mean = builder.array(node.input[1]), self._means[layer.inputs[0]]
+            is_conv = node.op_type == "Conv"
+            rows = weight.reshape(len(weight), -1) if is_conv else weight.T
+            values, scales = round_weights(rows, in_pairs)
+            if is_conv and len(node.input) > 2:
+                # A channel that batch norm has all but switched off needs room for its bias in 32 bits.
+                least = np.abs(builder.array(node.input[2])) / (self._grids[layer.inputs[0]][0] * 2**30)
+                scales = np.maximum(scales, least)
+                values = np.rint(rows / scales[:, None]).astype(np.int8)
+            groups = attribute(node, "group", 1)
+            errors = (values * scales[:, None] - rows).reshape(
+                groups, len(rows) // groups, len(mean) // groups, -1
+            )
+            drift = (
+                np.einsum("goi,gi->go", errors.sum(-1), mean.reshape(groups, -1)).ravel().astype(np.float32)
+            )
+            self._rounded[key] = values.reshape(weight.shape) if is_conv else values.T, scales, drift
+        return self._rounded[key]
+
+
+def _dequantized(builder: Builder, name: str, values: np.ndarray, scales: np.ndarray, axis: int) -> str:
+    parts = {name: values, f"{name}/scale": scales, f"{name}/zero": np.zeros(len(scales), values.dtype)}
+    inputs = [builder.constant(*part) for part in parts.items()]
+    return builder.add("DequantizeLinear", inputs, f"{name}/dequantized", axis=axis)
+
+
+def _bias_added_by(node: NodeProto, builder: Builder, width: int) -> str | None:
+    constants = (name for name in node.input if node.op_type == "Add" and name in builder.constants)
+    return next((name for name in constants if builder.constants[name].dims == [width]), None)

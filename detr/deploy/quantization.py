@@ -1,0 +1,166 @@
+"""From a float export to an int8 one whose loss is measured."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import ModelProto
+
+from detr.console import log, show_table, silenced, track
+from detr.deploy.calibration import CalibrationLoader, at_one_size
+from detr.deploy.images import Images, first
+from detr.deploy.qdq import Plan, Precision, Quantizer
+from detr.deploy.scoring import Judge, Probe, latencies_ms
+from detr.deploy.search import Ladder
+from detr.errors import InputError, first_line
+from detr.evaluation.metrics import points
+from detr.inference.onnx_backend import OnnxBackend
+from detr.inference.onnx_metadata import Metadata
+from detr.inference.subject import compare_classes
+
+SEARCH_IMAGES, _PROBE_IMAGES = 64, 3
+_MARGIN = 0.5  # the search aims at this share of the limit, since AP on its few images is noisy
+_FASTER = 1.05
+
+
+@dataclass(frozen=True)
+class Figures:
+    AP: float | None  # from 0 to 1; None without labels
+    agreement: float | None  # with the float model, from 0 to 1; None with labels
+    latency_ms: float
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """What `detr.quantize` measured."""
+
+    before: Figures
+    after: Figures
+    loss: float  # in points of AP, or of agreement
+    max_ap_drop: float
+    blocks: dict[str, str]  # the precision of each
+    images: dict[str, int]  # how many served for calibration, search and report
+    candidates_reported: int  # above 1, the reported images rejected a candidate, and so had a say
+
+    @property
+    def within_limit(self) -> bool:
+        return self.loss <= self.max_ap_drop
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = asdict(self)
+        return {"float": fields.pop("before"), "int8": fields.pop("after"), **fields}
+
+    def show(self) -> None:
+        before, after = self.before, self.after
+        measure = "agreement" if before.AP is None else "AP"
+        show_table(
+            ["", measure, "size (MB)", "latency (ms)"],
+            [
+                [name, points(getattr(row, measure)), f"{row.bytes / 1e6:.1f}", f"{row.latency_ms:.1f}"]
+                for name, row in (("float", before), ("int8", after))
+            ],
+        )
+        change = f"{measure} {'falls' if self.loss >= 0 else 'rises'} by {abs(self.loss):.2f} points"
+        log.info(
+            "%s on %d images, and the file is %.1f times smaller.",
+            change[0].upper() + change[1:],
+            self.images["report"],
+            before.bytes / after.bytes,
+        )
+        speed = before.latency_ms / after.latency_ms
+        if speed >= _FASTER:
+            log.info("int8 is %.2f times as fast as float on this machine's CPU.", speed)
+        else:
+            log.info(
+                "int8 is no faster on this machine's CPU (%.2f times float's speed): it only saves space.",
+                speed,
+            )
+        for precision, words in (
+            (Precision.WEIGHTS, "With float activations"),
+            (Precision.FLOAT, "In float"),
+        ):
+            if names := [name for name, own in self.blocks.items() if own == precision.value]:
+                log.info(
+                    "%s: %s.", words, "all blocks" if len(names) == len(self.blocks) else ", ".join(names)
+                )
+        if self.candidates_reported > 1:
+            log.info(
+                "%d candidates were scored on the reported images, so the figure may be a little hopeful.",
+                self.candidates_reported,
+            )
+
+
+def read_export(path: Path) -> tuple[ModelProto, Metadata]:
+    if path.suffix.lower() != ".onnx" or not path.is_file():
+        raise InputError(f"There is no ONNX file {path}. Write one with `detr export`, and name it.")
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except Exception as error:  # protobuf's, or the disk's
+        raise InputError(
+            f"{path} is cut short, or is no ONNX file ({first_line(error)}). Copy or export it again."
+        ) from error
+    return model, Metadata.of({entry.key: entry.value for entry in model.metadata_props}, path)
+
+
+def quantize_model(
+    model: ModelProto, metadata: Metadata, images: Images, calibration: int, limit: float, symmetric: bool
+) -> tuple[bytes, Quantization]:
+    """The fastest candidate that loses at most `limit` points; or else the most exact one that was tried."""
+    spare, reported = images.spare, images.reported
+    labelled = bool(reported.box_counts().any())
+    if labelled:
+        compare_classes(metadata.classes, reported)
+    # From the two ends of the spare images, so that they only overlap where there are too few.
+    calibrating, guiding = first(spare, calibration), spare.select(np.arange(len(spare))[-SEARCH_IMAGES:])
+    log.info(
+        "Calibrating on %d images and searching on %d, from %s. Reporting %s on %d others, from %s.",
+        *(len(calibrating), len(guiding), spare.name),
+        *(
+            "AP" if labelled else "agreement with the float model (there are no labels)",
+            len(reported),
+            reported.name,
+        ),
+    )
+    size, original = model.ByteSize(), OnnxBackend(model.SerializeToString())
+    loader = CalibrationLoader(calibrating, at_one_size(metadata.preprocessing, calibrating))
+    quantizer = Quantizer(model, metadata, track(loader, "Calibrating", len(loader)), symmetric)
+    guide = Judge(original, guiding, labelled and bool(guiding.box_counts().any()))
+    probe = Probe(original, first(guiding, _PROBE_IMAGES))
+
+    def error(plan: Plan) -> float:
+        with silenced():
+            return probe.error(OnnxBackend(quantizer.build(plan).SerializeToString()))
+
+    def loss(judge: Judge, plan: Plan, candidate: OnnxBackend) -> float:
+        lost = 100 * (judge.baseline - judge.score(candidate))
+        count = sum(precision is Precision.INT8 for precision in plan.values())
+        where = "search" if judge is guide else "reported"
+        log.info(
+            "%d of %d blocks compute in int8: %+.2f points on the %s images.", count, len(plan), -lost, where
+        )
+        return lost
+
+    def passes(plan: Plan) -> bool:
+        return loss(guide, plan, OnnxBackend(quantizer.build(plan).SerializeToString())) <= _MARGIN * limit
+
+    ladder = Ladder({name: block.weights for name, block in quantizer.blocks.items()}, error)
+    start, judge, tried = ladder.lowest(passes), Judge(original, reported, labelled), 0
+    for plan in ladder.climb(start):
+        content = quantizer.build(plan).SerializeToString()
+        candidate, tried = OnnxBackend(content), tried + 1
+        if (lost := loss(judge, plan, candidate)) <= limit:
+            break
+
+    scores = judge.baseline, judge.baseline - lost / 100
+    before, after = (
+        Figures(figure if labelled else None, None if labelled else figure, latency, length)
+        for figure, latency, length in zip(
+            scores, latencies_ms([original, candidate], loader[0]), (size, len(content)), strict=True
+        )
+    )
+    counts = {"calibration": len(calibrating), "search": len(guiding), "report": len(reported)}
+    blocks = {name: precision.value for name, precision in plan.items()}
+    return content, Quantization(before, after, lost, limit, blocks, counts, tried)

@@ -1,0 +1,94 @@
+"""How good a candidate is beside the float model, and how fast."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from pycocotools.mask import iou as box_iou
+
+from detr.deploy.graph import Feed
+from detr.evaluation.metrics import score
+from detr.inference.onnx_backend import OnnxBackend
+from detr.inference.predictor import Predictor
+from detr.inference.selection import least_scores
+from detr.inference.splits import detect_split
+from detr.structures.detections import DetectionTable
+from detr.structures.split import Split
+
+_COMPARED = 100  # detections of each image
+_TIMING_SECONDS, _FEWEST_RUNS, _MOST_RUNS = 2.0, 7, 200
+
+
+class Judge:
+    """Scores models on one split: by AP, or by agreement with the float model if it is not `labelled`.
+
+    Agreement is AP at IoU 0.75, with the float model's confident detections for labels.
+    """
+
+    def __init__(self, original: OnnxBackend, split: Split, labelled: bool) -> None:
+        self.labelled = labelled
+        self.split = split if labelled else split.with_classes(original.classes)
+        found = _detect(original, self.split)
+        if not labelled:
+            self.split = _labelled_by(found, self.split, least_scores(original, None, None))
+        self.baseline = self._score(found)
+
+    def score(self, model: OnnxBackend) -> float:
+        return self._score(_detect(model, self.split))
+
+    def _score(self, found: DetectionTable) -> float:
+        return score(self.split, found).figures["AP" if self.labelled else "AP75"] or 0.0
+
+
+class Probe:
+    """How far a model's detections on a few images are from the float model's. Unlike AP on so few, this
+    grows smoothly with the damage; and the order of the detections does not matter to it."""
+
+    def __init__(self, original: OnnxBackend, split: Split) -> None:
+        self._split = split.with_classes(original.classes)
+        self._expected = self._best_of_each_image(original)
+
+    def error(self, model: OnnxBackend) -> float:
+        total = 0.0
+        for a, b in zip(self._expected, self._best_of_each_image(model), strict=True):
+            if len(a) and len(b):
+                overlap = box_iou(a.boxes, b.boxes, [0] * len(b)) * (a.labels[:, None] == b.labels)
+                # What the two share is the lower score times the overlap. The rest of each is the error.
+                shared = np.minimum(a.scores[:, None], b.scores) * overlap
+                total += a.scores @ (a.scores - shared.max(1)) + b.scores @ (b.scores - shared.max(0))
+        return total
+
+    def _best_of_each_image(self, model: OnnxBackend) -> list[DetectionTable]:
+        found = _detect(model, self._split)
+        return [found[found.images == image][:_COMPARED] for image in range(len(self._split))]
+
+
+def latencies_ms(models: Sequence[OnnxBackend], feed: Feed) -> list[float]:
+    """The median time of one run. The models take turns, so that other load falls on all alike."""
+    rounds: list[list[float]] = []
+    while len(rounds) <= _FEWEST_RUNS or (np.sum(rounds) < _TIMING_SECONDS and len(rounds) <= _MOST_RUNS):
+        rounds.append([])
+        for model in models:
+            started = time.perf_counter()
+            model.session.run(None, feed)
+            rounds[-1].append(time.perf_counter() - started)
+    return (1000 * np.median(rounds[1:], axis=0)).tolist()
+
+
+def _detect(model: OnnxBackend, split: Split) -> DetectionTable:
+    return detect_split(Predictor(model), split, workers=1)
+
+
+def _labelled_by(found: DetectionTable, split: Split, least: np.ndarray) -> Split:
+    """A model that is sure of nothing is held to its best guess on each image."""
+    sure = found.scores >= least[found.labels]
+    truth = found[sure if sure.any() else np.unique(found.images, return_index=True)[1]]
+    return replace(
+        split,
+        offsets=np.searchsorted(truth.images, np.arange(len(split) + 1)),
+        boxes=truth.boxes,
+        labels=truth.labels,
+        crowd=np.zeros(len(truth), bool),
+        areas=truth.boxes[:, 2:].prod(1),
+    )

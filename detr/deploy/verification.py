@@ -1,0 +1,81 @@
+"""Comparing an exported graph with PyTorch.
+
+Rounding may swap two near-tied proposals, and since each rank has its own learned query, that changes the
+detections by far more than rounding. So PyTorch is made to follow the graph's choice at every top-k, which must
+be as good as its own. The outputs can then be compared row by row, and tightly.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from onnx import ModelProto
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from detr.checkpoints import TrainedModel
+from detr.deploy.graph import open_session, with_outputs
+from detr.deploy.tracing import detect
+from detr.errors import RunError, first_line
+from detr.inference.onnx_metadata import IMAGES, OUTPUTS
+
+TOLERANCE, HALF_TOLERANCE = 2e-3, 5e-2  # in scores, and in fractions of the picture's sides
+_OTHER_LABELS = 0.05  # the share that may differ: under a softmax, two classes can be tied too
+
+
+class _Following(TorchFunctionMode):
+    def __init__(self, choices: Sequence[np.ndarray]) -> None:
+        super().__init__()
+        self._choices = iter(choices)
+        self.shortfall = 0.0  # of the chosen values against the best, relative to their size
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func not in (Tensor.topk, torch.topk):
+            return result
+        indices = torch.from_numpy(next(self._choices))
+        if indices.shape != result.indices.shape:
+            raise ValueError(f"it selects {tuple(indices.shape)} and PyTorch {tuple(result.indices.shape)}")
+        values = args[0].gather(-1, indices)
+        gap = (result.values - values).abs() / (1 + result.values.abs())
+        self.shortfall = max(self.shortfall, _nearly_largest(gap.numpy()))
+        return torch.return_types.topk((values, indices))
+
+
+def verify(
+    graph: ModelProto, model: TrainedModel, examples: Iterable[Mapping[str, Tensor]], tolerance: float
+) -> float:
+    """The largest difference on `examples`; or a RunError, if that is beyond `tolerance`."""
+    choices = [node.output[1] for node in graph.graph.node if node.op_type == "TopK"]
+    session = open_session(with_outputs(graph, [*OUTPUTS, *choices]))
+    largest = 0.0
+    for inputs in examples:
+        where = f"on an input of {'x'.join(map(str, inputs[IMAGES].shape))}"
+        try:
+            scores, labels, boxes, *chosen = session.run(
+                None, {name: x.numpy() for name, x in inputs.items()}
+            )
+            with torch.no_grad(), _Following(chosen) as following:
+                expected = [x.numpy() for x in detect(model, *inputs.values())]
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            raise RunError(f"The export fails {where} ({first_line(error)})") from error
+        if not all(np.isfinite(x).all() for x in (scores, boxes, *expected)):
+            raise RunError(f"The outputs are not finite {where}: the training may have diverged")
+        gaps = np.maximum(np.abs(scores - expected[0]), np.abs(boxes - expected[2]).max(-1))
+        difference = max(_nearly_largest(gaps), following.shortfall)
+        if difference > tolerance:
+            raise RunError(
+                f"The export differs from PyTorch by {difference:.2g} {where}; {tolerance} is allowed"
+            )
+        if (other := labels != expected[1]).sum() > 1 + _OTHER_LABELS * labels.size:
+            raise RunError(
+                f"The export gives {other.mean():.0%} of the labels otherwise than PyTorch {where}"
+            )
+        largest = max(largest, difference)
+    return largest
+
+
+def _nearly_largest(gaps: np.ndarray) -> float:
+    """A query that hesitates between two objects magnifies any rounding, so one in fifty may stray."""
+    return float(np.quantile(gaps, 0.98, method="higher"))

@@ -26,11 +26,12 @@ class Average:
 
     def __init__(self, module: Detector, decay: float) -> None:
         self._module, self._decay = deepcopy(module).eval(), decay
-        changing = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
-        changing |= running_statistics(module.train())
-        self._live = {name: tensor for name, tensor in changing.items() if tensor.is_floating_point()}
+        self._live = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
+        self._live |= running_statistics(module.train())
         copies = self._module.state_dict()
         self._copies = {name: copies[name] for name in self._live}
+        # Batch norm's step counters are copied, never averaged.
+        self._averaged = {name: x for name, x in self._copies.items() if decay and x.is_floating_point()}
 
     def update(self, step: int) -> None:
         """After optimizer step `step`, counted from 1."""
@@ -38,19 +39,19 @@ class Average:
             # Early on it spans about the last ninth of the steps, so it suits a run of any length.
             decay = min(self._decay, step / (step + 9))
             update = torch.optim.swa_utils.get_ema_multi_avg_fn(decay)
-            update(list(self._copies.values()), list(self._live.values()), step)
+            update(list(self._averaged.values()), [self._live[name] for name in self._averaged], step)
 
     def module(self) -> Detector:
         """All processes call this together. Each has its own batch-norm statistics, and takes the first one's."""
         for name, copy in self._copies.items():
-            if not self._decay:
+            if name not in self._averaged:
                 copy.copy_(self._live[name])
             if "running_" in name and torch.distributed.is_available() and torch.distributed.is_initialized():
                 torch.distributed.broadcast(copy, 0)
         return self._module
 
     def state_dict(self) -> dict[str, Tensor]:
-        return self._copies if self._decay else {}
+        return self._averaged
 
     def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
         self._module.load_state_dict(tensors, strict=False)  # what was not averaged starts from the weights

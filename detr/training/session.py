@@ -160,6 +160,7 @@ def _accelerator(config: Config, folder: RunFolder, position: Position, state: P
         mixed_precision=mixed_precision(config.train.precision, state.device),
         log_with=trackers(config.train.trackers, folder, position.step) or None,
         project_dir=folder.path,
+        device_placement=False,  # moving the model again could copy it away from under its average
         kwargs_handlers=[exchange],
     )
     if accelerator.gradient_accumulation_steps != 1:

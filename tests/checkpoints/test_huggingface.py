@@ -38,7 +38,7 @@ def test_a_saved_folder_gives_the_outputs_and_loss_of_transformers(tmp_path, own
             depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], layer_type="basic", out_indices=[4]
         )
     else:
-        backbone = TimmBackboneConfig("resnet18", out_indices=[4])
+        backbone = TimmBackboneConfig(backbone="resnet18", out_indices=[4])
     sizes = {"layers": 2, "attention_heads": 4, "ffn_dim": 96}
     config = DetrConfig(
         backbone_config=backbone,

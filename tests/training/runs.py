@@ -48,4 +48,5 @@ def assert_same_end(folder, other):
     ):
         a, b = load_file(first), load_file(second)
         assert a.keys() == b.keys()
-        assert [name for name in a if not a[name].equal(b[name])] == []
+        different = [name for name in a if not a[name].equal(b[name])]
+        assert not different, different

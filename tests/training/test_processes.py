@@ -52,6 +52,11 @@ def test_the_update_is_the_same_however_the_batch_is_divided(few_shapes, two, tm
     assert first.norm() > 0 and (first - second).norm() < 1e-4 * first.norm()
 
 
+def test_the_weights_that_two_processes_save_are_the_trained_ones(two):
+    last, checkpoint = load_file(two / "divided" / "last.safetensors"), load_file(checkpoints(two / "divided")[-1])
+    assert all(last[name].equal(checkpoint[name]) for name in last)
+
+
 def test_a_signal_to_one_process_stops_both_and_the_resume_is_exact(two):
     assert "Resuming from" in (two / "broken" / "train.log").read_text(encoding="utf-8")
     assert_same_end(two / "broken", two / "unbroken")

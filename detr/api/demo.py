@@ -1,10 +1,11 @@
-"""The demo: draw a dataset, train on it, and show what the model finds."""
+"""The demo: draw a dataset, train on it, show what the model finds, and export and quantize it."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image
 
+from detr.api.deploy import export, quantize
 from detr.api.inference import load
 from detr.api.training import train
 from detr.config import DataConfig, load_config
@@ -12,7 +13,7 @@ from detr.console import log
 from detr.data.datasets import open_dataset
 from detr.data.images import read_image
 from detr.data.synthetic import write_shapes
-from detr.errors import InputError
+from detr.errors import InputError, RunError
 from detr.files import make_folder
 
 _PICTURES, _PICTURE_SIDE = 8, 384
@@ -36,4 +37,10 @@ def demo(folder: Path, overrides: Sequence[str] = ()) -> Path:
             (_PICTURE_SIDE, _PICTURE_SIDE), Image.Resampling.LANCZOS
         )
         predictor.predict(enlarged).draw().save(pictures / f"{val.path(image).stem}.png")
+
+    exported = export(result.best, folder / "model.onnx", data=data)
+    try:
+        quantize(exported, data, folder / "model-int8.onnx")
+    except RunError as error:  # a model cut short by the overrides may not bear it, and the rest stands
+        log.warning("%s", error)
     return pictures

@@ -95,8 +95,8 @@ def quantize(
         write_json(Path(json), result.to_dict())
     if not result.within_limit:
         raise RunError(
-            f"The most exact int8 model that was tried loses {result.loss:.2f} points, and {max_ap_drop:g} are "
-            f"allowed, so {path} was not written. Raise --max-ap-drop, give more images, or export with --fp16."
+            f"The most exact int8 model tried loses {result.loss:.2f} points; the limit is {max_ap_drop:g}. "
+            f"{path} was not written. Raise --max-ap-drop, give more images, or export with --fp16."
         )
     _write(path, content)
     if symmetric:

@@ -83,7 +83,7 @@ def _examples(
     (height, width), first, last = options.size, pictures[0], pictures[-1]
     batches = [[resize(picture, steps.resized(picture.height, picture.width))] for picture in pictures]
     if options.dynamic:
-        other = height + 2 * steps.pad_multiple + 5, width + 35
+        other = height + 69, width + 101  # more cells on even the coarsest level
         batches.insert(0, [resize(first, options.size)])
         batches.append([resize(first, other), resize(last, (height * 3 // 4, width * 2 // 3))])
     elif options.keep_aspect:

@@ -12,6 +12,7 @@ from detr.config import DataConfig
 from detr.console import log
 from detr.data.datasets import open_dataset
 from detr.data.formats import coco, voc, yolo, yolo_config
+from detr.data.formats.layout import label_files
 from detr.data.images import read_image
 from detr.errors import InputError
 from detr.inference.sources import find_sources
@@ -80,13 +81,22 @@ def _spare_and_reported(path: str | Path, name: str) -> tuple[Split | None, Spli
 def _bare_photos(path: str | Path) -> list[Path]:
     """The photos, shuffled, if `path` is a folder with no labels."""
     folder = Path(path).expanduser()
-    finders = (yolo_config.find_yaml, coco.find, voc.find, yolo.find)
-    if not folder.is_dir() or any(find(folder) for find in finders):
+    if not folder.is_dir() or _has_labels(folder):
         return []
     photos = [source.path for source in find_sources([str(folder)]) if not source.is_video]
     if not photos:
         raise InputError(f"{folder} holds only videos. Save some of their frames as images, and name those.")
     return [photos[place] for place in shuffled(len(photos))]
+
+
+def _has_labels(folder: Path) -> bool:
+    files = label_files(folder)
+    return bool(
+        yolo_config.find_yaml(folder, files)
+        or coco.find(folder, files)
+        or voc.find(files)
+        or yolo.find(files)
+    )
 
 
 def _unlabelled(photos: Sequence[Path]) -> Split:

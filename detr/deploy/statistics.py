@@ -13,7 +13,7 @@ from detr.errors import RunError
 _SHIFT = 18
 _BINS = 2 ** (32 - _SHIFT)
 _CENTRES = ((np.arange(_BINS, dtype=np.uint32) << _SHIFT) | (1 << (_SHIFT - 1))).view(np.float32)
-_STRIDE = 11  # the histogram of a large tensor takes every eleventh value
+_SAMPLE = 2**18  # the histogram takes about this many values of a larger tensor, at an odd stride
 _SHRINKS = 0.9 ** np.arange(24)
 
 
@@ -27,7 +27,7 @@ class Statistics:
         self._counts += np.bincount(sample.view(np.uint32) >> _SHIFT, minlength=_BINS)
 
     def grid(self, symmetric: bool) -> tuple[np.float32, int]:
-        """The scale and zero point with the least squared error: rare extremes are clipped, for finer steps."""
+        """The scale and zero point of least squared error: clipping rare extremes buys finer steps."""
         filled = np.flatnonzero(self._counts)
         values, counts = _CENTRES[filled].astype(float), self._counts[filled]
         if symmetric:
@@ -57,7 +57,10 @@ def observe(
     for layer in layers:
         for name in filter(None, (*layer.inputs, layer.result)):
             flat = builder.add("Reshape", [name, integers(-1)], f"{name}/flat")
-            every = [integers(0), integers(2**62), integers(0), integers(_STRIDE)]
+            size = builder.add("Shape", [flat], f"{name}/size")
+            half = builder.add("Div", [size, integers(2 * _SAMPLE)], f"{name}/half")
+            even = builder.add("Add", [half, half], f"{name}/even")
+            every = [integers(0), size, integers(0), builder.add("Add", [even, integers(1)], f"{name}/odd")]
             summaries[name] = [
                 builder.add("Slice", [flat, *every], f"{name}/sample"),
                 builder.add("ReduceMin", [flat], f"{name}/low", keepdims=0),

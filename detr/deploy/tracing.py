@@ -22,7 +22,8 @@ def detect(model: TrainedModel, images: Tensor, sizes: Tensor | None = None) -> 
     """What an export computes."""
     if sizes is None:
         sizes = torch.tensor([tuple(images.shape[2:])])
-    return decode(model.module(Batch(images, sizes)), model.config)
+    # Tools try a graph on zeros, which would give NaN, and from that an index out of range.
+    return decode(model.module(Batch(images, sizes.clamp(min=1))), model.config)
 
 
 class _Traced(nn.Module):

@@ -1,8 +1,8 @@
 """Comparing an exported graph with PyTorch.
 
 Rounding may swap two near-tied proposals, and since each rank has its own learned query, that changes the
-detections by far more than rounding. So PyTorch is made to follow the graph's choice at every top-k, which must
-be as good as its own. The outputs can then be compared row by row, and tightly.
+detections by far more than rounding. So PyTorch is made to follow the graph's choice at every top-k, which
+must be as good as its own. The outputs can then be compared row by row, and tightly.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

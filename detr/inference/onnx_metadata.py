@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from detr import __version__
 from detr.errors import InputError, first_line
@@ -31,8 +32,8 @@ class Metadata:
         """From the `metadata_props` of `file`."""
         if KEY not in properties:
             raise InputError(
-                f"{file} does not name its classes and preprocessing: `detr export` did not write it, or another "
-                f"tool dropped its metadata. Export it again, or copy the entry {KEY} over from the original."
+                f"{file} does not name its classes and preprocessing: `detr export` did not write it, or "
+                f"another tool dropped its metadata. Export it again, or copy the original's entry {KEY}."
             )
         try:
             header = json.loads(properties[KEY])
@@ -42,7 +43,7 @@ class Metadata:
                     f"{FORMAT_VERSION}. Upgrade relation-detr."
                 )
             names, ids = header["classes"]["names"], header["classes"]["ids"]
-            steps = {
+            steps: dict[str, Any] = {
                 key: tuple(v) if isinstance(v, list) else v for key, v in header["preprocessing"].items()
             }
             return cls(

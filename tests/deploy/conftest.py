@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import detr
+from detr.checkpoints import save_weights
+from detr.data.synthetic import write_shapes
+from tests.tiny import tiny_model
+
+SIZE = (64, 96)
+PHOTO_SIZES = [(48, 64), (90, 50), (70, 70), (20, 200), (133, 101), (64, 96), (31, 45)]
+
+
+def lively_model(name="relation_detr", overrides=None):
+    """Some weights start at zero, which would hide a mistake in what they multiply."""
+    model = tiny_model(("circle", "square", "triangle"), name, overrides)
+    with torch.no_grad():
+        for key, tensor in model.module.state_dict().items():
+            if tensor.is_floating_point() and not key.endswith("running_var"):
+                tensor += 0.03 * torch.randn_like(tensor)
+    model.threshold, model.class_thresholds = 0.01, {"square": 0.02}
+    return model
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    return write_shapes(tmp_path_factory.mktemp("shapes"), train=6, val=4, size=SIZE)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("照片"), np.random.default_rng(0)
+    for number, size in enumerate(PHOTO_SIZES):
+        patches = Image.fromarray(rng.integers(256, size=(6, 6, 3), dtype=np.uint8))
+        patches.resize(size[::-1]).save(folder / f"{number}.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    """The file of a tiny model of this config."""
+    folder = tmp_path_factory.mktemp("weights")
+
+    def get(name="relation_detr"):
+        if not (path := folder / f"{name}.safetensors").exists():
+            save_weights(lively_model(name), path)
+        return path
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def exported(tmp_path_factory, weights):
+    """Its export with these flags, made once."""
+    folder = tmp_path_factory.mktemp("exports")
+
+    def get(name="relation_detr", *flags):
+        if not (path := folder / f"{'-'.join([name, *flags])}.onnx").exists():
+            detr.export(weights(name), path, size=SIZE, **dict.fromkeys(flags, True))
+        return path
+
+    return get

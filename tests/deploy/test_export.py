@@ -1,0 +1,268 @@
+import json
+import runpy
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import TensorProto, numpy_helper
+
+import detr
+from detr.checkpoints import load_model, save_weights
+from detr.cli import main
+from detr.deploy import rewrites
+from detr.inference.predictor import Predictor
+from tests.deploy.conftest import SIZE, lively_model
+
+ROOT = Path(__file__).parents[2]
+FORMS = [(), ("keep_aspect", "portable"), ("dynamic",), ("fp16",)]
+
+
+def types_of(path):
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path), check_type=True, strict_mode=True).graph
+    values = (*graph.input, *graph.value_info, *graph.output)
+    types = {value.name: value.type.tensor_type.elem_type for value in values}
+    return graph, types | {tensor.name: tensor.data_type for tensor in graph.initializer}
+
+
+def assert_predicts_as_pytorch(file, weights, photos, batch_size=None):
+    runner = detr.load(file)
+    original = Predictor(replace(load_model(weights), preprocessing=runner.backend.preprocessing))
+    files = sorted(photos.iterdir())
+    results = (each.predict(files, threshold=0, batch_size=batch_size) for each in (runner, original))
+    for found, expected in zip(*results, strict=True):
+        assert len(found) == len(expected) > 0
+        np.testing.assert_allclose(found.scores, expected.scores, atol=1e-4)
+        distances = np.abs(found.boxes[:, None] - expected.boxes).max(-1)
+        assert np.where(found.labels[:, None] == expected.labels, distances, np.inf).min(1).max() < 0.05
+
+
+@pytest.mark.parametrize("flags", FORMS[:3])
+def test_an_export_predicts_as_pytorch_on_photos_of_any_size(exported, weights, photos, flags):
+    assert_predicts_as_pytorch(exported("relation_detr", *flags), weights(), photos, batch_size=4)
+
+
+@pytest.mark.parametrize("flags", FORMS)
+def test_the_file_is_standard_and_self_contained(exported, flags):
+    path = exported("relation_detr", *flags)
+    model = onnx.load(path, load_external_data=False)
+    onnx.checker.check_model(model, full_check=True)
+    assert {node.domain for node in model.graph.node} == {""}
+    assert not {"BatchNormalization", "Dropout", "If", "Loop"} & {node.op_type for node in model.graph.node}
+    assert all(np.isfinite(numpy_helper.to_array(tensor)).all() for tensor in model.graph.initializer)
+    content = path.read_bytes()
+    for word in (str(ROOT), sys.prefix, str(path.parent.parent), "denoising", "queries/heads.1"):
+        assert word.encode() not in content
+    takes_sizes = {"keep_aspect", "dynamic"}.intersection(flags)
+    assert [value.name for value in model.graph.input] == ["images", "sizes"][: 2 if takes_sizes else 1]
+    assert [value.name for value in model.graph.output] == ["scores", "labels", "boxes"]
+
+
+def test_the_metadata_is_as_documented(exported):
+    (entry,) = onnx.load(exported()).metadata_props
+    assert entry.key == "relation_detr"
+    assert json.loads(entry.value) == {
+        "format_version": 1,
+        "written_by": detr.__version__,
+        "classes": {"names": ["circle", "square", "triangle"], "ids": [1, 2, 3]},
+        "preprocessing": {
+            "short_side": 64,
+            "long_side": 128,
+            "mean": [0.485, 0.456, 0.406],
+            "std": [0.229, 0.224, 0.225],
+            "pad_multiple": 32,
+            "size": [64, 96],
+            "stretch": True,
+        },
+        "threshold": 0.01,
+        "class_thresholds": {"square": 0.02},
+        "precision": "float32",
+    }
+
+
+def test_portable_is_opset_13_with_simple_operators(exported):
+    model = onnx.load(exported("relation_detr", "keep_aspect", "portable"))
+    assert [opset.version for opset in model.opset_import] == [13]
+    used = {node.op_type for node in model.graph.node}
+    assert not used & {"GridSample", "LayerNormalization", "Mod", "Einsum", "CumSum"}
+
+
+def test_a_portable_export_survives_the_zeros_on_which_ppq_tries_it(exported):
+    session = detr.load(exported("relation_detr", "keep_aspect", "portable")).backend.session
+    zeros = {"images": np.zeros((1, 3, *SIZE), np.float32), "sizes": np.zeros((1, 2), np.int64)}
+    assert all(np.isfinite(output).all() for output in session.run(None, zeros))
+
+
+def test_fp16_keeps_boxes_places_and_the_relation_bias_in_float32(exported):
+    graph, types = types_of(exported("relation_detr", "fp16"))
+    single, half = TensorProto.FLOAT, TensorProto.FLOAT16
+    assert [types[value.name] for value in (*graph.input, *graph.output)] == [1, 1, TensorProto.INT64, 1]
+    assert {types[node.input[1]] for node in graph.node if node.op_type == "Conv"} == {half}
+    assert {
+        types[node.input[1]]
+        for node in graph.node
+        if "feedforward/" in node.name and node.op_type == "MatMul"
+    } == {half}
+    assert {types[node.output[0]] for node in graph.node if "/relation/" in node.name} == {single}
+
+    # Back from each exact value, all is float32 as far as the cast of a linear layer's output.
+    makers = {name: node for node in graph.node for name in node.output}
+    waiting = [node.input[1] for node in graph.node if node.op_type == "GridSample"] + ["boxes"]
+    seen, casts = set(), 0
+    while waiting:
+        name = waiting.pop()
+        if name in seen or types.get(name) not in (single, half):
+            continue
+        seen.add(name)
+        assert types[name] == single, name
+        if (node := makers.get(name)) and node.op_type == "Cast":
+            bias = makers[node.input[0]]
+            assert "MatMul" in {makers[each].op_type for each in bias.input if each in makers}, name
+            casts += 1
+        elif node:
+            waiting.extend(node.input)
+    assert casts >= 6
+    assert exported("relation_detr", "fp16").stat().st_size < 0.65 * exported().stat().st_size
+
+
+def test_fp16_leaves_in_float32_what_would_overflow(tmp_path):
+    model = lively_model("detr")
+    model.module.neck.bias.data[0] = 1e5
+    save_weights(model, tmp_path / "large.safetensors")
+    graph, types = types_of(detr.export(tmp_path / "large.safetensors", tmp_path / "m.onnx", fp16=True))
+    kinds = {node.name: types[node.output[0]] for node in graph.node if node.op_type == "Conv"}
+    assert kinds.pop("/model/neck/Conv") == TensorProto.FLOAT
+    assert set(kinds.values()) == {TensorProto.FLOAT16}
+
+
+def test_tied_proposals_do_not_fail_the_check(tmp_path):
+    model = lively_model()
+    model.module.queries.heads[0].class_head.weight.data.zero_()
+    save_weights(model, tmp_path / "tied.safetensors")
+    assert detr.export(tmp_path / "tied.safetensors", tmp_path / "m.onnx").is_file()
+
+
+def test_a_wrong_graph_is_not_kept(weights, tmp_path, monkeypatch, capsys):
+    attention = rewrites._attention
+    monkeypatch.setattr(rewrites, "_attention", lambda *inputs: attention(*inputs) * 0.5)
+    (output := tmp_path / "m.onnx").write_bytes(b"earlier")
+    assert main(["export", str(weights("detr")), "-o", str(output)]) == 1
+    assert "differs from PyTorch" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [output] and output.read_bytes() == b"earlier"
+
+
+class Frozen(torch.nn.Module):
+    """A backbone that reads one side as a plain number, which tracing takes for a constant."""
+
+    def __init__(self, axis):
+        super().__init__()
+        self.convolution, self.axis = torch.nn.Conv2d(3, 8, 16, 16), axis
+
+    def forward(self, images):
+        x = self.convolution(images)
+        return [x.narrow(self.axis, 0, int(x.shape[self.axis]))]
+
+
+def frozen_batch(pretrained):
+    return Frozen(0)
+
+
+def frozen_height(pretrained):
+    return Frozen(2)
+
+
+def frozen_width(pretrained):
+    return Frozen(3)
+
+
+@pytest.mark.parametrize("axis", ["batch", "height", "width"])
+def test_every_dynamic_axis_is_checked_at_a_second_value(tmp_path, axis):
+    backbone = f"tests.deploy.test_export:frozen_{axis}"
+    save_weights(lively_model("detr", {"model.backbone.name": backbone}), tmp_path / "own.safetensors")
+    with pytest.raises(detr.RunError, match="without --dynamic"):
+        detr.export(tmp_path / "own.safetensors", tmp_path / "m.onnx", dynamic=True, backbone=backbone)
+    assert not (tmp_path / "m.onnx").exists()
+
+
+def test_the_commands_export_evaluate_and_predict(weights, shapes, tmp_path, capsys):
+    file, figures = str(tmp_path / "模型.onnx"), tmp_path / "figures.json"
+    assert main(["export", str(weights("detr")), "-o", file, "--data", str(shapes)]) == 0
+    assert "4 of your images" in capsys.readouterr().out
+    assert detr.load(file).backend.preprocessing.size == SIZE
+    assert main(["eval", file, "--data", str(shapes), "--json", str(figures)]) == 0
+    expected = detr.evaluate(weights("detr"), shapes).to_dict()
+    found = json.loads(figures.read_text(encoding="utf-8"))
+    assert (found["AP"], found["threshold"]) == pytest.approx(
+        (expected["AP"], expected["threshold"]), abs=1e-4
+    )
+    assert main(["predict", file, str(shapes / "val"), "--json", str(figures)]) == 0
+    assert len(json.loads(figures.read_text(encoding="utf-8"))) == 4 * 12
+
+
+@pytest.mark.parametrize("flags", FORMS[:3])
+def test_the_example_gives_the_predictors_detections(exported, photos, capsys, flags):
+    file, photo = exported("relation_detr", *flags), photos / "1.png"
+    capsys.readouterr()
+    runpy.run_path(str(ROOT / "examples" / "onnx_predict.py"))["main"](str(file), str(photo), "0")
+    rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    expected = detr.load(file).predict(photo, threshold=0)
+    assert [row["name"] for row in rows] == expected.names
+    np.testing.assert_allclose([row["box"] for row in rows], expected.boxes, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-o", "m.onnx", "--size", "0", "64"], "Give a height and a width"),
+        (["-o", "m.safetensors"], "ends in .onnx"),
+        (["-o", "m.onnx", "--data", "nowhere"], "no dataset at nowhere"),
+    ],
+)
+def test_mistakes_are_named(weights, tmp_path, monkeypatch, capsys, options, message):
+    monkeypatch.chdir(tmp_path)
+    assert main(["export", str(weights("detr")), *options]) == 2
+    assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_files_that_cannot_be_run_are_named(exported, tmp_path):
+    path, model = tmp_path / "m.onnx", onnx.load(exported("detr"))
+    path.write_bytes(exported("detr").read_bytes()[:5000])
+    with pytest.raises(detr.InputError, match="cut short"):
+        detr.load(path)
+    for value, message in (
+        ('{"format_version": 2}', "Upgrade"),
+        ("[", "damaged"),
+        (None, "dropped its metadata"),
+    ):
+        onnx.helper.set_model_props(model, {"relation_detr": value} if value else {})
+        onnx.save(model, path)
+        with pytest.raises(detr.InputError, match=message):
+            detr.load(path)
+    with pytest.raises(detr.InputError, match="Name cpu"):
+        detr.load(exported("detr"), device="meta")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [*FORMS, ("portable",), ("dynamic", "fp16", "portable")])
+@pytest.mark.parametrize(
+    "name", ["detr", "deformable_detr", "dab_deformable_pp", "dn_deformable_pp", "dino_pp"]
+)
+def test_every_model_exports_in_every_form(exported, weights, photos, name, flags):
+    file = exported(name, *flags)
+    types_of(file)
+    if "fp16" not in flags:
+        assert_predicts_as_pytorch(file, weights(name), photos)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flag", ["fp16", "portable", "dynamic"])
+@pytest.mark.parametrize("backbone", ["swin_l", "focalnet_l", "test_vit", "test_convnext"])
+def test_every_kind_of_backbone_exports(tmp_path, backbone, flag):
+    model = lively_model("detr", {"model.backbone.name": backbone})
+    save_weights(model, weights := tmp_path / "m.safetensors")
+    types_of(detr.export(weights, tmp_path / "m.onnx", size=(256, 288), **{flag: True}))
+    for file in tmp_path.iterdir():  # up to 800 MB each
+        file.unlink()

@@ -1,0 +1,210 @@
+import json
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from onnx import numpy_helper
+
+import detr
+from detr.checkpoints import load_model, save_weights
+from detr.cli import main
+from detr.deploy.graph import with_outputs
+from detr.deploy.qdq import Precision, Quantizer, round_weights
+from detr.deploy.quantization import read_export
+from detr.deploy.search import Ladder
+from detr.deploy.statistics import Statistics
+from detr.files import write_json
+from detr.inference.onnx_backend import OnnxBackend
+
+
+def constants_of(model):
+    return {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+
+
+def read_json(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def test_the_command_writes_per_channel_qdq_and_reports_what_eval_finds(exported, shapes, tmp_path, capsys):
+    output, figures = tmp_path / "int8.onnx", tmp_path / "figures.json"
+    options = ["--data", str(shapes), "-o", str(output), "--json", str(figures), "--max-ap-drop", "200"]
+    assert main(["quantize", str(exported()), *options]) == 0
+    assert "on this machine's CPU" in capsys.readouterr().out
+    report = read_json(figures)
+    for key, file in (("float", exported()), ("int8", output)):
+        assert report[key]["AP"] == pytest.approx(detr.evaluate(file, shapes).to_dict()["AP"], abs=1e-9)
+        assert report[key]["bytes"] == file.stat().st_size and report[key]["latency_ms"] > 0
+    assert report["int8"]["bytes"] < 0.6 * report["float"]["bytes"]
+    assert report["images"] == {"calibration": 6, "search": 6, "report": 4}
+
+    model = onnx.load(output)
+    onnx.checker.check_model(model, full_check=True)
+    constants, makers = constants_of(model), {node.output[0]: node for node in model.graph.node}
+    assert all(np.isfinite(value).all() for value in constants.values())
+    convolution = next(node for node in model.graph.node if node.name.endswith("layer2.0/conv1/Conv"))
+    activation, weight, _ = (makers[name] for name in convolution.input)
+    assert (activation.op_type, weight.op_type) == ("DequantizeLinear",) * 2
+    assert constants[activation.input[2]].dtype == np.uint8
+    values, scales, _ = (constants[name] for name in weight.input)
+    assert values.dtype == np.int8 and scales.shape == values.shape[:1]
+    exact = [node for node in model.graph.node if "/relation/" in node.name or node.op_type == "GridSample"]
+    assert exact and not any(name.endswith("dequantized") for node in exact for name in node.input)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize("precision", [Precision.INT8, Precision.WEIGHTS])
+def test_quantized_features_stay_near_the_float_ones(exported, photos, symmetric, precision):
+    file = exported("detr", "dynamic")
+    (model, metadata), loader = read_export(file), detr.calibration_loader(file, photos, form="numpy")
+    quantizer = Quantizer(model, metadata, loader, symmetric)
+    quantized = quantizer.build(dict.fromkeys(quantizer.blocks, precision))
+    name = next(node.input[0] for node in model.graph.node if node.name == "/model/class_head/MatMul")
+    expected, found = (
+        OnnxBackend(with_outputs(each, [name]).SerializeToString()).session.run(None, loader[0])[0]
+        for each in (model, quantized)
+    )
+    assert 0 < np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
+
+
+def test_the_symmetric_form_has_no_zero_points_and_says_where_it_ran(exported, photos, tmp_path, capsys):
+    result = detr.quantize(
+        exported("detr", "dynamic"), photos, tmp_path / "s.onnx", symmetric=True, max_ap_drop=200
+    )
+    assert "has not been run there" in capsys.readouterr().out
+    assert result.after.AP is None and result.before.agreement == 1 and result.after.agreement > 0.5
+    model = onnx.load(tmp_path / "s.onnx")
+    constants = constants_of(model)
+    zeros = [constants[node.input[2]] for node in model.graph.node if "uantizeLinear" in node.op_type]
+    assert zeros and all(zero.dtype == np.int8 and not zero.any() for zero in zeros)
+
+
+def own_labels(file, shapes, folder):
+    """The shapes, labelled with what the model finds, so that an untrained one has AP to lose."""
+    predictor = detr.load(file)
+    for split in ("train", "val"):
+        document = read_json(shapes / "annotations" / f"instances_{split}.json")
+        document["annotations"] = []
+        (folder / split).mkdir(parents=True)
+        for image in document["images"]:
+            (path := folder / split / image["file_name"]).write_bytes(
+                (shapes / split / path.name).read_bytes()
+            )
+            for row in predictor.predict(path, threshold=0).to_list():
+                document["annotations"].append(
+                    row | {"image_id": image["id"], "id": len(document["annotations"])}
+                )
+        write_json(folder / "annotations" / f"instances_{split}.json", document)
+    return folder
+
+
+def test_a_sensitive_block_is_found_and_alone_leaves_int8(weights, shapes, tmp_path):
+    # A huge channel that nothing reads: harmless in float, but it takes all of int8's range.
+    model = load_model(weights("detr"))
+    first, second = model.module.decoder[1].feedforward.layers
+    first.bias.data[0], second.weight.data[:, 0] = 1e4, 0
+    second.weight.data *= 5
+    save_weights(model, tmp_path / "touchy.safetensors")
+    file = detr.export(tmp_path / "touchy.safetensors", tmp_path / "m.onnx", size=(64, 96))
+    result = detr.quantize(
+        file, own_labels(file, shapes, tmp_path / "data"), tmp_path / "q.onnx", max_ap_drop=20
+    )
+    assert pytest.approx(1) == result.before.AP and result.after.AP >= 0.8
+    assert [name for name, precision in result.blocks.items() if precision != "int8"] == ["decoder.1"]
+
+
+def quantize_brittle(model, shapes, folder):
+    """`model` has huge weights on a channel that is always zero, so rounding wipes out their neighbours."""
+    save_weights(model, folder / "brittle.safetensors")
+    file = detr.export(folder / "brittle.safetensors", folder / "m.onnx", size=(64, 96))
+    options = ["--data", str(own_labels(file, shapes, folder / "data")), "--json", str(folder / "q.json")]
+    return main(["quantize", str(file), "-o", str(folder / "q.onnx"), *options]), read_json(folder / "q.json")
+
+
+def test_a_block_whose_weights_cannot_be_rounded_returns_to_float(weights, shapes, tmp_path):
+    model = load_model(weights("detr"))
+    first, second = model.module.decoder[1].feedforward.layers
+    first.bias.data[0], second.weight.data[:, 0] = -1e3, 1e3
+    status, report = quantize_brittle(model, shapes, tmp_path)
+    assert status == 0 and report["loss"] <= 1 and report["candidates_reported"] > 1
+    assert report["blocks"]["decoder.1"] == "float"
+
+
+def test_a_missed_limit_exits_1_and_keeps_no_model(weights, shapes, tmp_path, capsys):
+    model = load_model(weights("detr"))
+    largest = model.module.backbone.body.layer4[0]  # too large to stay in float
+    largest.bn1.bias.data[0], largest.conv2.weight.data[:, 0] = -1e3, 1e3
+    largest.bn2.weight.data += 3
+    status, report = quantize_brittle(model, shapes, tmp_path)
+    assert status == 1 and report["loss"] > 1 and not (tmp_path / "q.onnx").exists()
+    assert "Raise --max-ap-drop" in capsys.readouterr().err
+
+
+def test_mistakes_are_named(exported, shapes, photos, tmp_path):
+    file, output = exported("detr"), tmp_path / "q.onnx"
+    (tmp_path / "one").mkdir()
+    (tmp_path / "one" / "0.png").write_bytes((photos / "0.png").read_bytes())
+    (tmp_path / "text.onnx").write_text("no model", encoding="utf-8")
+    for arguments, options, message in (
+        ((file, shapes, file), {}, "the float model itself"),
+        ((exported("detr", "fp16"), shapes, output), {}, "without --fp16"),
+        ((tmp_path / "absent.onnx", shapes, output), {}, "detr export"),
+        ((tmp_path / "text.onnx", shapes, output), {}, "no ONNX file"),
+        ((file, tmp_path / "one", output), {}, "Add more"),
+        ((file, shapes, output), {"max_ap_drop": float("nan")}, "0 or more"),
+        ((file, shapes, output), {"split": "other"}, "no split other"),
+        ((file, shapes, output), {"json": file}, "Name another file"),
+    ):
+        with pytest.raises(detr.InputError, match=message):
+            detr.quantize(*arguments, **options)
+    assert not output.exists()
+
+
+def test_calibration_memory_does_not_grow_with_the_images(exported, photos):
+    model, metadata = read_export(exported("detr"))
+    loader = detr.calibration_loader(exported("detr"), photos, form="numpy")
+
+    def peak(count):
+        tracemalloc.start()
+        Quantizer(model, metadata, (loader[index % len(loader)] for index in range(count)), symmetric=True)
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(70) < peak(7) + 200_000  # one input alone is 74 kB
+
+
+@given(arrays(np.float32, (3, 8), elements=st.floats(-100, 100, width=32)))
+def test_no_pair_of_weights_can_saturate_16_bits(rows):
+    values, scales = round_weights(rows, in_pairs=True)
+    ordered = np.sort(values.astype(int), 1)
+    assert 255 * max(ordered[:, -2:].sum(1).max(), -ordered[:, :2].sum(1).min()) <= 32767
+    assert (np.abs(values * scales[:, None] - rows) <= 0.5001 * scales[:, None]).all()
+
+
+def test_a_rare_extreme_is_clipped_and_a_common_one_is_not():
+    values = np.random.default_rng(0).random(1_000_000, np.float32)
+    tops = []
+    for extremes in (1, 10_000):
+        values[:extremes] = 3
+        (statistics := Statistics()).add(values, 0, 3)
+        scale, zero = statistics.grid(symmetric=False)
+        tops.append(scale * (255 - zero))
+    assert tops[0] < 2 and tops[1] == pytest.approx(3)
+
+
+@given(st.sets(st.integers(0, 19)))
+def test_the_search_eases_exactly_the_sensitive_blocks_in_few_trials(sensitive):
+    trials = []
+
+    def damage(plan):
+        return sum(plan.get(str(block)) is Precision.INT8 for block in sensitive)
+
+    ladder = Ladder({str(block): 1 for block in range(20)}, damage)
+    plan = ladder.plan(ladder.lowest(lambda plan: trials.append(plan) or not damage(plan)))
+    assert {int(block) for block, precision in plan.items() if precision is Precision.WEIGHTS} == sensitive
+    assert len(trials) <= 6

@@ -4,7 +4,6 @@ from detr.config import read_config
 
 config = read_config("relation_detr_small")
 
-config.data.preset = "hflip"
 config.data.image_size = 96
 
 config.model.backbone.name = "resnet10t"
@@ -24,4 +23,3 @@ config.train.epochs = 4
 config.train.batch_size = 8
 config.train.lr = 1e-3
 config.train.backbone_lr_factor = 1.0
-config.train.ema = 0.999

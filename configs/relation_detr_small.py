@@ -17,10 +17,12 @@ config.model.queries = 100
 config.model.hybrid_queries = 300
 
 config.train.epochs = None
-config.train.samples = 3000
+config.train.samples = 2400
 config.train.eval_every = None
 config.train.batch_size = 4
 config.train.lr = 4e-4
+config.train.backbone_lr_factor = 0.25
 config.train.warmup_steps = 50
 config.train.schedule = "cosine"
 config.train.decay_at = [0.5]
+config.train.ema = 0.999

@@ -26,11 +26,7 @@ WINDOWS = {
     "os_name": "nt",
     "platform_machine": "AMD64",
 }
-TINY = """
-data.image_size=64 data.preset=detr data.workers=0 model.backbone.name=test_resnet model.backbone.pretrained=false
-model.width=64 model.feedforward=64 model.encoder_layers=1 model.decoder_layers=2 model.queries=12
-model.hybrid_queries=18 model.denoising.queries=6 train.epochs=2 train.batch_size=2 train.ema=0.99
-""".split()
+TINY = ["data.image_size=64", "data.preset=detr", "data.workers=0", "model.backbone.name=test_resnet", "model.backbone.pretrained=false", "model.width=64", "model.feedforward=64", "model.encoder_layers=1", "model.decoder_layers=2", "model.queries=12", "model.hybrid_queries=18", "model.denoising.queries=6", "train.epochs=2", "train.batch_size=2", "train.ema=0.99"]
 
 
 def requirements(name: str, found: dict[str, str]) -> dict[str, str]:

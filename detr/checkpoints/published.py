@@ -7,7 +7,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import torch
-
 from torch.hub import download_url_to_file as fetch
 
 RELEASES = "https://github.com/xiuqhou/Relation-DETR/releases/download"

@@ -21,11 +21,11 @@ from detr.training.start import adopt_architecture
 
 # These change when a run stops, what it reports and where its files are, but not its weights.
 _HARMLESS = {
-    *(f"data.{name}" for name in "root train_annotations train_images val_annotations val_images".split()),
-    *(f"data.{name}" for name in "format workers start_method".split()),
-    *(f"train.{name}" for name in "output_dir max_steps max_minutes patience timeout_minutes resume".split()),
-    *(f"train.{name}" for name in "checkpoint_every keep_checkpoints eval_every log_every trackers".split()),
-    *(f"train.{name}" for name in "init_from init_mode keep_classes".split()),
+    *(f"data.{name}" for name in ["root", "train_annotations", "train_images", "val_annotations", "val_images"]),
+    *(f"data.{name}" for name in ["format", "workers", "start_method"]),
+    *(f"train.{name}" for name in ["output_dir", "max_steps", "max_minutes", "patience", "timeout_minutes", "resume"]),
+    *(f"train.{name}" for name in ["checkpoint_every", "keep_checkpoints", "eval_every", "log_every", "trackers"]),
+    *(f"train.{name}" for name in ["init_from", "init_mode", "keep_classes"]),
     "model.backbone.pretrained",
     "model.backbone.weights",
 }

@@ -149,7 +149,6 @@ class Engine:
             )
 
     def _record_losses(self) -> None:
-        self.meter.pool(self.accelerator)
         if figures := self.meter.take():
             self._note = f"loss {figures['loss']:.2f}"
             self._record("train", {**figures, "lr": self.schedule.rate(self._scheduled_step() - 1)})
@@ -182,7 +181,6 @@ class Engine:
             self.records.plot()
 
     def _save(self) -> None:
-        self.meter.pool(self.accelerator)
         if self.accelerator.is_main_process:
             path = self.folder.checkpoint(self.position.step)
             save_checkpoint(path, self.model, self.position, self.parts, self.origin)

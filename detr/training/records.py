@@ -60,10 +60,6 @@ class LossMeter:
         self._sums[:4] += figures
         self._sums[4] += 1
 
-    def pool(self, accelerator: Accelerator) -> None:
-        """All processes call this together. Afterwards each holds the mean, so any one can save it."""
-        self._sums = accelerator.reduce(self._sums, "mean")
-
     def take(self) -> dict[str, float]:
         *sums, steps = self._sums.tolist()
         self._sums.zero_()

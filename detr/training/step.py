@@ -27,7 +27,7 @@ class Stepper:
         self._model, self.optimizer = accelerator.prepare(module, build_optimizer(module, config))
 
     def __call__(self, batches: Sequence[Batch], totals: Totals, step: int) -> Tensor | None:
-        """This process's class, L1 and GIoU losses and the gradient's norm; None if the step was skipped."""
+        """The step's class, L1 and GIoU losses and the gradient's norm; None if the step was skipped."""
         accelerator = self._accelerator
         statistics = [buffer.clone() for buffer in self._statistics]
         terms = torch.zeros(3, device=accelerator.device)
@@ -48,7 +48,7 @@ class Stepper:
             self.optimizer.step()
         self.optimizer.zero_grad()
         if finite:
-            return torch.cat([terms, norm[None]])
+            return torch.cat([accelerator.reduce(terms, "mean"), norm[None]])
         for buffer, before in zip(self._statistics, statistics, strict=True):
             buffer.copy_(before)
         return None

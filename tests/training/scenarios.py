@@ -22,6 +22,7 @@ DIVISIBLE = {
     "train.keep_checkpoints": 3,
 }
 NOISY = {"data.preset": "detr", "train.ema": 0.99, "train.log_every": 3, "train.batch_size": 1}
+LEARNING = {"train.batch_size": 4, "train.epochs": 25, "train.eval_every": 25, "train.lr": 2e-3}
 ONE_EACH = {"train.batch_size": 1}
 
 
@@ -30,6 +31,7 @@ def run_all(shapes, sparse, folder):
     second = torch.distributed.get_rank() == 1
     train(shapes, folder / "divided", DIVISIBLE | ONE_EACH)
     train(shapes, folder / "unbroken", NOISY | {"train.checkpoint_every": 3, "train.keep_checkpoints": 9})
+    train(shapes, folder / "learned", LEARNING)
     train(
         sparse,
         folder / "sparse",

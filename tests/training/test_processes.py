@@ -53,7 +53,10 @@ def test_the_update_is_the_same_however_the_batch_is_divided(few_shapes, two, tm
 
 
 def test_the_weights_that_two_processes_save_are_the_trained_ones(two):
-    last, checkpoint = load_file(two / "divided" / "last.safetensors"), load_file(checkpoints(two / "divided")[-1])
+    last, checkpoint = (
+        load_file(two / "divided" / "last.safetensors"),
+        load_file(checkpoints(two / "divided")[-1]),
+    )
     assert all(last[name].equal(checkpoint[name]) for name in last)
 
 
@@ -71,10 +74,10 @@ def test_another_number_of_processes_resumes_and_says_that_it_is_not_exact(few_s
     assert result.steps == 3 + (16 - 6) and entries(tmp_path, "AP")[-1]["epoch"] == 2
 
 
-@pytest.mark.parametrize("run", ["unbroken", "sparse"])
+@pytest.mark.parametrize("run", ["learned", "sparse"])
 def test_five_images_or_one_on_two_processes_score_as_they_do_alone(few_shapes, two, run):
     alone = detr.evaluate(
-        two / run / "last.safetensors", few_shapes if run == "unbroken" else two / "data"
+        two / run / "last.safetensors", few_shapes if run == "learned" else two / "data"
     ).metrics
     logged = entries(two / run, "AP")[-1]
     assert alone.figures == pytest.approx({key: logged[key] for key in alone.figures}, abs=1e-9)

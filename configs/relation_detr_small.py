@@ -17,7 +17,7 @@ config.model.queries = 100
 config.model.hybrid_queries = 300
 
 config.train.epochs = None
-config.train.samples = 2400
+config.train.samples = 2000
 config.train.eval_every = None
 config.train.batch_size = 4
 config.train.lr = 4e-4

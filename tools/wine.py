@@ -26,7 +26,12 @@ WINDOWS = {
     "os_name": "nt",
     "platform_machine": "AMD64",
 }
-TINY = ["data.image_size=64", "data.preset=detr", "data.workers=0", "model.backbone.name=test_resnet", "model.backbone.pretrained=false", "model.width=64", "model.feedforward=64", "model.encoder_layers=1", "model.decoder_layers=2", "model.queries=12", "model.hybrid_queries=18", "model.denoising.queries=6", "train.epochs=2", "train.batch_size=2", "train.ema=0.99"]
+TINY = """
+data.image_size=64 data.preset=detr data.workers=0 model.backbone.name=test_resnet
+model.backbone.pretrained=false model.width=64 model.feedforward=64 model.encoder_layers=1
+model.decoder_layers=2 model.queries=12 model.hybrid_queries=18 model.denoising.queries=6
+train.epochs=2 train.batch_size=2 train.ema=0.99
+"""
 
 
 def requirements(name: str, found: dict[str, str]) -> dict[str, str]:
@@ -63,7 +68,7 @@ def set_up(folder: Path, environment: dict[str, str]) -> None:
             f"python={PYTHON}",
         )
         shutil.rmtree(python / "lib", ignore_errors=True)  # laid out for Linux, and hides Lib
-    pip = f"-m pip install -q --no-compile --no-deps --upgrade --only-binary :all: --platform win_amd64 --python-version {PYTHON}"
+    pip = "-m pip install -q --no-compile --no-deps --upgrade --only-binary :all: --platform win_amd64"
     run(
         sys.executable,
         *pip.split(),
@@ -111,7 +116,12 @@ def main(folder: Path) -> None:
 
     def train(run: str, *words: str) -> str:
         return detr(
-            "train", "relation_detr", *TINY, f"data.root={data}", f"train.output_dir=résultats\\{run}", *words
+            "train",
+            "relation_detr",
+            *TINY.split(),
+            f"data.root={data}",
+            f"train.output_dir=résultats\\{run}",
+            *words,
         )
 
     def report(what: str, holds: bool) -> None:

@@ -1,6 +1,7 @@
 """A checkpoint: a weights file that also holds all that a run needs to go on. See docs/formats.md."""
 
 import hashlib
+import re
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -20,15 +21,12 @@ from detr.training.job import Job
 from detr.training.start import adopt_architecture
 
 # These change when a run stops, what it reports and where its files are, but not its weights.
-_HARMLESS = {
-    *(f"data.{name}" for name in ["root", "train_annotations", "train_images", "val_annotations", "val_images"]),
-    *(f"data.{name}" for name in ["format", "workers", "start_method"]),
-    *(f"train.{name}" for name in ["output_dir", "max_steps", "max_minutes", "patience", "timeout_minutes", "resume"]),
-    *(f"train.{name}" for name in ["checkpoint_every", "keep_checkpoints", "eval_every", "log_every", "trackers"]),
-    *(f"train.{name}" for name in ["init_from", "init_mode", "keep_classes"]),
-    "model.backbone.pretrained",
-    "model.backbone.weights",
-}
+_HARMLESS = re.compile(
+    r"data\.(root|format|(train|val)_(annotations|images)|workers|start_method)"
+    r"|model\.backbone\.(pretrained|weights)"
+    r"|train\.(output_dir|max_steps|max_minutes|patience|timeout_minutes|resume|init_from|init_mode)"
+    r"|train\.(keep_classes|checkpoint_every|keep_checkpoints|eval_every|log_every|trackers)"
+)
 
 
 @dataclass
@@ -113,7 +111,7 @@ class Resumed:
         changed = [
             f"{key.name}={key.value} in place of {saved['used'][key.name]}"
             for key in keys_of(job.config)
-            if key.name not in _HARMLESS
+            if not _HARMLESS.fullmatch(key.name)
             and key.name in saved["used"]  # a later release may have more keys
             and key.value not in (saved["asked"][key.name], saved["used"][key.name])
         ]

@@ -67,7 +67,7 @@ def describe(key: Key) -> str:
         if key.field.metadata[bound] is not None
     ]
     nouns = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
-    choices = []
+    choices: list[str] = []
     for kind in _kinds(key.field.type):
         if get_origin(kind) is Literal:
             choices += get_args(kind)
@@ -111,8 +111,9 @@ def _converted(key: Key, value: Any) -> Any:
         return int(value)  # 1e3
     if "${" in str(value):  # OmegaConf would expand it
         raise _wrong(key, value)
+    annotation: Any = key.field.type
     try:
-        merged = OmegaConf.merge(OmegaConf.structured(_holder(key.field.type)), {"value": value})
+        merged = OmegaConf.merge(OmegaConf.structured(_holder(annotation)), {"value": value})
         return OmegaConf.to_object(merged).value  # type: ignore[union-attr]
     except (OmegaConfBaseException, TypeError, ValueError):
         raise _wrong(key, value) from None

@@ -17,7 +17,12 @@ class FoldedConv(nn.Module):
     def __init__(self, convolution: nn.Conv2d, norm: FoldedNorm) -> None:
         super().__init__()
         self.weight = convolution.weight
-        self._geometry = (convolution.stride, convolution.padding, convolution.dilation, convolution.groups)
+        self._geometry: tuple = (
+            convolution.stride,
+            convolution.padding,
+            convolution.dilation,
+            convolution.groups,
+        )
         self._norm = (norm,)  # in a tuple, so that it is not registered a second time
 
     def forward(self, x: Tensor) -> Tensor:

@@ -63,6 +63,12 @@ def test_compiles_into_one_graph(case, dynamic):
     assert_identical(results(compiled, inputs), results(operator, inputs))
 
 
+@pytest.mark.slow
+def test_compiles_with_inductor(case):
+    operator, inputs = case
+    assert_identical(results(torch.compile(operator, fullgraph=True), inputs), results(operator, inputs))
+
+
 def test_checkpointing_changes_nothing(case):
     operator, inputs = case
     assert_identical(

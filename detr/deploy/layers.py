@@ -19,6 +19,7 @@ class Layer:
     block: str
     inputs: tuple[str, ...]  # its activations
     weight: str | None = None
+    bias: str | None = None  # a convolution's own, or what is added to a product
     result: str | None = None  # after its ReLU; only for the operators that must give integers too
 
 
@@ -35,7 +36,7 @@ def in_relation_bias(node: NodeProto) -> bool:
 def find_blocks(graph: GraphProto) -> dict[str, Block]:
     """Convolutions and linear layers; and the sums and pools between convolutions, which would otherwise
     send every feature map to float and back. Nothing else is ever quantized."""
-    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     read_by = readers(graph)
     blocks: dict[str, Block] = {}
     made_by: dict[str, Layer] = {}
@@ -43,6 +44,12 @@ def find_blocks(graph: GraphProto) -> dict[str, Block]:
     def after_relu(node: NodeProto) -> str:
         following = read_by[node.output[0]]
         return following[0].output[0] if [each.op_type for each in following] == ["Relu"] else node.output[0]
+
+    def bias_of(node: NodeProto) -> str | None:
+        if node.op_type == "Conv":
+            return node.input[2] if len(node.input) > 2 else None
+        added = (name for each in read_by[node.output[0]] if each.op_type == "Add" for name in each.input)
+        return next((name for name in added if shapes.get(name) == shapes[node.input[1]][1:]), None)
 
     for node in graph.node:
         weights = 0
@@ -52,9 +59,9 @@ def find_blocks(graph: GraphProto) -> dict[str, Block]:
             if weights < _FEWEST_WEIGHTS or len(shape) != (4 if is_conv else 2):
                 continue
             result = after_relu(node) if is_conv else None
-            layer = Layer(node, _block_of(node), (node.input[0],), node.input[1], result)
+            layer = Layer(node, _block_of(node), (node.input[0],), node.input[1], bias_of(node), result)
         elif node.op_type in ("Add", "MaxPool") and all(name in made_by for name in node.input):
-            layer = Layer(node, made_by[node.input[0]].block, tuple(node.input), None, after_relu(node))
+            layer = Layer(node, made_by[node.input[0]].block, tuple(node.input), result=after_relu(node))
         else:
             continue
         if layer.result:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from enum import Enum
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto
+from onnx import ModelProto, TensorProto
 
-from detr.deploy.graph import Builder, Feed, attribute, readers, set_metadata
+from detr.deploy.graph import Builder, Feed, attribute, set_metadata
 from detr.deploy.layers import Layer, find_blocks
 from detr.deploy.statistics import observe
 from detr.inference.onnx_metadata import Metadata
@@ -49,7 +49,6 @@ class Quantizer:
         self.blocks = find_blocks(model.graph)
         layers = [layer for block in self.blocks.values() for layer in block.layers]
         self._layers = {layer.node.output[0]: layer for layer in layers}
-        self._readers = readers(model.graph)
         statistics, self._means = observe(model, layers, feeds)
         self._grids = {name: each.grid(symmetric) for name, each in statistics.items()}
         for layer in layers:
@@ -64,19 +63,20 @@ class Quantizer:
         integer = [layer for key, layer in self._layers.items() if precisions[key] is Precision.INT8]
         # ONNX Runtime runs a convolution on integers only if every reader takes its result quantized.
         results = set() if self._symmetric else {layer.result for layer in integer}
-        biases: dict[tuple[str, str], str] = {}  # (a sum, its bias) to the corrected bias
+        biases: dict[tuple[str, str], str] = {}  # (a product, the bias added to it) to the corrected bias
 
         for node in self._model.graph.node:
             layer, precision = self._layers.get(node.output[0]), precisions.get(node.output[0])
             quantized = self._quantized_inputs(layer) if layer and precision is Precision.INT8 else ()
             inputs = [
-                self._activation(builder, name)
-                if name in results or name in quantized
-                else biases.get((node.output[0], name), name)
+                self._activation(builder, name) if name in results or name in quantized else name
                 for name in node.input
             ]
             if layer and layer.weight and precision is not Precision.FLOAT:
                 inputs[1:] = self._parameters(builder, layer, precision is Precision.INT8, biases)
+            elif node.op_type == "Add":
+                a, b = inputs
+                inputs = [biases.get((b, a), a), biases.get((a, b), b)]
             builder.copy(node, inputs)
         model = builder.finish()
         set_metadata(
@@ -114,19 +114,18 @@ class Quantizer:
             factors = builder.constant(f"{name}/scale", scales[:, None, None, None] if is_conv else scales)
             weight = builder.add("Mul", [floats, factors], f"{name}/scaled")
 
-        if not is_conv:
-            for following in self._readers[node.output[0]]:
-                if bias := _bias_added_by(following, builder, len(drift)):
-                    corrected = builder.array(bias) - drift
-                    biases[following.output[0], bias] = builder.constant(
-                        f"{following.output[0]}/bias", corrected
-                    )
-            return [weight]
-        shift = (builder.array(node.input[2]) if len(node.input) > 2 else 0) - drift
-        if not integer or self._symmetric:
-            return [weight, builder.constant(own, shift)]
-        steps = scales * self._grids[layer.inputs[0]][0]
-        return [weight, _dequantized(builder, own, np.rint(shift / steps).astype(np.int32), steps, axis=0)]
+        def corrected(bias: str | None) -> str:
+            shift = (builder.array(bias) if bias else 0) - drift
+            if not integer or self._symmetric:
+                return builder.constant(own, shift)
+            steps = scales * self._grids[layer.inputs[0]][0]
+            return _dequantized(builder, own, np.rint(shift / steps).astype(np.int32), steps, axis=0)
+
+        if is_conv:
+            return [weight, corrected(layer.bias)]
+        if layer.bias:
+            biases[node.output[0], layer.bias] = corrected(layer.bias)
+        return [weight]
 
     def _round(self, builder: Builder, layer: Layer, in_pairs: bool) -> tuple[np.ndarray, ...]:
         """The weight's values and scales, and by how much rounding moves the mean of each output."""
@@ -136,9 +135,9 @@ class Quantizer:
             is_conv = node.op_type == "Conv"
             rows = weight.reshape(len(weight), -1) if is_conv else weight.T
             values, scales = round_weights(rows, in_pairs)
-            if is_conv and len(node.input) > 2:
-                # A channel that batch norm has all but switched off needs room for its bias in 32 bits.
-                least = np.abs(builder.array(node.input[2])) / (self._grids[layer.inputs[0]][0] * 2**30)
+            if layer.bias:
+                # A channel whose weights have all but vanished needs room for its bias in 32 bits.
+                least = np.abs(builder.array(layer.bias)) / (self._grids[layer.inputs[0]][0] * 2**30)
                 scales = np.maximum(scales, least)
                 values = np.rint(rows / scales[:, None]).astype(np.int8)
             groups = attribute(node, "group", 1)
@@ -156,8 +155,3 @@ def _dequantized(builder: Builder, name: str, values: np.ndarray, scales: np.nda
     parts = {name: values, f"{name}/scale": scales, f"{name}/zero": np.zeros(len(scales), values.dtype)}
     inputs = [builder.constant(*part) for part in parts.items()]
     return builder.add("DequantizeLinear", inputs, f"{name}/dequantized", axis=axis)
-
-
-def _bias_added_by(node: NodeProto, builder: Builder, width: int) -> str | None:
-    constants = (name for name in node.input if node.op_type == "Add" and name in builder.constants)
-    return next((name for name in constants if builder.constants[name].dims == [width]), None)

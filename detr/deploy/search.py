@@ -8,13 +8,15 @@ from detr.console import track
 from detr.deploy.qdq import Plan, Precision
 
 _MOST_IN_FLOAT = 1 / 3  # of the weights: the file is then half as large as the original
+_SMALL = 0.01  # of the weights: a block with fewer saves too little to keep them in int8
 
 
 class Ladder:
     """Plans from the fastest to the most exact.
 
-    Step 0 is all int8. Each further step gives float activations to the next most sensitive block. Once all
-    have them, each returns one block's weights to float. Blocks are only ranked when a step needs it.
+    Step 0 is all int8. Each further step gives float activations to the next most sensitive block, and to a
+    small one its float weights too. After that, each returns one more block's weights to float.
+    Blocks are only ranked when a step needs it.
 
     weights: how many each block has.
     error: the damage that a plan does.
@@ -22,14 +24,22 @@ class Ladder:
 
     def __init__(self, weights: Mapping[str, int], error: Callable[[Plan], float]) -> None:
         self._weights, self._error = weights, error
+        small, room = {}, _MOST_IN_FLOAT / 4 * sum(weights.values())
+        for block in sorted(weights, key=lambda block: weights[block]):
+            room -= weights[block]
+            if room >= 0 and weights[block] < _SMALL * sum(weights.values()):
+                small[block] = Precision.FLOAT
+        self._eased = dict.fromkeys(weights, Precision.WEIGHTS) | small
 
     def plan(self, step: int) -> Plan:
         count = len(self._weights)
         if step < count:
             eased = self._by_activations[:step] if step else []
-            return dict.fromkeys(self._weights, Precision.INT8) | dict.fromkeys(eased, Precision.WEIGHTS)
+            return dict.fromkeys(self._weights, Precision.INT8) | {
+                block: self._eased[block] for block in eased
+            }
         restored = self._by_weights[: step - count] if step > count else []
-        return dict.fromkeys(self._weights, Precision.WEIGHTS) | dict.fromkeys(restored, Precision.FLOAT)
+        return self._eased | dict.fromkeys(restored, Precision.FLOAT)
 
     def lowest(self, passes: Callable[[Plan], bool]) -> int:
         """The first step that `passes`, by bisection; or else the last one with int8 weights throughout."""
@@ -46,16 +56,16 @@ class Ladder:
 
     @cached_property
     def _by_activations(self) -> list[str]:
-        errors = self._errors(Precision.INT8)
+        errors = self._errors(list(self._weights), Precision.INT8)
         return sorted(errors, key=lambda block: -errors[block])
 
     @cached_property
     def _by_weights(self) -> list[str]:
         """By the damage for each byte saved, and only those for which the file has room."""
-        errors, room, chosen = (
-            self._errors(Precision.WEIGHTS),
-            _MOST_IN_FLOAT * sum(self._weights.values()),
-            [],
+        rounded = [block for block, precision in self._eased.items() if precision is Precision.WEIGHTS]
+        errors, chosen = self._errors(rounded, Precision.WEIGHTS), []
+        room = sum(self._weights[block] for block in rounded) - (1 - _MOST_IN_FLOAT) * sum(
+            self._weights.values()
         )
         for block in sorted(errors, key=lambda block: -errors[block] / self._weights[block]):
             if self._weights[block] <= room:
@@ -63,7 +73,7 @@ class Ladder:
                 chosen.append(block)
         return chosen
 
-    def _errors(self, precision: Precision) -> dict[str, float]:
+    def _errors(self, blocks: list[str], precision: Precision) -> dict[str, float]:
         """Of each block alone at this precision, in a model that is otherwise float."""
-        blocks = track(self._weights, f"Trying each block alone in {precision.value}", len(self._weights))
-        return {block: self._error({block: precision}) for block in blocks}
+        trials = track(blocks, f"Trying each block alone in {precision.value}", len(blocks))
+        return {block: self._error({block: precision}) for block in trials}

@@ -7,7 +7,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import torch
-from torch.hub import download_url_to_file as fetch
+from filelock import FileLock
+
+from detr.data.fetching import fetch
+from detr.files import make_folder
 
 RELEASES = "https://github.com/xiuqhou/Relation-DETR/releases/download"
 
@@ -37,5 +40,8 @@ def cached(url: str) -> Path:
         / f"{hashlib.sha256(url.encode()).hexdigest()[:12]}-{name}"
     )
     if not path.is_file():
-        fetch(url, path)
+        make_folder(path.parent)
+        with FileLock(f"{path}.lock"):  # a run's processes all ask at once
+            if not path.is_file():
+                fetch(url, path, "get the file by other means and name its path")
     return path

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from detr.cli import main
-from detr.data import download
+from detr.data import download, fetching
 from tests.data.files import coco_document, load, picture, snapshot
 
 VAL = "/zips/val2017.zip"
@@ -64,7 +64,7 @@ def site(tmp_path, monkeypatch):
         )
     server.url, server.folder = f"http://127.0.0.1:{server.server_port}", tmp_path / "deep" / "coco"
     monkeypatch.setattr(download, "COCO_SITE", server.url)
-    monkeypatch.setattr(download, "PAUSE", 0)
+    monkeypatch.setattr(fetching, "PAUSE", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
@@ -138,7 +138,7 @@ def test_a_bad_archive_leaves_nothing_and_can_be_fetched_again(site, fault):
         "other content": zipped({"readme": "x"}),
     }
     site.files |= {VAL: faulty[fault]} if fault in faulty else {}
-    assert fetch(site) == 1
+    assert fetch(site) == (2 if fault == "absent" else 1)
     assert not (site.folder / "val2017").exists()
     site.files[VAL] = sound
     assert fetch(site) == 0 and sizes(site) == {"train": 2, "val": 2}
@@ -146,6 +146,6 @@ def test_a_bad_archive_leaves_nothing_and_can_be_fetched_again(site, fault):
 
 def test_too_little_room_and_a_wrong_mirror_are_refused(site, monkeypatch, capsys):
     assert fetch(site, "--mirror", "somewhere") == 2
-    monkeypatch.setattr(download.shutil, "disk_usage", lambda _: SimpleNamespace(free=10))
+    monkeypatch.setattr(fetching.shutil, "disk_usage", lambda _: SimpleNamespace(free=10))
     assert fetch(site) == 2
     assert "Make room" in capsys.readouterr().err

@@ -10,6 +10,7 @@ import socket
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -155,7 +156,9 @@ def join(timeout_minutes: float = 30) -> Iterator["PartialState"]:
     threads, wanted_threads = torch.get_num_threads(), _threads(cpu)
     owns_group = expected > 1 and not torch.distributed.is_initialized()
     try:
-        state = PartialState(cpu=cpu, **options)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "OMP_NUM_THREADS")  # the threads are set just below
+            state = PartialState(cpu=cpu, **options)
         copies = expected if "WORLD_SIZE" in os.environ else int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))
         if state.num_processes < copies:
             raise InputError(

@@ -102,6 +102,7 @@ def main(folder: Path) -> None:
         set_up(folder, environment)
     environment["WINEDLLOVERRIDES"] += ";ucrtbase=n,b"  # Wine's own lacks functions that numpy needs
     environment |= {"KMP_AFFINITY": "disabled", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": f"Z:{ROOT}"}
+    environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"Z:{folder / 'bytecode'}"}
     work, data = folder / "work", "données 数据"
     shutil.rmtree(work, ignore_errors=True)
     write_shapes(work / data, train=8, val=5, size=(64, 64))

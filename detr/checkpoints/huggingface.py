@@ -16,6 +16,7 @@ from detr.structures.classes import UNUSED, Classes
 from detr.structures.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_THRESHOLD = 0.9  # a softmax is sure of itself: the published model's best F1 on COCO photos is at 0.91
 _RULES = [
     (r"^model\.", ""),
     (r"^backbone\.(conv_encoder\.)?model\.", "backbone.body."),
@@ -104,7 +105,9 @@ def import_huggingface(folder: Path) -> TrainedModel:
         raise InputError(f"{file} lacks the tensor {error}. Name a DetrForObjectDetection model.") from error
     names = [str(settings.get("id2label", {}).get(str(row), f"LABEL_{row}")) for row in rows]
     classes = Classes(tuple(UNUSED if name == "N/A" else name for name in names), tuple(rows))
-    return TrainedModel(rebuild(config, len(classes), tensors, file), config, classes, _preprocessing(folder))
+    return TrainedModel(
+        rebuild(config, len(classes), tensors, file), config, classes, _preprocessing(folder), _THRESHOLD
+    )
 
 
 def _settings(folder: Path) -> dict[str, Any]:

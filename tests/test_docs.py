@@ -13,6 +13,7 @@ from tools import config_page
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "datasets" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FILE_ENDINGS = (".yaml", ".yml", ".log", ".onnx", ".md", ".py", ".txt", ".json", ".safetensors")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -24,8 +25,8 @@ def test_the_page_of_keys_is_current():
 def test_every_command_parses(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     text = page.read_text(encoding="utf-8").replace("\\\n", " ")
-    text = re.sub(r"^accelerate launch .*tools/train\.py", "detr train", text, flags=re.MULTILINE)
-    for line in re.findall(r"^detr (.*)", text, re.MULTILINE):
+    text = re.sub(r"^ *accelerate launch .*tools/train\.py", "detr train", text, flags=re.MULTILINE)
+    for line in re.findall(r"^ *detr (.*)", text, re.MULTILINE):
         words = shlex.split(line, comments=True)
         arguments = parse(words)
         assert callable(arguments.run)
@@ -37,18 +38,7 @@ def test_every_command_parses(page, monkeypatch):
 def test_every_key_and_link_exists(page):
     text = page.read_text(encoding="utf-8")
     names = [f"{key.name}." for key in keys_of(Config())]
-    for key in re.findall(r"(?<![\w./-])(?:data|model|train)\.[a-z_.]*[a-z]", text):
-        is_file = key.rpartition(".")[2] in (
-            "yaml",
-            "yml",
-            "log",
-            "onnx",
-            "md",
-            "py",
-            "txt",
-            "json",
-            "safetensors",
-        )
-        assert is_file or any(name.startswith(f"{key}.") for name in names), key
+    for key in re.findall(r"(?<![\w./-])(?:data|model|train)\.[a-z0-9_.]*[a-z]", text):
+        assert key.endswith(FILE_ENDINGS) or any(name.startswith(f"{key}.") for name in names), key
     for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
         assert (page.parent / link).exists(), link

@@ -27,7 +27,9 @@ def fetch(url: str, path: Path, other_way: str) -> None:
             break
         except (OSError, HTTPException) as error:
             if isinstance(error, HTTPError) and error.code in (401, 403, 404):
-                raise InputError(f"Cannot download {url} ({error}). Check the address, or {other_way}.") from error
+                raise InputError(
+                    f"Cannot download {url} ({error}). Check the address, or {other_way}."
+                ) from error
             size = partial.stat().st_size
             failures, furthest = 0 if size > furthest else failures + 1, max(size, furthest)
             if failures >= ATTEMPTS:

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file
 
 import detr
-from detr.config import load_config
+from detr.config import read_config
 from detr.config.loading import shipped_configs
 from detr.data.transforms.presets import PRESETS
 from tests.data.files import picture, write
@@ -51,7 +51,7 @@ def test_every_preset_and_collate_function_trains_under_spawn(shapes_root, tmp_p
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_shipped_configs_use_only_what_is_tested_above(name):
-    data = load_config(name).data
+    data = read_config(name).data
     assert data.preset in PRESETS and data.collate in ("pad", "fixed")
     assert data.albumentations == data.transforms == []
 

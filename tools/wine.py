@@ -55,18 +55,8 @@ def set_up(folder: Path, environment: dict[str, str]) -> None:
 
     python = folder / "python"
     if not (python / "python.exe").exists():
-        run(
-            "micromamba",
-            "create",
-            "-qy",
-            "-p",
-            python,
-            "--platform",
-            "win-64",
-            "-c",
-            "conda-forge",
-            f"python={PYTHON}",
-        )
+        create = f"micromamba create -qy --platform win-64 -c conda-forge python={PYTHON} -p"
+        run(*create.split(), python)
         shutil.rmtree(python / "lib", ignore_errors=True)  # laid out for Linux, and hides Lib
     pip = "-m pip install -q --no-compile --no-deps --upgrade --only-binary :all: --platform win_amd64"
     run(
@@ -100,7 +90,11 @@ def main(folder: Path) -> None:
     }
     if not (folder / "ready").exists():
         set_up(folder, environment)
-    environment["WINEDLLOVERRIDES"] += ";ucrtbase=n,b"  # Wine's own lacks functions that numpy needs
+    # Microsoft's own runtimes. Wine's ucrtbase lacks functions that numpy needs, and with Wine's msvcp140
+    # gloo's threads never wake each other, so every exchange between processes times out.
+    environment["WINEDLLOVERRIDES"] += (
+        ";ucrtbase,msvcp140,msvcp140_atomic_wait,vcruntime140,vcruntime140_1=n,b"
+    )
     environment |= {"KMP_AFFINITY": "disabled", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": f"Z:{ROOT}"}
     environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"Z:{folder / 'bytecode'}"}
     work, data = folder / "work", "données 数据"

@@ -1,0 +1,34 @@
+"""What export, fp16 and int8 cost a model: AP on the validation split, size and latency.
+
+    python benchmarks/deployment.py MODEL DATASET OUTPUT_FOLDER [HEIGHT WIDTH]
+
+PyTorch is scored with the export's preprocessing, so that the rows differ in the runtime alone.
+"""
+
+import sys
+from pathlib import Path
+
+import detr
+from detr.console import show_table, silenced
+
+
+def main(model: str, data: str, folder: str, *sides: str) -> None:
+    size, output = tuple(map(int, sides)) or None, Path(folder)
+    single = detr.export(model, output / "float.onnx", size=size, data=data)
+    half = detr.export(model, output / "fp16.onnx", size=size, data=data, fp16=True)
+    original = detr.load(model, device="cpu")
+    original.backend.preprocessing = detr.load(single, device="cpu").backend.preprocessing
+    with silenced():
+        torch_ap, half_ap = (detr.evaluate(each, data)["AP"] for each in (original, half))
+    result = detr.quantize(single, data, output / "int8.onnx", json=output / "int8.json")
+    rows = [["PyTorch", f"{100 * torch_ap:.2f}", "", ""]]
+    rows += [
+        [name, f"{100 * each.AP:.2f}", f"{each.bytes / 1e6:.1f}", f"{each.latency_ms:.0f}"]
+        for name, each in (("float", result.before), ("int8", result.after))
+    ]
+    rows.insert(2, ["fp16", f"{100 * half_ap:.2f}", f"{half.stat().st_size / 1e6:.1f}", ""])
+    show_table(["", "AP", "MB", "ms"], rows)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:]) if len(sys.argv) in (4, 6) else sys.exit(__doc__)

@@ -36,6 +36,12 @@ def test_a_mistake_exits_2_with_its_remedy(tmp_path, monkeypatch, capsys, words,
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a long name as another error")
+def test_a_file_that_the_system_refuses_is_named_without_a_traceback(few_shapes, tmp_path, capsys):
+    assert main(["data", "check", str(few_shapes), "--json", str(tmp_path / ("n" * 300))]) == 2
+    assert f"{'n' * 300}. Give a shorter name." in capsys.readouterr().err
+
+
 def test_the_keys_are_listed_with_their_values(capsys):
     assert main(["train", "relation_detr_small", "--keys", "train.seed=7"]) == 0
     assert {"train.seed=7", "model.width=128"} <= set(capsys.readouterr().out.splitlines())

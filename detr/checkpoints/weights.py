@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,11 @@ def save_weights(
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     try:
         with replacing(Path(path)) as partial:
+            partial.touch()
+            usual = partial.stat().st_mode  # safetensors makes a file that only its owner can read
             save_file(tensors, partial, {HEADER_KEY: json.dumps(header)})
+            with suppress(OSError):  # some mounted drives have no permissions
+                partial.chmod(usual)
     except (OSError, SafetensorError) as error:
         raise RunError(
             f"{path} could not be written ({first_line(error)}). Is the disk full? Earlier files are whole."

@@ -1,6 +1,7 @@
 """The `detr` command. Each subcommand's module has `add_to(commands)`, and imports torch only when it runs."""
 
 import argparse
+import errno
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +11,13 @@ from detr.console import printable, use_utf8
 from detr.errors import InputError, RunError
 
 COMMANDS: tuple = (demo, train, eval, predict, export, quantize, data, bench)
+# What any command can meet at any file. Other system errors keep their traceback.
+_FILE_REMEDIES = {
+    errno.EACCES: "Check its permissions, close any program that holds it, or name another place.",
+    errno.EROFS: "Name another place to write.",
+    errno.ENAMETOOLONG: "Give a shorter name.",
+    errno.ENOSPC: "Make room, or name another place to write.",
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -43,6 +51,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, RunError) as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except OSError as error:
+        if error.errno not in _FILE_REMEDIES:
+            raise
+        where = f" at {error.filename}" if error.filename else ""
+        print(printable(f"Error: {error.strerror}{where}. {_FILE_REMEDIES[error.errno]}"), file=sys.stderr)
+        return 1 if error.errno == errno.ENOSPC else 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 1

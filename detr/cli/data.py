@@ -15,7 +15,7 @@ _MOST_PICTURES = 400
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser("data", help="check, show, convert or download a dataset")
+    parser = commands.add_parser("data", help="Check, show, convert or download a dataset.")
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def on_dataset(name: str, run: Any, meaning: str) -> argparse.ArgumentParser:

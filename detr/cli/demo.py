@@ -9,8 +9,8 @@ from detr.files import unused_path
 
 
 def add_to(commands: Any) -> None:
-    text = "train a small detector on drawn shapes, in minutes and with no download"
-    parser = commands.add_parser("demo", help=text, description=f"{text.capitalize()}.")
+    summary = "Train a small detector on drawn shapes, in minutes and with no download."
+    parser = commands.add_parser("demo", help=summary, description=summary)
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="changes to the config `demo`")
     parser.add_argument("--output", type=Path, metavar="DIR", help="default: a new folder under runs/")
     parser.set_defaults(run=run)

@@ -19,7 +19,7 @@ _EXAMPLES = """examples:
 def add_to(commands: Any) -> None:
     parser = commands.add_parser(
         "train",
-        help="train or fine-tune a detector",
+        help="Train or fine-tune a detector.",
         description="Train or fine-tune a detector.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,

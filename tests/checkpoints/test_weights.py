@@ -114,3 +114,9 @@ def test_a_mistyped_path_is_an_error(saved, monkeypatch):
     saved.unlink()
     with pytest.raises(InputError, match=r"holds no best\.safetensors"):
         load_model(saved.parent)
+
+
+def test_a_weights_file_can_be_read_by_whoever_can_read_other_files(saved):
+    other = saved.with_name("other")
+    other.touch()
+    assert saved.stat().st_mode == other.stat().st_mode

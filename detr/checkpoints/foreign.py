@@ -17,7 +17,9 @@ _BOTTLENECK_RESNETS = {(3, 4, 6, 3): "resnet50", (3, 4, 23, 3): "resnet101", (3,
 def read_state_dict(path: Path) -> dict[str, Tensor]:
     try:
         loaded = (
-            load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+            load_file(path)
+            if path.suffix.lower() == ".safetensors"
+            else torch.load(path, "cpu", weights_only=True)
         )
     except Exception as error:  # a damaged pickle or archive can raise nearly anything
         if "Unsupported global" in str(error):

@@ -26,7 +26,7 @@ def locate(source: str | Path) -> Path:
     if (name := text.removesuffix(".pth")) in PUBLISHED:
         return cached(published_url(name))
     could_be_on_hub = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", text)
-    if could_be_on_hub and not path.parent.is_dir() and path.suffix not in _SUFFIXES:
+    if could_be_on_hub and not path.parent.is_dir() and path.suffix.lower() not in _SUFFIXES:
         return huggingface.download(text)
     beside = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
     raise InputError(
@@ -40,7 +40,7 @@ def load_model(source: str | Path, *, backbone: str | None = None) -> TrainedMod
     path = locate(source)
     if path.is_dir():
         return huggingface.import_huggingface(path)
-    if path.suffix == ".onnx":
+    if path.suffix.lower() == ".onnx":
         raise InputError(
             f"{path} is an exported model, and this needs the weights from which it was exported."
         )
@@ -51,7 +51,7 @@ def load_model(source: str | Path, *, backbone: str | None = None) -> TrainedMod
         raise InputError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from error
     return (
         load_weights(path, backbone)
-        if is_safetensors or path.suffix == ".safetensors"
+        if is_safetensors or path.suffix.lower() == ".safetensors"
         else import_authors(path)
     )
 

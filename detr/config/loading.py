@@ -53,7 +53,7 @@ def read_config(source: str | Path | Config) -> Config:
         config = deepcopy(source)
     else:
         path = _find(str(source))
-        config = _run(path) if path.suffix == ".py" else _read_yaml(path)
+        config = _run(path) if path.suffix.lower() == ".py" else _read_yaml(path)
     for key in keys_of(config):
         assign(key, key.value)
     return config
@@ -75,7 +75,7 @@ def model_config_from(values: Mapping[str, Any]) -> ModelConfig:
 def _find(source: str) -> Path:
     path, shipped = Path(source).expanduser(), shipped_configs()
     if path.is_file():
-        if path.suffix not in (".py", ".yaml", ".yml"):
+        if path.suffix.lower() not in (".py", ".yaml", ".yml"):
             raise InputError(f"{path} is no config. Name a Python file, or the config.yaml of a run.")
         return path
     if source in shipped:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from pycocotools.mask import iou as box_iou
@@ -84,11 +83,4 @@ def _labelled_by(found: DetectionTable, split: Split, least: np.ndarray) -> Spli
     """A model that is sure of nothing is held to its best guess on each image."""
     sure = found.scores >= least[found.labels]
     truth = found[sure if sure.any() else np.unique(found.images, return_index=True)[1]]
-    return replace(
-        split,
-        offsets=np.searchsorted(truth.images, np.arange(len(split) + 1)),
-        boxes=truth.boxes,
-        labels=truth.labels,
-        crowd=np.zeros(len(truth), bool),
-        areas=truth.boxes[:, 2:].prod(1),
-    )
+    return split.with_more_boxes(truth.images, truth.labels, truth.boxes)

@@ -84,6 +84,19 @@ class Split:
         offsets = np.concatenate([[0], np.cumsum(kept)])[self.offsets]
         return replace(self._with_boxes(kept, offsets), classes=classes, labels=labels[kept])
 
+    def with_more_boxes(self, images: np.ndarray, labels: np.ndarray, boxes: np.ndarray) -> "Split":
+        """With these boxes after each image's own."""
+        owners = np.concatenate([self.box_images(), images])
+        order = np.argsort(owners, kind="stable")
+        joined = replace(
+            self,
+            boxes=np.concatenate([self.boxes, boxes]),
+            labels=np.concatenate([self.labels, labels]),
+            crowd=np.concatenate([self.crowd, np.zeros(len(boxes), bool)]),
+            areas=np.concatenate([self.areas, boxes[:, 2:].prod(1)]),
+        )
+        return joined._with_boxes(order, np.searchsorted(owners[order], np.arange(len(self) + 1)))
+
     def _with_boxes(self, rows: np.ndarray, offsets: np.ndarray) -> "Split":
         return replace(
             self,

@@ -24,6 +24,7 @@ from detr.structures.batch import Batch
 from detr.structures.split import Split
 from detr.training.average import Average
 from detr.training.checkpoint import Part, Position, save_checkpoint
+from detr.training.old_classes import OldClasses
 from detr.training.records import LossMeter, Records
 from detr.training.run_folder import RunFolder
 from detr.training.step import Stepper
@@ -44,6 +45,7 @@ class Engine:
     schedule: Schedule
     stepper: Stepper
     average: Average
+    old_classes: OldClasses
     meter: LossMeter
     stopping: Stopping
     folder: RunFolder
@@ -59,7 +61,12 @@ class Engine:
 
     @property
     def parts(self) -> dict[str, Part]:
-        return {"optimizer": self.stepper, "average": self.average, "meter": self.meter}
+        return {
+            "optimizer": self.stepper,
+            "average": self.average,
+            "meter": self.meter,
+            "old_classes": self.old_classes,
+        }
 
     def run(self) -> None:
         position = self.position

@@ -25,6 +25,7 @@ from detr.training.checkpoint import Position, Resumed, origin
 from detr.training.engine import Engine
 from detr.training.job import Job, Result
 from detr.training.memory import REMEDIES, Probe, largest_fitting
+from detr.training.old_classes import OldClasses
 from detr.training.precision import mixed_precision
 from detr.training.records import LossMeter, Records, check_trackers, read_entries, trackers
 from detr.training.run_folder import RunFolder, choose_folder
@@ -45,10 +46,9 @@ def run(job: Job) -> Result:
     ):
         folder, checkpoint = _agreed_folder(job, state)
         resumed = Resumed(checkpoint, job, state.num_processes) if checkpoint else None
-        with state.local_main_process_first():  # one download for each machine
-            model, config = (resumed.model, resumed.config) if resumed else initial_model(job)
+        model, config, old_classes = _starting_point(job, resumed, state)
         freeze(model.module, config.train.freeze)
-        engine = _assemble(job, config, model, folder, resumed, state, stack)
+        engine = _assemble(job, config, model, old_classes, folder, resumed, state, stack)
         try:
             with handling_stop_signals(engine.stopping.on_signal):
                 engine.run()
@@ -73,10 +73,24 @@ def _agreed_folder(job: Job, state: PartialState) -> tuple[RunFolder, Path | Non
     return outcome
 
 
+def _starting_point(
+    job: Job, resumed: Resumed | None, state: PartialState
+) -> tuple[TrainedModel, Config, OldClasses]:
+    with state.local_main_process_first():  # one download for each machine
+        model, config, source = (resumed.model, resumed.config, None) if resumed else initial_model(job)
+    old_classes = OldClasses(model.classes, job.train.classes)
+    if old_classes.labels and source:
+        old_classes.find(source, job.train.with_classes(model.classes), state.device)
+    elif old_classes.labels and resumed:
+        resumed.restore({"old_classes": old_classes})
+    return model, config, old_classes
+
+
 def _assemble(
     job: Job,
     config: Config,
     model: TrainedModel,
+    old_classes: OldClasses,
     folder: RunFolder,
     resumed: Resumed | None,
     state: PartialState,
@@ -84,15 +98,17 @@ def _assemble(
 ) -> Engine:
     settings, module = config.train, model.module.to(state.device)
     position = resumed.position if resumed else Position()
-    train, val = job.train.with_classes(model.classes), job.val.with_classes(model.classes)
+    train, val = (
+        old_classes.added_to(job.train.with_classes(model.classes)),
+        job.val.with_classes(model.classes),
+    )
     if (most_boxes := int(train.box_counts().max())) > config.model.queries:
         log.warning(
             "An image has %d boxes, but the model has %d queries and cannot find more. Raise model.queries.",
             *(most_boxes, config.model.queries),
         )
     accelerator = _accelerator(config, folder, position, state)
-    known = model.classes.labels_in(job.train.classes)
-    criterion = Criterion(config.model, tuple(label for label, found in enumerate(known) if found < 0))
+    criterion = Criterion(config.model, old_classes.unseen)
     if settings.activation_checkpointing:
         module.recompute_activations()
 
@@ -131,7 +147,7 @@ def _assemble(
             layer.compile(dynamic=True)
     stepper = Stepper(accelerator, module, criterion, settings)
     engine = Engine(
-        *(settings, accelerator, model, train, val, loader, schedule, stepper, average),
+        *(settings, accelerator, model, train, val, loader, schedule, stepper, average, old_classes),
         *(LossMeter(state.device), Stopping(settings.max_minutes), folder, records, position),
         origin(job, config, state.num_processes),
     )

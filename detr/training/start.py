@@ -16,8 +16,8 @@ from detr.structures.preprocessing import Preprocessing
 from detr.training.job import Job
 
 
-def initial_model(job: Job) -> tuple[TrainedModel, Config]:
-    """The model, and the config with what was taken from `train.init_from` filled in."""
+def initial_model(job: Job) -> tuple[TrainedModel, Config, TrainedModel | None]:
+    """The model, the config with what was taken from `train.init_from` filled in, and that old model."""
     config, classes, source = deepcopy(job.config), job.train.classes, None
     if config.train.init_from:
         source = load_model(config.train.init_from, backbone=config.model.backbone.name)
@@ -46,7 +46,7 @@ def initial_model(job: Job) -> tuple[TrainedModel, Config]:
     if source:
         report = transfer(source, model, backbone_only=config.train.init_mode == "backbone")
         log.info("Starting from %s:\n%s", config.train.init_from, report.summary())
-    return model, config
+    return model, config, source
 
 
 def adopt_architecture(job: Job, source: TrainedModel) -> Config:

@@ -13,8 +13,8 @@ from detr.config.loading import save_config, shipped_configs
 @pytest.mark.parametrize("name", shipped_configs())
 def test_a_shipped_config_loads_pickles_and_survives_yaml(name, tmp_path):
     config = load_config(name, ["train.init_from=model"])
-    save_config(config, tmp_path / "config.yaml")
-    assert load_config(tmp_path / "config.yaml") == pickle.loads(pickle.dumps(config)) == config
+    save_config(config, tmp_path / "CONFIG.YAML")
+    assert load_config(tmp_path / "CONFIG.YAML") == pickle.loads(pickle.dumps(config)) == config
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,31 @@ def test_old_classes_can_be_kept_beside_the_new(few_shapes, tmp_path):
     assert new[3:].equal(old[[0, 3]]) and not new[0].equal(old[2])
 
 
+def test_the_old_model_labels_kept_classes_so_that_they_last_and_a_resume_needs_no_source(tmp_path):
+    data = tmp_path / "data"
+    write_shapes(data, train=4, val=1, size=(64, 64), boxes=(2, 2))
+    usual = {"data.val_split": "train", "data.hold_out": 0, "data.preset": "basic", "train.batch_size": 4}
+    usual |= {"train.epochs": 80, "train.eval_every": 80, "train.backbone_lr_factor": 1}
+    source = train(data, tmp_path / "source", usual | {"data.classes": ["circle"]}).best
+
+    def circles(model):
+        return detr.evaluate(model, data, split="train")["per_class"]["circle"]
+
+    before = circles(source)
+    assert before["AP50"] > 0.99
+    usual |= {"data.classes": ["square", "triangle"], "train.keep_classes": True, "train.init_from": source}
+    usual |= {"train.checkpoint_every": 75}
+    tuned = train(data, tmp_path / "tuned", usual | {"train.keep_checkpoints": 9})
+    assert circles(tuned.last)["AP50"] > 0.9
+    earlier = checkpoints(tuned.folder)[0]
+    assert len(load_file(earlier)["training/old_classes/boxes"]) == before["boxes"]
+
+    source.unlink()
+    assert_same_end(
+        train(data, tmp_path / "resumed", usual | {"train.resume": str(earlier)}).folder, tuned.folder
+    )
+
+
 def test_a_checkpoint_as_the_source_starts_optimizer_and_epoch_anew(few_shapes, tmp_path):
     first = train(few_shapes, tmp_path / "first", {"train.max_steps": 5})
     train(

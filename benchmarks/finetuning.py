@@ -19,12 +19,12 @@ def main(data: Path, output: Path) -> None:
     first, second = names[: len(names) // 2], names[len(names) // 2 :]
     start = {"train.init_from": output / "half"}
     runs = {
-        "half": (5, {"data.classes": first}),
-        "all, from half": (2, start),
-        "all, from ImageNet": (2, {}),
-        "all, from ImageNet, longer": (5, {}),
+        "half": (3, {"data.classes": first}),
+        "all, from half": (1, start),
+        "all, from ImageNet": (1, {}),
+        "all, from ImageNet, longer": (3, {}),
         "the rest alone, from half, keeping its classes": (
-            2,
+            1,
             start | {"data.classes": second, "train.keep_classes": True},
         ),
     }

@@ -21,5 +21,4 @@ config.model.denoising.queries = 12
 
 config.train.epochs = 4
 config.train.batch_size = 8
-config.train.lr = 1e-3
 config.train.backbone_lr_factor = 1.0

@@ -5,7 +5,7 @@ from detr.config import Config
 config = Config()
 
 config.data.preset = "hflip"
-config.data.image_size = 288
+config.data.image_size = 256
 
 config.model.backbone.name = "resnet18.a1_in1k"
 config.model.width = 128
@@ -15,13 +15,16 @@ config.model.encoder_layers = 2
 config.model.decoder_layers = 3
 config.model.queries = 100
 config.model.hybrid_queries = 300
+config.model.loss.classification = "matchability"
+config.model.loss.class_weight = 2.0
 
 config.train.epochs = None
-config.train.samples = 2000
+config.train.samples = 1600
 config.train.eval_every = None
-config.train.batch_size = 4
-config.train.lr = 4e-4
-config.train.backbone_lr_factor = 0.25
+config.train.batch_size = 2
+config.train.lr = 1e-3
+config.train.backbone_lr_factor = 0.5
+config.train.offsets_lr_factor = 1.0
 config.train.warmup_steps = 50
 config.train.schedule = "cosine"
 config.train.decay_at = [0.5]

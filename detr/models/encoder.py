@@ -37,10 +37,11 @@ class MemoryFusion(nn.Module):
 
     def forward(self, stages: Sequence[Tensor]) -> Tensor:
         # A sum over slices of the weight is the same product, with no joined copy.
-        mixed: Tensor = self.mix.bias
-        for stage, weight in zip(stages, self.mix.weight.chunk(len(stages), 1), strict=True):
-            mixed = mixed + F.linear(stage, weight)
-        return self.norm(self.output(mixed.relu()))
+        products = map(F.linear, stages, self.mix.weight.chunk(len(stages), 1))
+        mixed = self.mix.bias + next(products)
+        for product in products:
+            mixed += product
+        return self.norm(self.output(mixed.relu_()))
 
 
 class Encoder(nn.Module):

@@ -27,6 +27,11 @@ class Layer(nn.Module):
         return self.compute(*inputs)
 
 
+def _runs_on_cpu(x: Tensor) -> bool:
+    """Whether operators run one by one on a CPU, with no exporter or compiler to rearrange them."""
+    return x.is_cpu and not is_exporting() and not torch.compiler.is_compiling()
+
+
 def linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
     nn.init.xavier_uniform_(layer.weight, gain)
@@ -44,7 +49,7 @@ class MLP(nn.Module):
         self._widest = max(widths)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not x.is_cpu or is_exporting() or torch.compiler.is_compiling():
+        if not _runs_on_cpu(x):
             return self._layers(x, torch.relu)
         # A few rows at a time, so that the hidden values are still in the cache when they are next read.
         rows = max(1, _CACHED_VALUES // self._widest)
@@ -86,5 +91,11 @@ class Attention(nn.Module):
             x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for x in (self.query(query), self.key(key), self.value(value))
         )
-        attended = F.scaled_dot_product_attention(q, k, v, bias)
+        if bias is not None and bias.requires_grad and _runs_on_cpu(q):
+            # Torch's fused kernel gives a bias no gradient, and its fallback makes more passes over the logits.
+            q, k, bias = (x.flatten(0, 1) for x in (q, k, bias))
+            logits = torch.baddbmm(bias, q, k.mT, alpha=q.shape[-1] ** -0.5)
+            attended = logits.softmax(-1).unflatten(0, v.shape[:2]) @ v
+        else:
+            attended = F.scaled_dot_product_attention(q, k, v, bias)
         return self.output(attended.transpose(1, 2).flatten(2))

@@ -28,6 +28,10 @@ class TimmBackbone(Backbone):
         self.mean, self.std = body.pretrained_cfg["mean"], body.pretrained_cfg["std"]
         self._channels_come_last = getattr(body, "output_fmt", None) == "NHWC"
         self._is_resnet = timm.models.is_model_in_modules(name, ["resnet"])
+        for module in body.modules():
+            # As the maps are, or each step would copy the weights over and their gradients back.
+            if isinstance(module, nn.Conv2d) and min(module.weight.shape[1:]) > 1:
+                module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
         frozen = [
             stage["module"] for stage in body.feature_info.info if stage["reduction"] <= config.frozen_stride
         ]

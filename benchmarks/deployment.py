@@ -2,7 +2,7 @@
 
     python benchmarks/deployment.py MODEL DATASET OUTPUT_FOLDER [HEIGHT WIDTH]
 
-PyTorch is scored with the export's preprocessing, so that the rows differ in the runtime alone.
+PyTorch is scored with the model's own preprocessing or, if a size is given, stretched to that as the export is.
 """
 
 import sys
@@ -17,7 +17,8 @@ def main(model: str, data: str, folder: str, *sides: str) -> None:
     single = detr.export(model, output / "float.onnx", size=size, data=data)
     half = detr.export(model, output / "fp16.onnx", size=size, data=data, fp16=True)
     original = detr.load(model, device="cpu")
-    original.backend.preprocessing = detr.load(single, device="cpu").backend.preprocessing
+    if size:
+        original.backend.preprocessing = detr.load(single, device="cpu").backend.preprocessing
     with silenced():
         torch_ap, half_ap = (detr.evaluate(each, data)["AP"] for each in (original, half))
     result = detr.quantize(single, data, output / "int8.onnx", json=output / "int8.json")

@@ -51,6 +51,17 @@ def tiny_model(classes=("circle", "square", "triangle"), name="relation_detr", o
     return TrainedModel(module, config.model, classes, preprocessing)
 
 
+def lively_model(name="relation_detr", overrides=None):
+    """Some weights start at zero, which would hide a mistake in what they multiply."""
+    model = tiny_model(("circle", "square", "triangle"), name, overrides)
+    with torch.no_grad():
+        for key, tensor in model.module.state_dict().items():
+            if tensor.is_floating_point() and not key.endswith("running_var"):
+                tensor += 0.03 * torch.randn_like(tensor)
+    model.threshold, model.class_thresholds = 0.01, {"square": 0.02}
+    return model
+
+
 def random_batch(counts=(3, 1), size=(64, 96), classes=3, seed=0):
     """One image of noise for each count of boxes. All but the first are padded."""
     generator = torch.Generator().manual_seed(seed)

@@ -18,6 +18,7 @@ from detr.inference.outputs import check_outputs
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 8192
 _CHECKED_IMAGES, _IMAGES_FOR_SIZE = 4, 32
+_MUCH_STRETCH = 1.1
 
 
 def export(
@@ -48,12 +49,15 @@ def export(
     path = _checked_output(output)
     images = None if data is None else any_images(data, _IMAGES_FOR_SIZE)
     trained = load_model(model, backbone=backbone)
-    height, width = size or usual_size(trained.preprocessing, images)
+    usual = usual_size(trained.preprocessing, images)
+    height, width = size or (trained.preprocessing.padded(*usual) if keep_aspect or dynamic else usual)
     if dynamic:
         log.info("Exporting for any batch, height and width.")
     else:
         fit = "fitted into" if keep_aspect else "stretched to"
         log.info("Exporting for pictures %s a height of %d and a width of %d.", fit, height, width)
+        if images and not keep_aspect:
+            _warn_of_stretching(images.sizes.tolist(), height / width)
     pictures = [picture(images, image) for image in range(len(images))[:_CHECKED_IMAGES]] if images else []
     graph = export_model(trained, Options((height, width), keep_aspect, dynamic, fp16, portable), pictures)
     _write(path, graph.SerializeToString())
@@ -134,6 +138,17 @@ def calibration_loader(
 def _check_count(name: str, value: int) -> None:
     if value < 1:
         raise InputError(f"{name} is {value}. Give 1 or more.")
+
+
+def _warn_of_stretching(sizes: Sequence[Sequence[int]], ratio: float) -> None:
+    if count := sum(
+        not 1 / _MUCH_STRETCH <= height / width / ratio <= _MUCH_STRETCH for height, width in sizes
+    ):
+        log.warning(
+            "%d of %d images tried have another shape, and stretching them can cost several points of AP. "
+            "Compare with `detr eval` on the file, or export with --keep-aspect.",
+            *(count, len(sizes)),
+        )
 
 
 def _checked_output(output: str | Path) -> Path:

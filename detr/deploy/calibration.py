@@ -44,10 +44,10 @@ class CalibrationLoader:
 
 def at_one_size(preprocessing: Preprocessing, split: Split) -> Preprocessing:
     """A model that takes any size gets each image fitted into the size that is usual for `split`."""
-    return replace(preprocessing, size=preprocessing.size or usual_size(preprocessing, split))
+    return replace(preprocessing, size=preprocessing.padded(*usual_size(preprocessing, split)))
 
 
 def usual_size(preprocessing: Preprocessing, split: Split | None) -> tuple[int, int]:
-    """What `preprocessing` makes of the median shape in `split`, or else of a 4:3 photo."""
+    """The size, before padding, that `preprocessing` gives the median shape in `split`, or a 4:3 photo."""
     shapes = sorted(split.sizes.tolist() if split else [[3, 4]], key=lambda size: size[0] / size[1])
-    return preprocessing.padded(*preprocessing.resized(*shapes[len(shapes) // 2]))
+    return preprocessing.resized(*shapes[len(shapes) // 2])

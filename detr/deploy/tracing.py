@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import onnx
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from detr.checkpoints import TrainedModel
@@ -21,7 +22,11 @@ OPSET, PORTABLE_OPSET = 17, 13
 def detect(model: TrainedModel, images: Tensor, sizes: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """What an export computes."""
     if sizes is None:
-        sizes = torch.tensor([tuple(images.shape[2:])])
+        # Padded as in training. A model that has always seen some padding misplaces its boxes without it.
+        height, width = images.shape[2:]
+        sizes, multiple = torch.tensor([[height, width]]), model.preprocessing.pad_multiple
+        if height % multiple or width % multiple:
+            images = F.pad(images, (0, -width % multiple, 0, -height % multiple))
     # Tools try a graph on zeros, which would give NaN, and from that an index out of range.
     return decode(model.module(Batch(images, sizes.clamp(min=1))), model.config)
 

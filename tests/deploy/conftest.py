@@ -1,26 +1,14 @@
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 import detr
 from detr.checkpoints import save_weights
 from detr.data.synthetic import write_shapes
-from tests.tiny import tiny_model
+from tests.tiny import lively_model
 
 SIZE = (64, 96)
 PHOTO_SIZES = [(48, 64), (90, 50), (70, 70), (20, 200), (133, 101), (64, 96), (31, 45)]
-
-
-def lively_model(name="relation_detr", overrides=None):
-    """Some weights start at zero, which would hide a mistake in what they multiply."""
-    model = tiny_model(("circle", "square", "triangle"), name, overrides)
-    with torch.no_grad():
-        for key, tensor in model.module.state_dict().items():
-            if tensor.is_floating_point() and not key.endswith("running_var"):
-                tensor += 0.03 * torch.randn_like(tensor)
-    model.threshold, model.class_thresholds = 0.01, {"square": 0.02}
-    return model
 
 
 @pytest.fixture(scope="session")

@@ -13,9 +13,11 @@ from onnx import TensorProto, numpy_helper
 import detr
 from detr.checkpoints import load_model, save_weights
 from detr.cli import main
+from detr.data.synthetic import write_shapes
 from detr.deploy import rewrites
 from detr.inference.predictor import Predictor
-from tests.deploy.conftest import SIZE, lively_model
+from tests.deploy.conftest import SIZE
+from tests.tiny import lively_model
 
 ROOT = Path(__file__).parents[2]
 FORMS = [(), ("keep_aspect", "portable"), ("dynamic",), ("fp16",)]
@@ -31,6 +33,10 @@ def types_of(path):
 def assert_predicts_as_pytorch(file, weights, photos, batch_size=None):
     runner = detr.load(file)
     original = Predictor(replace(load_model(weights), preprocessing=runner.backend.preprocessing))
+    assert_same_detections(runner, original, photos, batch_size)
+
+
+def assert_same_detections(runner, original, photos, batch_size=None):
     files = sorted(photos.iterdir())
     results = (each.predict(files, threshold=0, batch_size=batch_size) for each in (runner, original))
     for found, expected in zip(*results, strict=True):
@@ -43,6 +49,19 @@ def assert_predicts_as_pytorch(file, weights, photos, batch_size=None):
 @pytest.mark.parametrize("flags", FORMS[:3])
 def test_an_export_predicts_as_pytorch_on_photos_of_any_size(exported, weights, photos, flags):
     assert_predicts_as_pytorch(exported("relation_detr", *flags), weights(), photos, batch_size=4)
+
+
+def test_the_default_export_pads_as_the_model_itself_does(weights, tmp_path, capsys):
+    data = write_shapes(tmp_path / "data", train=2, val=2, size=(64, 85))
+    file = detr.export(weights(), tmp_path / "m.onnx", data=data)
+    assert "another shape" not in capsys.readouterr().out
+    assert detr.load(file).backend.session.get_inputs()[0].shape == [1, 3, 64, 85]
+    assert_same_detections(detr.load(file), detr.load(weights()), data / "val")
+
+
+def test_stretching_photos_of_other_shapes_is_warned_of(weights, photos, tmp_path, capsys):
+    detr.export(weights(), tmp_path / "m.onnx", size=(64, 90), data=photos)
+    assert "4 of 7 images tried have another shape" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("flags", FORMS)

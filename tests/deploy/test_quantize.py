@@ -127,7 +127,8 @@ def quantize_brittle(model, shapes, folder):
 def test_a_block_whose_weights_cannot_be_rounded_returns_to_float(weights, shapes, tmp_path):
     model = load_model(weights("detr"))
     first, second = model.module.decoder[1].feedforward.layers
-    first.bias.data[0], second.weight.data[:, 0] = -1e3, 1e3
+    second.weight.data *= 10  # so that the detections depend on this layer
+    first.bias.data[0], second.weight.data[:, 0] = -1e3, 1e4
     status, report = quantize_brittle(model, shapes, tmp_path)
     assert status == 0 and report["loss"] <= 1 and report["candidates_reported"] > 1
     assert report["blocks"]["decoder.1"] == "float"

@@ -29,7 +29,9 @@ ONE_EACH = {"train.batch_size": 1}
 def run_all(shapes, sparse, folder):
     torch.distributed.init_process_group("gloo")
     second = torch.distributed.get_rank() == 1
-    train(shapes, folder / "divided", DIVISIBLE | ONE_EACH)
+    train(
+        shapes, folder / "divided", DIVISIBLE | ONE_EACH | {"train.init_from": folder / "start.safetensors"}
+    )
     train(shapes, folder / "unbroken", NOISY | {"train.checkpoint_every": 3, "train.keep_checkpoints": 9})
     train(shapes, folder / "learned", LEARNING)
     train(

@@ -84,7 +84,7 @@ def test_the_old_model_labels_kept_classes_so_that_they_last_and_a_resume_needs_
     data = tmp_path / "data"
     write_shapes(data, train=4, val=1, size=(64, 64), boxes=(2, 2))
     usual = {"data.val_split": "train", "data.hold_out": 0, "data.preset": "basic", "train.batch_size": 4}
-    usual |= {"train.epochs": 80, "train.eval_every": 80, "train.backbone_lr_factor": 1}
+    usual |= {"train.epochs": 120, "train.eval_every": 120, "train.backbone_lr_factor": 1}
     source = train(data, tmp_path / "source", usual | {"data.classes": ["circle"]}).best
 
     def circles(model):
@@ -93,7 +93,7 @@ def test_the_old_model_labels_kept_classes_so_that_they_last_and_a_resume_needs_
     before = circles(source)
     assert before["AP50"] > 0.99
     usual |= {"data.classes": ["square", "triangle"], "train.keep_classes": True, "train.init_from": source}
-    usual |= {"train.checkpoint_every": 75}
+    usual |= {"train.checkpoint_every": 115}
     tuned = train(data, tmp_path / "tuned", usual | {"train.keep_checkpoints": 9})
     assert circles(tuned.last)["AP50"] > 0.9
     earlier = checkpoints(tuned.folder)[0]

@@ -9,9 +9,11 @@ import torch
 from safetensors.torch import load_file
 
 import detr
+from detr.checkpoints import save_weights
 from detr.data.synthetic import write_shapes
 from detr.processes import cores, launch
 from detr.training.run_folder import RunFolder
+from tests.tiny import lively_model
 from tests.training import scenarios
 from tests.training.runs import ENVIRONMENT, ROOT, assert_same_end, checkpoints, config_file, entries, train
 
@@ -33,6 +35,8 @@ def two(few_shapes, tmp_path_factory):
     (file,) = [file for file in (folder / "data").rglob("*.json") if "train" in str(file.relative_to(folder))]
     labels = json.loads(file.read_text(encoding="utf-8"))
     file.write_text(json.dumps(labels | {"annotations": labels["annotations"][:1]}), encoding="utf-8")
+    # A fresh box head leaves noiseless slots on their truth, where rounding decides the sign of L1's gradient.
+    save_weights(lively_model(), folder / "start.safetensors")
     launch(2, scenarios.run_all, few_shapes, folder / "data", folder)
     return folder
 
@@ -41,7 +45,9 @@ def two(few_shapes, tmp_path_factory):
     "division", [{"train.batch_size": 2}, {"train.batch_size": 1, "train.accumulate": 2}]
 )
 def test_the_update_is_the_same_however_the_batch_is_divided(few_shapes, two, tmp_path, division):
-    train(few_shapes, tmp_path, scenarios.DIVISIBLE | division)
+    train(
+        few_shapes, tmp_path, scenarios.DIVISIBLE | division | {"train.init_from": two / "start.safetensors"}
+    )
     ours, theirs = entries(tmp_path, "loss"), entries(two / "divided", "loss")
     assert [entry["lr"] for entry in ours] == [entry["lr"] for entry in theirs]
     assert ours[0] == pytest.approx(theirs[0], rel=1e-5)

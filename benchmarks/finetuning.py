@@ -21,6 +21,7 @@ def main(data: Path, output: Path) -> None:
     runs = {
         "half": (3, {"data.classes": first}),
         "all, from half": (1, start),
+        "all, from half, longer": (2, start),
         "all, from ImageNet": (1, {}),
         "all, from ImageNet, longer": (3, {}),
         "the rest alone, from half, keeping its classes": (

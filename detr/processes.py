@@ -1,9 +1,7 @@
 """Starting several processes, joining them into one group, and sharing the machine among them."""
 
-import ctypes
 import multiprocessing
 import os
-import platform
 import re
 import signal
 import socket
@@ -19,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
+from detr.allocator import keep_freed_memory
 from detr.console import use_utf8
 from detr.errors import InputError, RunError, first_line
 
@@ -206,12 +205,3 @@ def _threads(cpu: bool) -> int:
         return int(asked)
     # By the default workers, not data.workers: the thread count changes rounding, and that key must not.
     return max(1, cores() - default_workers(cpu))
-
-
-def keep_freed_memory() -> None:
-    """glibc maps and unmaps every large tensor, at a page fault for each 4 kB. Have it reuse them."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)

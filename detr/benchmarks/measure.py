@@ -14,7 +14,7 @@ from detr.benchmarks.operators import time_operators
 from detr.benchmarks.workload import Case, Workload
 from detr.console import log, use_utf8
 from detr.errors import RunError
-from detr.processes import join, keep_freed_memory
+from detr.processes import join
 
 T = TypeVar("T")
 _USE_LESS = "Lower --size or train.batch_size, or set train.activation_checkpointing=true."
@@ -35,8 +35,7 @@ def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
 
 def _as_in_training(function: Callable[..., T], arguments: tuple) -> T:
     use_utf8()
-    keep_freed_memory()
-    with join():  # for its choice of threads
+    with join():  # for its threads and allocator
         return function(*arguments)
 
 

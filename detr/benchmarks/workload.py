@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from detr.allocator import return_large_blocks
 from detr.config import Config
 from detr.errors import InputError
 from detr.losses import Criterion, total_loss
@@ -62,6 +63,7 @@ class Workload:
         self.model = build_model(config.model, CLASSES).to(case.device)
         if config.train.activation_checkpointing:
             self.model.recompute_activations()
+            return_large_blocks()
         if config.train.compile:
             for layer in self.model.transformer_layers():
                 layer.compile(dynamic=True)

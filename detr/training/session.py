@@ -10,6 +10,7 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
 from accelerate.utils import broadcast_object_list, gather_object
 
+from detr.allocator import return_large_blocks
 from detr.checkpoints import TrainedModel
 from detr.config import Config
 from detr.config.loading import save_config
@@ -111,6 +112,7 @@ def _assemble(
     criterion = Criterion(config.model, old_classes.unseen)
     if settings.activation_checkpointing:
         module.recompute_activations()
+        return_large_blocks()
 
     epochs = settings.epochs or max(_LEAST_EPOCHS, math.ceil(settings.samples / len(train)))
     workers = (

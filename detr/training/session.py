@@ -1,6 +1,7 @@
 """Setting a run up, in the order in which its mistakes are cheapest to find, and closing it."""
 
 import math
+import warnings
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -43,8 +44,13 @@ def run(job: Job) -> Result:
     with (
         join(job.config.train.timeout_minutes) as state,
         silenced(not state.is_main_process),
+        warnings.catch_warnings(),
         ExitStack() as stack,
     ):
+        # Accelerate has no other name for it yet.
+        warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+        # Said of 1×1 convolutions on channels-last maps, where only the strides of axes of size 1 differ.
+        warnings.filterwarnings("ignore", "Grad strides do not match")
         folder, checkpoint = _agreed_folder(job, state)
         resumed = Resumed(checkpoint, job, state.num_processes) if checkpoint else None
         model, config, old_classes = _starting_point(job, resumed, state)

@@ -144,6 +144,26 @@ def test_accelerate_launch_trains_on_all_cores(few_shapes, tmp_path):
     assert (tmp_path / "run" / "best.safetensors").is_file()
 
 
+def test_two_processes_show_no_warning_of_a_library(few_shapes, tmp_path):
+    settings = {"train.max_steps": 2, "model.backbone.name": "resnet18"}
+    done = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "detr",
+            "train",
+            config_file(few_shapes, tmp_path / "run", settings),
+            "--processes=2",
+        ],
+        env=ENVIRONMENT,
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=True,
+    )
+    assert "Stopped at step 2" in done.stdout and "Warning" not in done.stderr
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(
     sys.platform == "win32", reason="torch's own launcher needs libuv, which its Windows build lacks"

@@ -31,7 +31,9 @@ def use_kernel(operator: str, kernels: str, *tensors: Tensor) -> bool:
 
 def is_exporting() -> bool:
     """Whether a graph is being recorded for another runtime, which would not know our kernels."""
-    return torch.jit.is_tracing() or torch.compiler.is_exporting() or torch.onnx.is_in_onnx_export()
+    # torch 2.9 also says that it is exporting under torch.compile.
+    exporting = torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
+    return exporting or torch.jit.is_tracing() or torch.onnx.is_in_onnx_export()
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager:

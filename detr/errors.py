@@ -1,7 +1,7 @@
 """The errors that the command line reports without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(Exception):
@@ -22,3 +22,7 @@ def first_line(error: BaseException) -> str:
     """The gist of another library's error, to quote in one of ours."""
     line = (str(error).strip().splitlines() or [type(error).__name__])[0]
     return line.split(". ")[0][:200].rstrip(".")
+
+
+def some_of(names: Sequence[str], most: int = 6) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -52,3 +52,9 @@ def unused_path(path: Path) -> Path:
     """`path` if nothing is there, or else `path-2`, `path-3` and so on."""
     numbered = (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
     return next(each for each in itertools.chain([path], numbered) if not each.exists())
+
+
+def make_writable_folder(folder: Path) -> None:
+    make_folder(folder)
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write in the folder {folder}. Choose another.")

@@ -1,7 +1,6 @@
 """`detr.export`, `detr.quantize` and `detr.calibration_loader`."""
 
 import math
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
@@ -13,7 +12,7 @@ from detr.deploy.export import Options, export_model
 from detr.deploy.images import any_images, divide_images, picture
 from detr.deploy.quantization import SEARCH_IMAGES, Quantization, quantize_model, read_export
 from detr.errors import InputError, RunError
-from detr.files import make_folder, replacing, write_json
+from detr.files import make_writable_folder, replacing, write_json
 from detr.inference.outputs import check_outputs
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 8192
@@ -156,9 +155,7 @@ def _checked_output(output: str | Path) -> Path:
     path = Path(output).expanduser()
     if path.suffix.lower() != ".onnx" or (path.exists() and not path.is_file()):
         raise InputError(f"Cannot write a model to {path}. Name a file that ends in .onnx.")
-    make_folder(path.parent)
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"Cannot write in the folder {path.parent}. Choose another.")
+    make_writable_folder(path.parent)
     return path
 
 

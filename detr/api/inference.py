@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 from detr.config.loading import Overrides
 from detr.console import log, silenced
+from detr.data.datasets import chosen_classes
 from detr.errors import InputError
 from detr.evaluation.analysis import Evaluation, analyse, warn_of_dense_images
 from detr.evaluation.report import write_class_table, write_page
 from detr.evaluation.results import read_results, write_results
 from detr.files import write_json
 from detr.inference.outputs import check_outputs
-from detr.inference.subject import chosen_classes, compare_classes, data_config, open_split, picture_reader
+from detr.inference.subject import compare_classes, data_config, open_split, picture_reader
 from detr.processes import join, launch, refuse_unguarded_script
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
@@ -84,7 +85,7 @@ def evaluate(
     with silenced(not main):
         config = data_config(data, overrides)
         whole = open_split(config, split, need_images=results is None)
-        subject = whole.with_classes(chosen_classes(whole, config.classes))
+        subject = whole.with_classes(chosen_classes(whole.classes, config.classes))
         labelled = subject.box_counts().any()
         if not labelled and not save_results:
             raise InputError(

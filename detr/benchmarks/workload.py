@@ -65,8 +65,7 @@ class Workload:
             self.model.recompute_activations()
             return_large_blocks()
         if config.train.compile:
-            for layer in self.model.transformer_layers():
-                layer.compile(dynamic=True)
+            self.model.compile_layers()
         self.batch = case.batch(self.model.pad_multiple)
         self._criterion = Criterion(config.model)
         self._optimizer = build_optimizer(self.model, config.train)

@@ -103,10 +103,7 @@ def load_weights(path: Path, backbone: str | None = None, kernels: str = "auto")
         classes = Classes(
             tuple(map(str, header["classes"]["names"])), tuple(map(int, header["classes"]["ids"]))
         )
-        steps: dict[str, Any] = {
-            name: tuple(v) if isinstance(v, list) else v for name, v in header["preprocessing"].items()
-        }
-        preprocessing = Preprocessing(**steps)
+        preprocessing = Preprocessing.from_json(header["preprocessing"])
         thresholds = header["threshold"], dict(header["class_thresholds"])
     except (InputError, KeyError, TypeError, ValueError, AttributeError) as error:
         raise _damaged(path, error) from error

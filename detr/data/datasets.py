@@ -15,7 +15,7 @@ from detr.data.formats.draft import Draft
 from detr.data.formats.layout import stem_of, usual_name
 from detr.data.problems import BLOCKING, Problem, remedy, summarise
 from detr.data.repair import build_split
-from detr.errors import InputError, did_you_mean
+from detr.errors import InputError, did_you_mean, some_of
 from detr.structures.classes import Classes
 from detr.structures.split import Split
 
@@ -100,7 +100,7 @@ def training_splits(config: DataConfig) -> tuple[Split, Split]:
     else:
         val = dataset.whole(checked)
     if config.classes is not None:
-        classes = _chosen_classes(dataset.classes, config.classes)
+        classes = chosen_classes(dataset.classes, config.classes)
         train, val = train.with_classes(classes), val.with_classes(classes)
     counts = train.box_counts()
     if not counts.any():
@@ -177,10 +177,11 @@ def _join_classes(drafts: list[Draft], root: str) -> Classes:
     return Classes(tuple(name for _, name in numbered), tuple(own for own, _ in numbered))
 
 
-def _chosen_classes(classes: Classes, names: list[str]) -> Classes:
-    for name in names:
-        if name not in classes.names:
-            hint = did_you_mean(name, classes.names) or f" It has: {', '.join(classes.names[:30])}."
+def chosen_classes(known: Classes, names: list[str] | None) -> Classes:
+    """Those that `data.classes` names."""
+    for name in names or ():
+        if name not in known.names:
+            hint = did_you_mean(name, known.names) or f" It has {some_of(known.names, 30)}."
             raise InputError(f"data.classes names {name}, which the dataset lacks.{hint}")
-    labels = [label for label, name in enumerate(classes.names) if name in names]
-    return Classes(tuple(classes.names[i] for i in labels), tuple(classes.ids[i] for i in labels))
+    labels = [label for label, name in enumerate(known.names) if names is None or name in names]
+    return Classes(tuple(known.names[label] for label in labels), tuple(known.ids[label] for label in labels))

@@ -5,14 +5,14 @@ import json
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
 from detr.console import log
-from detr.errors import InputError
+from detr.errors import InputError, some_of
 from detr.files import replacing
 from detr.structures.classes import Classes
 from detr.structures.detections import DetectionTable
@@ -200,7 +200,3 @@ def _portable(file: str) -> PurePosixPath:
 def _short(value: Any) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 80 else f"{text[:77]}..."
-
-
-def some_of(names: Sequence[str], most: int = 6) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from detr.checkpoints import TrainedModel
 from detr.data.preprocessing import normalise, pad_batch
-from detr.errors import InputError
+from detr.errors import InputError, first_line
 from detr.models.decoding import decode
 from detr.structures.classes import Classes
 from detr.structures.preprocessing import Preprocessing
@@ -69,8 +69,9 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     try:
         torch.zeros(1, device=name).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).strip().splitlines()[0].split(". ")[0]
-        raise InputError(f"Cannot use the device {name} ({reason}). Name another, such as cpu.") from error
+        raise InputError(
+            f"Cannot use the device {name} ({first_line(error)}). Name another, such as cpu."
+        ) from error
     return torch.device(name)
 
 

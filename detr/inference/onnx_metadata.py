@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from detr import __version__
 from detr.errors import InputError, first_line
@@ -43,12 +42,9 @@ class Metadata:
                     f"{FORMAT_VERSION}. Upgrade relation-detr."
                 )
             names, ids = header["classes"]["names"], header["classes"]["ids"]
-            steps: dict[str, Any] = {
-                key: tuple(v) if isinstance(v, list) else v for key, v in header["preprocessing"].items()
-            }
             return cls(
                 Classes(tuple(map(str, names)), tuple(map(int, ids))),
-                Preprocessing(**steps),
+                Preprocessing.from_json(header["preprocessing"]),
                 header["threshold"],
                 dict(header["class_thresholds"]),
                 str(header["precision"]),

@@ -13,7 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from detr.data.images import IMAGE_SUFFIXES
 from detr.errors import InputError
-from detr.files import make_folder, replacing
+from detr.files import make_writable_folder, replacing
 from detr.inference.sources import Source
 from detr.inference.video import VIDEO_SUFFIXES, writing_video
 
@@ -37,7 +37,7 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
             raise InputError(
                 f"{path} holds images, labels, weights or another input. Name another file to write."
             )
-        _make_writable_folder(path.parent)
+        make_writable_folder(path.parent)
 
 
 @contextmanager
@@ -61,7 +61,7 @@ class Drawings:
     """A folder of drawn pictures and videos, named after their sources."""
 
     def __init__(self, folder: Path, sources: Sequence[Source], others: Iterable[Path]) -> None:
-        _make_writable_folder(folder)
+        make_writable_folder(folder)
         self._folder = folder
         self._taken = {_identity(path) for path in (*others, *(source.path for source in sources))}
 
@@ -107,12 +107,6 @@ def was_drawn(path: Path) -> bool:
             return _MARK in head or file.read() == _MARK
     except OSError:
         return False
-
-
-def _make_writable_folder(folder: Path) -> None:
-    make_folder(folder)
-    if not os.access(folder, os.W_OK):
-        raise InputError(f"Cannot write in the folder {folder}. Choose another.")
 
 
 def _identity(path: Path) -> str:

@@ -14,8 +14,7 @@ from detr.data.datasets import open_dataset
 from detr.data.formats.detect import read_drafts
 from detr.data.images import read_image
 from detr.data.problems import summarise
-from detr.errors import InputError, did_you_mean
-from detr.evaluation.results import some_of
+from detr.errors import InputError, some_of
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.split import Split
 
@@ -57,16 +56,6 @@ def open_split(config: DataConfig, name: str, need_images: bool) -> Split:
         ids = (next(free) if (number := own.get(name)) is None else number for name in split.classes.names)
         split = replace(split, classes=Classes(split.classes.names, tuple(ids)))
     return split
-
-
-def chosen_classes(split: Split, names: list[str] | None) -> Classes:
-    known = split.classes
-    for name in names or ():
-        if name not in known.names:
-            hint = did_you_mean(name, known.names) or f" It has {some_of(known.names, 30)}."
-            raise InputError(f"data.classes names {name}, which the dataset lacks.{hint}")
-    labels = [label for label, name in enumerate(known.names) if not names or name in names]
-    return Classes(tuple(known.names[label] for label in labels), tuple(known.ids[label] for label in labels))
 
 
 def compare_classes(model: Classes, split: Split) -> None:

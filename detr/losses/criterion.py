@@ -13,10 +13,8 @@ from detr.ops.boxes import iou_and_giou, to_corners
 from detr.structures.batch import Targets
 from detr.structures.predictions import Predictions, Slots
 
-TERMS = ("class", "l1", "giou")
-
 Losses = dict[str, Tensor]
-"""For each set of guesses, named as in `Predictions`, the weighted terms: (len(TERMS), layers)."""
+"""For each set of guesses, named as in `Predictions`, the weighted class, L1 and GIoU terms: (3, layers)."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,10 @@ class Detector(nn.Module):
     def transformer_layers(self) -> list[Layer]:
         return [module for module in self.modules() if isinstance(module, Layer)]
 
+    def compile_layers(self) -> None:
+        for layer in self.transformer_layers():
+            layer.compile(dynamic=True)
+
     def recompute_activations(self) -> None:
         """Keep only each layer's inputs for backward."""
         self.backbone.recompute_activations()

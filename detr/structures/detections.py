@@ -10,7 +10,6 @@ from PIL import Image, ImageOps
 
 from detr.drawing import draw_boxes
 from detr.structures.classes import Classes
-from detr.structures.split import Split
 
 Rows = np.ndarray | slice | Sequence[int]
 
@@ -100,9 +99,3 @@ class DetectionTable:
         empty = DetectionTable(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0), np.zeros((0, 4)))
         columns = ([getattr(table, column.name) for table in (empty, *tables)] for column in fields(empty))
         return DetectionTable(*map(np.concatenate, columns))
-
-    @staticmethod
-    def of_truth(split: Split) -> "DetectionTable":
-        """The split's own boxes, crowds left out, as perfect detections."""
-        table = DetectionTable(split.box_images(), split.labels, np.ones(len(split.labels)), split.boxes)
-        return table[~split.crowd]

@@ -1,6 +1,8 @@
 """The contract between a picture and a model's input. It travels with the weights."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -17,6 +19,12 @@ class Preprocessing:
     pad_multiple: int = 32
     size: tuple[int, int] | None = None  # an export's fixed height and width, in place of the rules above
     stretch: bool = False  # fill `size`; or else keep the aspect ratio inside it, and pad
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "Preprocessing":
+        """The inverse of `asdict`, after JSON has made lists of the tuples."""
+        fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
+        return cls(**fields)
 
     def resized(self, height: int, width: int) -> tuple[int, int]:
         """The size of a picture after resizing, sides truncated."""

@@ -151,8 +151,7 @@ def _assemble(
     schedule = Schedule(settings, epochs * loader.steps_per_epoch, total_batch)
     average = Average(module, settings.ema)
     if settings.compile:
-        for layer in module.transformer_layers():
-            layer.compile(dynamic=True)
+        module.compile_layers()
     stepper = Stepper(accelerator, module, criterion, settings)
     engine = Engine(
         *(settings, accelerator, model, train, val, loader, schedule, stepper, average, old_classes),
@@ -217,12 +216,8 @@ def _open_folder(
         with_best = earlier.best.is_file() and max(scores, default=None) == (position.best.get("AP") or 0)
         folder.inherit(earlier, with_best)
         if not with_best:
-            position.best, position.best_step, position.stale, position.evaluated = (
-                {},
-                0,
-                0,
-                position.step - 1,
-            )
+            position.best, position.best_step, position.stale = {}, 0, 0
+            position.evaluated = position.step - 1
     config.train.output_dir = str(folder.path)
     save_config(config, folder.path / "config.yaml")
     accelerator.init_trackers("relation-detr")

@@ -134,3 +134,10 @@ def pycocotools_evaluation(truth, results, max_detections=100):
         evaluation.accumulate()
         evaluation.summarize()
     return evaluation
+
+
+def perfect_table(split):
+    """The split's own boxes, crowds left out, as detections."""
+    return DetectionTable(split.box_images(), split.labels, np.ones(len(split.labels)), split.boxes)[
+        ~split.crowd
+    ]

@@ -5,7 +5,14 @@ from hypothesis import strategies as st
 
 from detr.evaluation.metrics import score
 from detr.structures.detections import DetectionTable
-from tests.evaluation.cases import as_coco, make_split, make_table, pycocotools_evaluation, random_case
+from tests.evaluation.cases import (
+    as_coco,
+    make_split,
+    make_table,
+    perfect_table,
+    pycocotools_evaluation,
+    random_case,
+)
 
 
 def figures(metrics):
@@ -32,7 +39,7 @@ def test_equals_pycocotools_with_crowds_and_ties(seed, images, classes, guesses,
 
 def test_the_truth_scores_one():
     split, _ = random_case(0, grid=0)
-    assert score(split, DetectionTable.of_truth(split)).figures["AP"] == 1
+    assert score(split, perfect_table(split)).figures["AP"] == 1
 
 
 def test_no_detections_score_zero():
@@ -49,7 +56,7 @@ def test_no_boxes_leave_every_figure_undefined():
 
 def test_a_raised_limit_holds_for_every_figure():
     split = make_split([(0, 0, 20 * (n % 15), 20 * (n // 15), 10, 10) for n in range(150)])
-    truth = DetectionTable.of_truth(split)
+    truth = perfect_table(split)
     assert score(split, truth).figures["AR100"] == pytest.approx(100 / 150)
     raised = score(split, truth, max_detections=150)
     assert [raised.figures[key] for key in ("AP", "AP50", "AP75", "APs", "AR100", "ARs")] == [1] * 6

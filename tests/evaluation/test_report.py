@@ -10,7 +10,7 @@ from detr.errors import InputError
 from detr.evaluation.analysis import analyse
 from detr.evaluation.report import write_class_table, write_page
 from detr.structures.detections import DetectionTable
-from tests.evaluation.cases import make_split, make_table, random_case
+from tests.evaluation.cases import make_split, make_table, perfect_table, random_case
 
 NAMES = ("<script>alert(1)</script>", '" onload="x', "=1+1", "猫, &amp;")
 SPLIT = make_split([(0, n, 100 * n, 0, 90, 90) for n in range(4)], names=NAMES, files=["<i>a&b.png"])
@@ -62,7 +62,7 @@ def test_absent_images_are_drawn_blank(tmp_path):
 
 
 def test_a_perfect_model_has_no_worst_images(tmp_path):
-    assert Page(tmp_path, SPLIT, DetectionTable.of_truth(SPLIT)).count("img") == 0
+    assert Page(tmp_path, SPLIT, perfect_table(SPLIT)).count("img") == 0
 
 
 def test_the_matrix_of_very_many_classes_is_bounded(tmp_path):

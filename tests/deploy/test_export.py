@@ -280,7 +280,10 @@ def test_every_model_exports_in_every_form(exported, weights, photos, name, flag
 @pytest.mark.parametrize("flag", ["fp16", "portable", "dynamic"])
 @pytest.mark.parametrize("backbone", ["swin_l", "focalnet_l", "test_vit", "test_convnext"])
 def test_every_kind_of_backbone_exports(tmp_path, backbone, flag):
-    model = lively_model("detr", {"model.backbone.name": backbone})
+    # At its own size too, a dynamic Swin must see more than 224 pixels.
+    model = lively_model(
+        "detr", {"model.backbone.name": backbone, "data.image_size": 256, "data.max_size": 288}
+    )
     save_weights(model, weights := tmp_path / "m.safetensors")
     types_of(detr.export(weights, tmp_path / "m.onnx", size=(256, 288), **{flag: True}))
     for file in tmp_path.iterdir():  # up to 800 MB each

@@ -21,12 +21,13 @@ OPSET, PORTABLE_OPSET = 17, 13
 
 def detect(model: TrainedModel, images: Tensor, sizes: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """What an export computes."""
+    height, width = map(int, images.shape[2:])
     if sizes is None:
-        # Padded as in training. A model that has always seen some padding misplaces its boxes without it.
-        height, width = images.shape[2:]
-        sizes, multiple = torch.tensor([[height, width]]), model.preprocessing.pad_multiple
-        if height % multiple or width % multiple:
-            images = F.pad(images, (0, -width % multiple, 0, -height % multiple))
+        sizes = torch.tensor([[height, width]])
+    # As in training: a model that has always seen some padding misplaces its boxes without it.
+    # A dynamic export's input comes padded.
+    if (padded := model.preprocessing.padded(height, width)) != (height, width):
+        images = F.pad(images, (0, padded[1] - width, 0, padded[0] - height))
     # Tools try a graph on zeros, which would give NaN, and from that an index out of range.
     return decode(model.module(Batch(images, sizes.clamp(min=1))), model.config)
 

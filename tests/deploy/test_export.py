@@ -59,6 +59,12 @@ def test_the_default_export_pads_as_the_model_itself_does(weights, tmp_path, cap
     assert_same_detections(detr.load(file), detr.load(weights()), data / "val")
 
 
+def test_an_export_that_keeps_the_aspect_pads_a_given_size_too(weights, tmp_path):
+    data = write_shapes(tmp_path / "data", train=0, val=2, size=(64, 85))
+    file = detr.export(weights(), tmp_path / "m.onnx", size=(64, 85), keep_aspect=True)
+    assert_same_detections(detr.load(file), detr.load(weights()), data / "val")
+
+
 def test_stretching_photos_of_other_shapes_is_warned_of(weights, photos, tmp_path, capsys):
     detr.export(weights(), tmp_path / "m.onnx", size=(64, 90), data=photos)
     assert "4 of 7 images tried have another shape" in capsys.readouterr().out

@@ -85,7 +85,7 @@ def evaluate(
     with silenced(not main):
         config = data_config(data, overrides)
         whole = open_split(config, split, need_images=results is None)
-        subject = whole.with_classes(chosen_classes(whole.classes, config.classes))
+        subject = whole.with_classes(chosen_classes(whole.classes, config.classes or None))
         labelled = subject.box_counts().any()
         if not labelled and not save_results:
             raise InputError(

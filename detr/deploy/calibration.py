@@ -44,6 +44,8 @@ class CalibrationLoader:
 
 def at_one_size(preprocessing: Preprocessing, split: Split) -> Preprocessing:
     """A model that takes any size gets each image fitted into the size that is usual for `split`."""
+    if preprocessing.size:
+        return preprocessing
     return replace(preprocessing, size=preprocessing.padded(*usual_size(preprocessing, split)))
 
 

@@ -12,24 +12,27 @@ from detr.config import DataConfig
 from detr.console import show_table
 from detr.data.collate import Pad
 from detr.data.datasets import open_dataset
-from detr.data.loader import BatchMaker, Job
+from detr.data.loader import BatchMaker, BatchOrder
 from detr.data.transforms.presets import PRESETS, build_augmentation
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.resize import ShortSide
 from detr.structures.split import Split
 
 
 def rate(split: Split, preset: str, side: int, images: int) -> float:
     """By CPU time, so that other work on the machine matters little."""
     config = DataConfig(preset=preset, image_size=side)
-    size = Preprocessing(side, config.long_side)
+    size = Preprocessing(ShortSide(side, config.long_side))
     augmentation = build_augmentation(config, size)
     make = BatchMaker(split, augmentation, augmentation, 1, Pad(), size, seed=0)
-    jobs = [Job(0, start, [start % len(split), (start + 1) % len(split)]) for start in range(0, images, 2)]
-    make(jobs[0])
+    orders = [
+        BatchOrder(0, start, [start % len(split), (start + 1) % len(split)]) for start in range(0, images, 2)
+    ]
+    make(orders[0])
     start = time.process_time()
-    for job in jobs:
-        make(job)
-    return 2 * len(jobs) / (time.process_time() - start)
+    for order in orders:
+        make(order)
+    return 2 * len(orders) / (time.process_time() - start)
 
 
 def main() -> None:

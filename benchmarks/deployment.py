@@ -18,7 +18,7 @@ def main(model: str, data: str, folder: str, *sides: str) -> None:
     half = detr.export(model, output / "fp16.onnx", size=size, data=data, fp16=True)
     original = detr.load(model, device="cpu")
     if size:
-        original.backend.preprocessing = detr.load(single, device="cpu").backend.preprocessing
+        original.backend.settings = detr.load(single, device="cpu").settings
     with silenced():
         torch_ap, half_ap = (detr.evaluate(each, data)["AP"] for each in (original, half))
     result = detr.quantize(single, data, output / "int8.onnx", json=output / "int8.json")

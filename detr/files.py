@@ -3,7 +3,7 @@
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,23 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
     write_text(path, json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent) + "\n")
+
+
+@contextmanager
+def writing_json_list(path: Path) -> Iterator[Callable[[dict[str, Any]], None]]:
+    """Yield a function that adds an item to a JSON list, so that the list is never in memory."""
+    with (
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file,
+    ):
+        written = itertools.count()
+
+        def add(item: dict[str, Any]) -> None:
+            file.write((",\n" if next(written) else "\n") + json.dumps(item, ensure_ascii=False))
+
+        file.write("[")
+        yield add
+        file.write("\n]\n")
 
 
 def unused_path(path: Path) -> Path:

@@ -1,4 +1,4 @@
-"""The optimizer and the rate's schedule."""
+"""The optimizer and the learning rate's schedule."""
 
 import math
 from dataclasses import dataclass
@@ -6,19 +6,20 @@ from dataclasses import dataclass
 import torch
 
 from detr.config import TrainConfig
-from detr.models import Detector
+from detr.models import Detector, Role
 
 
 def build_optimizer(module: Detector, config: TrainConfig) -> torch.optim.AdamW:
-    """AdamW. Each group keeps its share of the rate under "factor", and its parameters' names."""
+    """AdamW. Each group keeps its multiplier of the learning rate under "factor", and its parameters' names."""
+    pretrained, offsets = module.tensors_with(Role.PRETRAINED), module.tensors_with(Role.SAMPLING_OFFSETS)
     groups: dict[tuple[float, float], list[tuple[str, torch.nn.Parameter]]] = {}
     for name, parameter in module.named_parameters():
         if not parameter.requires_grad:
             continue
         factor = 1.0
-        if name.startswith("backbone.body."):
+        if name in pretrained:
             factor = config.backbone_lr_factor
-        elif ".offsets." in name:
+        elif name in offsets:
             factor = config.offsets_lr_factor
         decay = config.weight_decay if parameter.ndim > 1 else 0.0  # norms and biases have one axis
         groups.setdefault((factor, decay), []).append((name, parameter))
@@ -33,13 +34,13 @@ def build_optimizer(module: Detector, config: TrainConfig) -> torch.optim.AdamW:
 
 @dataclass(frozen=True)
 class Schedule:
-    """The rate as a function of the optimizer step alone, so that it has no state to save."""
+    """The learning rate as a function of the optimizer step alone, so that it has no state to save."""
 
     config: TrainConfig
     total_steps: int
     total_batch: int
 
-    def rate(self, step: int) -> float:
+    def learning_rate(self, step: int) -> float:
         config = self.config
         rate = config.lr * math.sqrt(self.total_batch / (config.lr_batch or self.total_batch))
         warmup = min(config.warmup_steps, self.total_steps // 10)
@@ -54,4 +55,4 @@ class Schedule:
 
     def apply(self, optimizer: torch.optim.Optimizer, step: int) -> None:
         for group in optimizer.param_groups:
-            group["lr"] = self.rate(step) * group["factor"]
+            group["lr"] = self.learning_rate(step) * group["factor"]

@@ -8,6 +8,7 @@ from detr.models import build_model
 from detr.structures.batch import Batch, Targets
 from detr.structures.classes import Classes
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.settings import InferenceSettings
 
 TINY = {
     "data.image_size": 64,
@@ -45,10 +46,8 @@ def tiny_model(classes=("circle", "square", "triangle"), name="relation_detr", o
     config = tiny_config(name, overrides)
     torch.manual_seed(seed)
     module = build_model(config.model, len(classes)).eval()
-    preprocessing = Preprocessing(
-        config.data.image_size, config.data.long_side, pad_multiple=module.pad_multiple
-    )
-    return TrainedModel(module, config.model, classes, preprocessing)
+    preprocessing = Preprocessing(config.data.resize_rule(), pad_multiple=module.pad_multiple)
+    return TrainedModel(module, config.model, InferenceSettings(classes=classes, preprocessing=preprocessing))
 
 
 def lively_model(name="relation_detr", overrides=None):
@@ -58,8 +57,7 @@ def lively_model(name="relation_detr", overrides=None):
         for key, tensor in model.module.state_dict().items():
             if tensor.is_floating_point() and not key.endswith("running_var"):
                 tensor += 0.03 * torch.randn_like(tensor)
-    model.threshold, model.class_thresholds = 0.01, {"square": 0.02}
-    return model
+    return model.with_settings(threshold=0.01, class_thresholds={"square": 0.02})
 
 
 def random_batch(counts=(3, 1), size=(64, 96), classes=3, seed=0):

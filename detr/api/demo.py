@@ -11,7 +11,6 @@ from detr.api.training import train
 from detr.config import DataConfig, load_config
 from detr.console import log
 from detr.data.datasets import open_dataset
-from detr.data.images import read_image
 from detr.data.synthetic import write_shapes
 from detr.errors import InputError, RunError
 from detr.files import make_folder
@@ -33,9 +32,7 @@ def demo(folder: Path, overrides: Sequence[str] = ()) -> Path:
     pictures = folder / "pictures"
     make_folder(pictures)
     for image in range(_PICTURES):
-        enlarged = read_image(val.path(image)).resize(
-            (_PICTURE_SIDE, _PICTURE_SIDE), Image.Resampling.LANCZOS
-        )
+        enlarged = val.picture(image).resize((_PICTURE_SIDE, _PICTURE_SIDE), Image.Resampling.LANCZOS)
         predictor.predict(enlarged).draw().save(pictures / f"{val.path(image).stem}.png")
 
     exported = export(result.best, folder / "model.onnx", data=data)

@@ -7,13 +7,13 @@ from typing import get_args
 
 from detr.checkpoints import load_model
 from detr.console import log
+from detr.data.calibration_images import any_images, divide_images
 from detr.deploy.calibration import CalibrationLoader, Form, at_one_size, usual_size
-from detr.deploy.export import Options, export_model
-from detr.deploy.images import any_images, divide_images, picture
+from detr.deploy.export import ExportOptions, export_model
 from detr.deploy.quantization import SEARCH_IMAGES, Quantization, quantize_model, read_export
 from detr.errors import InputError, RunError
 from detr.files import make_writable_folder, replacing, write_json
-from detr.inference.outputs import check_outputs
+from detr.outputs import check_outputs
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 8192
 _CHECKED_IMAGES, _IMAGES_FOR_SIZE = 4, 32
@@ -48,6 +48,12 @@ def export(
     path = _checked_output(output)
     images = None if data is None else any_images(data, _IMAGES_FOR_SIZE)
     trained = load_model(model, backbone=backbone)
+    if trained.preprocessing.size:
+        if dynamic:
+            raise InputError(
+                "This model was trained at one size, and resizes every image to it. Leave out --dynamic."
+            )
+        keep_aspect = keep_aspect or not trained.preprocessing.stretch
     usual = usual_size(trained.preprocessing, images)
     height, width = size or (trained.preprocessing.padded(*usual) if keep_aspect or dynamic else usual)
     if dynamic:
@@ -55,10 +61,13 @@ def export(
     else:
         fit = "fitted into" if keep_aspect else "stretched to"
         log.info("Exporting for pictures %s a height of %d and a width of %d.", fit, height, width)
-        if images and not keep_aspect:
+        if images and not keep_aspect and not trained.preprocessing.stretch:
             _warn_of_stretching(images.sizes.tolist(), height / width)
-    pictures = [picture(images, image) for image in range(len(images))[:_CHECKED_IMAGES]] if images else []
-    graph = export_model(trained, Options((height, width), keep_aspect, dynamic, fp16, portable), pictures)
+    pictures = [images.picture(image) for image in range(len(images))[:_CHECKED_IMAGES]] if images else []
+    options = ExportOptions(
+        size=(height, width), keep_aspect=keep_aspect, dynamic=dynamic, fp16=fp16, portable=portable
+    )
+    graph = export_model(trained, options, pictures)
     _write(path, graph.SerializeToString())
     return path
 
@@ -121,7 +130,7 @@ def calibration_loader(
         raise InputError(f"form cannot be {form!r}. Give one of: {', '.join(get_args(Form))}.")
     _check_count("images", images)
     _check_count("batch_size", batch_size)
-    steps = read_export(Path(model).expanduser())[1].preprocessing
+    steps = read_export(Path(model).expanduser())[1].settings.preprocessing
     if form == "tensor" and not steps.stretch:
         raise InputError(
             f"{model} takes images and sizes, and a tensor is only one. Give form tuple or named."
@@ -146,7 +155,8 @@ def _warn_of_stretching(sizes: Sequence[Sequence[int]], ratio: float) -> None:
         log.warning(
             "%d of %d images tried have another shape, and stretching them can cost several points of AP. "
             "Compare with `detr eval` on the file, or export with --keep-aspect.",
-            *(count, len(sizes)),
+            count,
+            len(sizes),
         )
 
 

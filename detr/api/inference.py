@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from detr.config.loading import Overrides
 from detr.console import log, silenced
 from detr.data.datasets import chosen_classes
+from detr.data.scored_split import compare_classes, data_config, open_split, picture_reader
 from detr.errors import InputError
 from detr.evaluation.analysis import Evaluation, analyse, warn_of_dense_images
 from detr.evaluation.report import write_class_table, write_page
 from detr.evaluation.results import read_results, write_results
 from detr.files import write_json
-from detr.inference.outputs import check_outputs
-from detr.inference.subject import compare_classes, data_config, open_split, picture_reader
+from detr.outputs import check_outputs
 from detr.processes import join, launch, refuse_unguarded_script
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
@@ -85,38 +85,48 @@ def evaluate(
     with silenced(not main):
         config = data_config(data, overrides)
         whole = open_split(config, split, need_images=results is None)
-        subject = whole.with_classes(chosen_classes(whole.classes, config.classes or None))
-        labelled = subject.box_counts().any()
+        scored_split = whole.with_classes(chosen_classes(whole.classes, config.classes or None))
+        labelled = scored_split.box_counts().any()
         if not labelled and not save_results:
             raise InputError(
-                f"The {subject.name} split has no boxes to score against. Choose another with --split, "
+                f"The {scored_split.name} split has no boxes to score against. Choose another with --split, "
                 "or save the detections with --save-results FILE."
             )
         inputs = [Path(path) for path in (model, results, data) if isinstance(path, str | Path)]
         check_outputs(
             [*json_files, *(Path(path) for path in (page, class_table, save_results) if path)], inputs
         )
-        warn_of_dense_images(subject, max_detections)
+        warn_of_dense_images(scored_split, max_detections)
 
         if model is not None:
             workers = 2 if config.workers is None else config.workers
-            table = _Job(model, backbone, device, subject, batch_size, workers, max_detections).run(processes)
+            table = _SplitDetection(
+                model=model,
+                backbone=backbone,
+                device=device,
+                split=scored_split,
+                batch_size=batch_size,
+                workers=workers,
+                limit=max_detections,
+            ).run(processes)
         elif results is not None:
-            table = read_results(Path(results), whole).relabelled(whole.classes.labels_in(subject.classes))
+            table = read_results(Path(results), whole).relabelled(
+                whole.classes.labels_in(scored_split.classes)
+            )
         if save_results and main:
-            write_results(Path(save_results), subject, table)
+            write_results(Path(save_results), scored_split, table)
             log.info("Wrote %s detections to %s.", f"{len(table):,}", save_results)
 
-        evaluation = analyse(subject, table, max_detections=max_detections)
+        evaluation = analyse(scored_split, table, max_detections=max_detections)
         evaluation.show()
     if main:
         for path in json_files:
             write_json(path, evaluation.to_dict())
         if page and class_table and labelled:
             write_class_table(class_table, evaluation.metrics)
-            scored = _name(source) if isinstance(source := results or model, str | Path) else "A model"
-            pictures = picture_reader(subject, config if results else None)
-            write_page(page, evaluation, f"{scored} on {_name(data)}", pictures)
+            subject = _name(source) if isinstance(source := results or model, str | Path) else "A model"
+            pictures = picture_reader(scored_split, config if results else None)
+            write_page(page, evaluation, f"{subject} on {_name(data)}", pictures)
             log.info("Open %s in a browser for the report.", page)
     return evaluation
 
@@ -127,7 +137,7 @@ def _name(path: str | Path) -> str:
 
 
 @dataclass
-class _Job:
+class _SplitDetection:
     """Running a model over a split. It pickles, to be sent to other processes."""
 
     model: "str | Path | Predictor"

@@ -9,7 +9,7 @@ from detr.console import silenced
 from detr.data.datasets import training_splits
 from detr.errors import InputError
 from detr.processes import launch, refuse_unguarded_script
-from detr.training.job import Job, Result
+from detr.training.request import Request, Result
 
 
 def train(config: str | Path | Config, overrides: Overrides = (), *, processes: int = 1) -> Result:
@@ -27,13 +27,19 @@ def train(config: str | Path | Config, overrides: Overrides = (), *, processes: 
     loaded = load_config(config, overrides)
     # Read before torch is imported, so that a mistake is reported at once.
     with silenced(os.environ.get("RANK", "0") != "0"):
-        splits = training_splits(loaded.data)
+        train_split, val_split = training_splits(loaded.data)
     name = "run" if isinstance(config, Config) else Path(config).stem
-    job = Job(loaded, frozenset(key for key, _ in override_pairs(overrides)), name, *splits)
-    return launch(processes, _run, job) if processes > 1 else _run(job)
+    request = Request(
+        config=loaded,
+        overridden=frozenset(key for key, _ in override_pairs(overrides)),
+        name=name,
+        train=train_split,
+        val=val_split,
+    )
+    return launch(processes, _run, request) if processes > 1 else _run(request)
 
 
-def _run(job: Job) -> Result:
+def _run(request: Request) -> Result:
     from detr.training.session import run
 
-    return run(job)
+    return run(request)

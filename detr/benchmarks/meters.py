@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from detr.benchmarks.workload import CLASSES, Case
 from detr.models import build_model
-from detr.structures.predictions import Guesses
+from detr.training.initial_model import freeze
 
 _MATRIX_SIDE = 4096
 _LEAST_SECONDS = 0.3
@@ -62,9 +62,10 @@ def count_flops(case: Case) -> tuple[int, int]:
     Counted on tensors without data, through the plain definitions, with nothing recomputed.
     """
     model = build_model(case.config.model, CLASSES).to("meta")
+    freeze(model, case.config.train.freeze)
     batch = case.batch(model.pad_multiple).map(lambda x: x.to("meta"))
     with FlopCounterMode(display=False) as step:
-        sets = [each for each in vars(model.train()(batch)).values() if isinstance(each, Guesses)]
+        sets = model.train()(batch).by_name().values()
         torch.stack([each.logits.sum() + each.boxes.sum() for each in sets]).sum().backward()
     with FlopCounterMode(display=False) as inference:
         model.requires_grad_(False).eval()(batch)

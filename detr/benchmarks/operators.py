@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from detr.benchmarks.meters import seconds
-from detr.benchmarks.workload import Case
+from detr.benchmarks.workload import CLASSES, Case
+from detr.models import build_model
+from detr.models.deformable import DeformableDetector
 from detr.ops.deformable_attention import deformable_attention
 from detr.ops.dispatch import KERNELS
 from detr.ops.relation_bias import FEATURES, relation_bias
@@ -33,21 +35,22 @@ def _time(operator: Callable, inputs: list, kernels: str, runs: int) -> float:
 
 def _calls(case: Case) -> Iterator[tuple[str, Callable, list]]:
     model, batch, device = case.config.model, int(case.config.train.batch_size), case.device
-    if model.architecture == "dense":
+    detector = build_model(model, CLASSES)
+    if not isinstance(detector, DeformableDetector):
         return
-    height, width = (side + -side % 32 for side in case.size)
-    strides = [64 // 2**model.backbone.maps * 2**level for level in range(model.levels)]
+    height, width = (side + -side % detector.pad_multiple for side in case.size)
+    strides = detector.neck.strides
     shapes = [(math.ceil(height / stride), math.ceil(width / stride)) for stride in strides]
     queries = model.queries + (0 if model.denoising.kind == "none" else 2 * model.denoising.queries)
 
     def attention(references: Tensor) -> list:
-        """Places scattered by about two cells around `references` (Q, 2)."""
+        """Sampling locations scattered by about two cells around `references` (Q, 2)."""
         values = torch.randn(batch, sum(h * w for h, w in shapes), model.heads, model.width // model.heads)
         offsets = 2 * torch.randn(batch, len(references), model.heads, model.levels, model.points, 2)
-        places = references[:, None, None, None] + offsets / torch.tensor(shapes).flip(1)[:, None]
-        tensors = values.to(case.dtype), places, torch.rand(places.shape[:-1])
-        values, places, weights = (x.to(device).requires_grad_() for x in tensors)
-        return [values, shapes, places, weights]
+        locations = references[:, None, None, None] + offsets / torch.tensor(shapes).flip(1)[:, None]
+        tensors = values.to(case.dtype), locations, torch.rand(locations.shape[:-1])
+        values, locations, weights = (x.to(device).requires_grad_() for x in tensors)
+        return [values, shapes, locations, weights]
 
     centres = [
         torch.cartesian_prod(*((torch.arange(n) + 0.5) / n for n in shape)).flip(1) for shape in shapes

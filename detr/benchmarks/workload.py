@@ -5,14 +5,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from detr.allocator import return_large_blocks
 from detr.config import Config
 from detr.errors import InputError
-from detr.losses import Criterion, total_loss
+from detr.losses import Criterion, Totals
 from detr.models import build_model
-from detr.models.decoding import decode
-from detr.optimization import build_optimizer
 from detr.structures.batch import Batch, Targets
+from detr.structures.detections import Decoded
+from detr.training.average import Average
+from detr.training.initial_model import freeze
+from detr.training.precision import autocast
+from detr.training.step import LOSSES, Stepper, build_accelerator, save_memory
 
 CLASSES = 91  # as in the paper's checkpoints
 _SMALLEST_SIDE = 64
@@ -50,44 +52,42 @@ class Case:
         sides = 0.02 + 0.3 * torch.rand(count, self.boxes, 2, generator=random)
         centres = sides / 2 + (1 - sides) * torch.rand(sides.shape, generator=random)
         labels = torch.randint(CLASSES, (count, self.boxes), generator=random)
-        targets = [Targets(*each) for each in zip(torch.cat([centres, sides], -1), labels, strict=True)]
+        targets = [
+            Targets(boxes=boxes, labels=own)
+            for boxes, own in zip(torch.cat([centres, sides], -1), labels, strict=True)
+        ]
         return Batch(images, torch.tensor([self.size] * count), targets).map(lambda x: x.to(self.device))
 
 
 class Workload:
-    """The training step and the inference of one case."""
+    """Training's own step, and the inference, of one case. Build it inside `processes.join`."""
 
     def __init__(self, case: Case) -> None:
         self.case, config = case, case.config
         torch.manual_seed(config.train.seed)
         self.model = build_model(config.model, CLASSES).to(case.device)
-        if config.train.activation_checkpointing:
-            self.model.recompute_activations()
-            return_large_blocks()
-        if config.train.compile:
-            self.model.compile_layers()
+        freeze(self.model, config.train.freeze)
+        save_memory(self.model, config.train)
         self.batch = case.batch(self.model.pad_multiple)
-        self._criterion = Criterion(config.model)
-        self._optimizer = build_optimizer(self.model, config.train)
-        self._scaler = torch.amp.GradScaler(case.device.type, enabled=case.dtype == torch.float16)
+        self._precision = config.train.precision if config.train.precision in _DTYPES else "no"
+        self._average = Average(self.model, config.train.ema) if config.train.ema else None
+        accelerator = build_accelerator(self.model, case.device, self._precision)
+        self._stepper = Stepper(accelerator, self.model, Criterion(config.model.loss), config.train)
+        self._steps = 0
 
     def step(self) -> Tensor:
-        """Forward, matching, loss, backward, clipping and AdamW. Returns the loss."""
+        """Forward, matching, loss, backward, clipping, the optimizer and the moving average. Returns the loss."""
         self.model.train()
-        with self._autocast():
-            loss = total_loss(self._criterion(self.model(self.batch), self.batch.targets))
-        self._scaler.scale(loss).backward()
-        self._scaler.unscale_(self._optimizer)
-        torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.case.config.train.clip_norm or torch.inf)
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
-        self._optimizer.zero_grad()
-        return loss.detach()
+        figures = self._stepper([self.batch], Totals.of(self.batch.targets), self._steps)
+        self._steps += 1
+        if self._average:
+            self._average.update(self._steps)
+        return torch.stack([figures[name] for name in LOSSES]).sum() if figures else torch.tensor(torch.nan)
 
-    def infer(self) -> tuple[Tensor, Tensor, Tensor]:
+    def infer(self) -> Decoded[Tensor]:
         self.model.eval()
-        with torch.inference_mode(), self._autocast():
-            return decode(self.model(self.batch), self.case.config.model)
+        with torch.inference_mode(), autocast(self.case.device, self._precision):
+            return self.model.decode(self.model(self.batch))
 
     def parameters(self) -> int:
         """How many there are. A frozen batch norm is a constant of the model, and is not counted."""
@@ -97,7 +97,3 @@ class Workload:
             for parameter in module.parameters(recurse=False)
             if parameter.requires_grad or not isinstance(module, torch.nn.BatchNorm2d)
         )
-
-    def _autocast(self) -> torch.autocast:
-        half = self.case.dtype != torch.float32
-        return torch.autocast(self.case.device.type, self.case.dtype if half else None, enabled=half)

@@ -14,6 +14,8 @@ from detr.errors import InputError
 from detr.renaming import rename
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.resize import ShortSide
+from detr.structures.settings import InferenceSettings
 
 _RULES = [
     # Swin-L, FocalNet-L, ResNet
@@ -106,8 +108,9 @@ def import_authors(path: Path) -> TrainedModel:
             tensors[name] = tensor[..., None, None]  # timm's linear layers are 1×1 convolutions
         elif name.endswith("relative_position_index"):
             del tensors[name]
-    preprocessing = Preprocessing(1200, 2000) if focalnet else Preprocessing(800, 1333)
-    return TrainedModel(rebuild(config, len(classes), tensors, path), config, classes, preprocessing)
+    resize = ShortSide(1200, 2000) if focalnet else ShortSide(800, 1333)
+    settings = InferenceSettings(classes=classes, preprocessing=Preprocessing(resize))
+    return TrainedModel(rebuild(config, len(classes), tensors, path), config, settings)
 
 
 def _config(tensors: Mapping[str, Tensor], path: Path) -> ModelConfig:

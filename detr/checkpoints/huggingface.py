@@ -14,6 +14,8 @@ from detr.errors import InputError, first_line
 from detr.renaming import rename
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from detr.structures.resize import ShortSide
+from detr.structures.settings import InferenceSettings
 
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _THRESHOLD = 0.9  # a softmax is sure of itself: the published model's best F1 on COCO photos is at 0.91
@@ -106,7 +108,11 @@ def import_huggingface(folder: Path) -> TrainedModel:
     names = [str(settings.get("id2label", {}).get(str(row), f"LABEL_{row}")) for row in rows]
     classes = Classes(tuple(UNUSED if name == "N/A" else name for name in names), tuple(rows))
     return TrainedModel(
-        rebuild(config, len(classes), tensors, file), config, classes, _preprocessing(folder), _THRESHOLD
+        module=rebuild(config, len(classes), tensors, file),
+        config=config,
+        settings=InferenceSettings(
+            classes=classes, preprocessing=_preprocessing(folder), threshold=_THRESHOLD
+        ),
     )
 
 
@@ -138,7 +144,7 @@ def _preprocessing(folder: Path) -> Preprocessing:
     else:  # a box to fit the picture in
         sides = sorted(size.get(key) or size.get(f"max_{key}") or 800 for key in ("height", "width"))
     mean, std = settings.get("image_mean", IMAGENET_MEAN), settings.get("image_std", IMAGENET_STD)
-    return Preprocessing(sides[0], sides[1], tuple(mean), tuple(std), pad_multiple=1)
+    return Preprocessing(ShortSide(*sides), tuple(mean), tuple(std), pad_multiple=1)
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """A detector with everything that is needed to use it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -12,16 +13,26 @@ from detr.errors import InputError
 from detr.models import Detector, build_model
 from detr.structures.classes import Classes
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.settings import InferenceSettings
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrainedModel:
     module: Detector
     config: ModelConfig
-    classes: Classes
-    preprocessing: Preprocessing
-    threshold: float | None = None  # the score with the best F1 on the validation split
-    class_thresholds: dict[str, float] = field(default_factory=dict)  # likewise, by class name
+    settings: InferenceSettings
+
+    @property
+    def classes(self) -> Classes:
+        return self.settings.classes
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.settings.preprocessing
+
+    def with_settings(self, **changes: Any) -> Self:
+        """The same module, predicting in another way."""
+        return replace(self, settings=replace(self.settings, **changes))
 
 
 def rebuild(config: ModelConfig, classes: int, tensors: Mapping[str, Tensor], source: Path) -> Detector:

@@ -5,15 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 from detr.checkpoints.trained import TrainedModel
 from detr.errors import InputError
-from detr.models import Detector
+from detr.models import Backbone, Role
 from detr.structures.classes import UNUSED, Classes
 
-_CLASS_ROWS = re.compile(r"class_head|^denoising\.labels")
-_QUERY_ROWS = re.compile(r"^queries(\.contents\.\d|\.anchors)?$")
 _LEAST_SHARE = 0.1
 
 
@@ -51,9 +48,9 @@ def joined_classes(old: Classes, new: Classes) -> Classes:
     return Classes(tuple(names), tuple(ids))
 
 
-def backbone_fits(source: Detector, target: Detector) -> bool:
+def backbone_fits(source: Backbone, target: Backbone) -> bool:
     """All or nothing: the layers that a ResNet-18 happens to share with a ResNet-50 are worth nothing."""
-    old, new = source.backbone.body.state_dict(), target.backbone.body.state_dict()
+    old, new = source.body.state_dict(), target.body.state_dict()
     return all(name in old and old[name].shape == tensor.shape for name, tensor in new.items())
 
 
@@ -65,14 +62,25 @@ def transfer(source: TrainedModel, target: TrainedModel, backbone_only: bool = F
         target.config.architecture,
         target.config.width,
     )
-    with_backbone, with_transformer = backbone_fits(source.module, target.module), alike and not backbone_only
+    with_backbone, with_transformer = (
+        backbone_fits(source.module.backbone, target.module.backbone),
+        alike and not backbone_only,
+    )
     offered = {
         name: tensor
         for name, tensor in old.items()
         if name in new and (with_backbone if name.startswith("backbone.") else with_transformer)
     }
+    by_class, objectness, by_query = map(
+        target.module.tensors_with, (Role.CLASS_ROWS, Role.OBJECTNESS_ROW, Role.QUERY_ROWS)
+    )
+
+    def fits(name: str) -> bool:
+        first_axis = 1 if name in by_class | objectness | by_query else 0  # these may have other rows
+        return old[name].shape[first_axis:] == new[name].shape[first_axis:]
+
     # A layer's bias is of no use without its weight.
-    unfit = {_layer(name) for name, tensor in offered.items() if not _fits(name, tensor, new[name])}
+    unfit = {_layer(name) for name in offered if not fits(name)}
     loaded = [name for name in offered if _layer(name) not in unfit]
     share = sum(new[name].numel() for name in loaded) / sum(tensor.numel() for tensor in new.values())
     if share < _LEAST_SHARE and not with_backbone:
@@ -84,22 +92,22 @@ def transfer(source: TrainedModel, target: TrainedModel, backbone_only: bool = F
 
     labels = target.classes.labels_in(source.classes) if with_transformer else [-1] * len(target.classes)
     rows = {row: label for row, label in enumerate(labels) if label >= 0}
-    if target.config.loss.classification == "softmax":
-        rows[-1] = -1  # "no object"
+    if target.module.scoring.has_no_object_row:
+        rows[-1] = -1
     resized = []
     for name in loaded:
-        if name.startswith("queries.heads.0.class_head") and target.config.query_source == "boxes":
-            new[name][0] = old[name][0]  # this head is class-agnostic, and row 0 means "an object"
-        elif _CLASS_ROWS.search(name):
+        if name in objectness:
+            new[name][0] = old[name][0]
+        elif name in by_class:
             new[name][list(rows)] = old[name][list(rows.values())]
-        elif _QUERY_ROWS.match(name) and len(old[name]) != len(new[name]):
+        elif name in by_query and len(old[name]) != len(new[name]):
             shared = min(len(old[name]), len(new[name]))
             new[name][:shared] = old[name][:shared]
             resized.append(f"{name} from {len(old[name])} to {len(new[name])} queries")
         else:
             new[name].copy_(old[name])
     return Transfer(
-        loaded,
+        loaded=loaded,
         fresh=[name for name in new if name not in loaded],
         left_over=[name for name in old if name not in loaded],
         share=share,
@@ -107,11 +115,6 @@ def transfer(source: TrainedModel, target: TrainedModel, backbone_only: bool = F
         new_classes=[name for name, label in zip(target.classes.names, labels, strict=True) if label < 0],
         resized=resized,
     )
-
-
-def _fits(name: str, old: Tensor, new: Tensor) -> bool:
-    by_rows = _CLASS_ROWS.search(name) or _QUERY_ROWS.match(name)
-    return old.shape[1:] == new.shape[1:] if by_rows else old.shape == new.shape
 
 
 def _layer(name: str) -> str:

@@ -17,13 +17,14 @@ from detr.config.loading import model_config_from
 from detr.errors import InputError, RunError, first_line
 from detr.files import replacing
 from detr.models.backbones.own import is_import_path
-from detr.structures.classes import Classes
-from detr.structures.preprocessing import Preprocessing
+from detr.structures.settings import InferenceSettings
 
 FORMAT_VERSION = 1
 HEADER_KEY = "relation_detr"
 TRAINING = "training"
 """A checkpoint is a weights file with this key in its header, and more tensors behind `training/`."""
+
+_FAULTS = (KeyError, TypeError, ValueError, AttributeError)  # what reading a damaged header raises
 
 
 def save_weights(
@@ -38,10 +39,7 @@ def save_weights(
         "format_version": FORMAT_VERSION,
         "written_by": __version__,
         "model": asdict(config),
-        "classes": asdict(model.classes),
-        "preprocessing": asdict(model.preprocessing),
-        "threshold": model.threshold,
-        "class_thresholds": model.class_thresholds,
+        **model.settings.to_json(),
     }
     tensors = dict(model.module.state_dict())
     if training:
@@ -87,25 +85,30 @@ def read_header(path: Path) -> dict[str, Any]:
     return header
 
 
-def read_tensors(path: Path, training: bool = False) -> dict[str, Tensor]:
-    """The model's tensors or, from a checkpoint, the others."""
-    prefix = f"{TRAINING}/"
+def read_tensors(path: Path, prefix: str = "") -> dict[str, Tensor]:
+    """The model's tensors; or with a `prefix` such as `training/optimizer/`, those of a checkpoint behind it."""
     with safe_open(path, "pt") as file:
-        names = [name for name in file.keys() if name.startswith(prefix) == training]  # noqa: SIM118
+        names = [
+            name
+            for name in file.keys()  # noqa: SIM118
+            if (name.startswith(prefix) if prefix else not name.startswith(f"{TRAINING}/"))
+        ]
         # Copies, since Windows cannot replace or delete a file that is still mapped.
         return {name.removeprefix(prefix): file.get_tensor(name).clone() for name in names}
 
 
+def read_settings(path: Path) -> InferenceSettings:
+    try:
+        return InferenceSettings.from_json(read_header(path))
+    except _FAULTS as error:
+        raise _damaged(path, error) from error
+
+
 def load_weights(path: Path, backbone: str | None = None, kernels: str = "auto") -> TrainedModel:
-    header = read_header(path)
+    header, settings = read_header(path), read_settings(path)
     try:
         config = model_config_from({**header["model"], "kernels": kernels})
-        classes = Classes(
-            tuple(map(str, header["classes"]["names"])), tuple(map(int, header["classes"]["ids"]))
-        )
-        preprocessing = Preprocessing.from_json(header["preprocessing"])
-        thresholds = header["threshold"], dict(header["class_thresholds"])
-    except (InputError, KeyError, TypeError, ValueError, AttributeError) as error:
+    except (InputError, *_FAULTS) as error:
         raise _damaged(path, error) from error
     if is_import_path(config.backbone.name):
         if backbone is None or not is_import_path(backbone):
@@ -114,8 +117,8 @@ def load_weights(path: Path, backbone: str | None = None, kernels: str = "auto")
                 "trust that code, name it yourself: --backbone, backbone= in Python, or model.backbone.name."
             )
         config.backbone.name = backbone
-    module = rebuild(config, len(classes), read_tensors(path), path)
-    return TrainedModel(module, config, classes, preprocessing, *thresholds)
+    module = rebuild(config, len(settings.classes), read_tensors(path), path)
+    return TrainedModel(module, config, settings)
 
 
 def _damaged(path: Path, error: Exception) -> InputError:

@@ -44,8 +44,8 @@ def run(arguments: argparse.Namespace) -> None:
             raise InputError(f"{arguments.json} is a folder. Name a file to write.")
         make_folder(arguments.json.parent)
 
-    if config.train.freeze or config.train.ema or config.train.accumulate > 1:
-        log.warning("The measured step leaves out train.freeze, train.ema and train.accumulate.")
+    if config.train.accumulate > 1:
+        log.warning("The measured step has one micro-batch, whatever train.accumulate is.")
 
     figures = in_fresh_process(measure, case, arguments.runs, True)
     try:

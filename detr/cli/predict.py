@@ -44,9 +44,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from detr.api.inference import load
-    from detr.inference.job import counted, predict_files, without_earlier_outputs
-    from detr.inference.outputs import check_outputs
-    from detr.inference.sources import find_sources
+    from detr.api.predict_files import counted, predict_files, without_earlier_outputs
+    from detr.media.sources import find_sources
+    from detr.outputs import check_outputs
 
     json, output = arguments.json, arguments.output or (None if arguments.json else Path("predictions"))
     sources = find_sources(arguments.sources)

@@ -1,9 +1,10 @@
 """The `data.*` keys."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 from detr.config.setting import setting
+from detr.structures.resize import Fit, Resize, ShortSide, Stretch
 
 
 @dataclass(slots=True)
@@ -42,6 +43,11 @@ class DataConfig:
     max_size: int | None = setting(
         None, "The limit on the long side; null is 1333/800 of image_size.", least=16
     )
+    resize: Literal["short_side", "fit", "stretch"] = setting(
+        "short_side",
+        "short_side keeps the aspect ratio. fit (which pads) and stretch give every image the height "
+        "data.image_size and the width data.max_size, or a square if that is null.",
+    )
     workers: int | None = setting(
         None, "Loading workers for each process; null shares out the cores.", least=0
     )
@@ -50,3 +56,14 @@ class DataConfig:
     @property
     def long_side(self) -> int:
         return self.max_size or self.image_size * 1333 // 800
+
+    def resize_rule(self) -> Resize:
+        if self.resize == "short_side":
+            return ShortSide(self.image_size, self.long_side)
+        size = self.image_size, self.max_size or self.image_size
+        return Stretch(size) if self.resize == "stretch" else Fit(size)
+
+    def with_resize_rule(self, rule: Resize) -> Self:
+        image_size, max_size = rule.size or rule.sides
+        kind: Any = {ShortSide: "short_side", Fit: "fit", Stretch: "stretch"}[type(rule)]
+        return replace(self, resize=kind, image_size=image_size, max_size=max_size)

@@ -61,6 +61,9 @@ class ModelConfig:
     width: int = setting(256, "Channels of the transformer; a multiple of 32.", least=64, most=4096)
     heads: int = setting(8, "Attention heads.", least=1, most=128)
     feedforward: int = setting(2048, "Hidden channels of the feed-forward layers.", least=1, most=32768)
+    encoder: Literal["deformable"] = setting(
+        "deformable", "The kind of encoder in the deformable architecture."
+    )
     encoder_layers: int = setting(6, "Encoder layers.", least=1, most=64)
     decoder_layers: int = setting(6, "Decoder layers.", least=1, most=64)
     levels: int = setting(4, "Feature levels; the neck adds those beyond backbone.maps.", least=1, most=8)
@@ -78,6 +81,9 @@ class ModelConfig:
     look_forward_twice: bool = setting(
         True, "Norm before the heads, and train a box head by the next layer too."
     )
+    decoder_norm: bool | None = setting(
+        None, "Apply a layer norm before the decoder's heads; null follows model.look_forward_twice."
+    )
     relation: bool = setting(True, "Add the position-relation bias to the decoder's self-attention.")
     memory_fusion: bool = setting(True, "Fuse all encoder layers' outputs into the memory.")
     hybrid_queries: int = setting(
@@ -90,6 +96,10 @@ class ModelConfig:
     kernels: Literal["auto", "reference"] = setting(
         "auto", "Fused kernels, or the plain PyTorch definitions."
     )
+
+    @property
+    def has_decoder_norm(self) -> bool:
+        return self.look_forward_twice if self.decoder_norm is None else self.decoder_norm
 
     def conflict(self) -> str | None:
         """What is wrong with these values taken together, and the remedy."""

@@ -35,3 +35,8 @@ def keys_of(section: Any, prefix: str = "") -> Iterator[Key]:
             yield from keys_of(getattr(section, item.name), f"{prefix}{item.name}.")
         else:
             yield Key(prefix + item.name, section, item)
+
+
+def values_of(config: Config) -> dict[str, Any]:
+    """Every value by its dotted key."""
+    return {key.name: key.value for key in keys_of(config)}

@@ -12,8 +12,8 @@ import numpy as np
 
 from detr.console import log, show_table, track
 from detr.data.datasets import Dataset
-from detr.data.images import UnreadableImage, read_image
 from detr.data.problems import Problem, summarise
+from detr.media.images import UnreadableImage, read_image
 from detr.structures.split import Split
 
 _SIZES = ("small", "medium", "large")

@@ -32,7 +32,7 @@ class Pad:
 
 
 @dataclass(frozen=True)
-class Own:
+class UserCollate:
     """The user's function. Only its path travels to a worker."""
 
     path: str
@@ -56,10 +56,10 @@ def build_collate(name: str, largest: tuple[int, int]) -> Collate:
             f"data.collate cannot be {name!r}. Give pad, fixed or an import path, as module:name."
         )
     import_callable(name, "data.collate")
-    return Own(name)
+    return UserCollate(name)
 
 
 def _targets(sample: Sample) -> Targets:
     start, end = np.split(sample.boxes / (sample.image.size * 2), 2, axis=1)
     boxes = np.concatenate([(start + end) / 2, end - start], axis=1, dtype=np.float32)
-    return Targets(torch.from_numpy(boxes), torch.tensor(sample.labels, dtype=torch.int64))
+    return Targets(boxes=torch.from_numpy(boxes), labels=torch.tensor(sample.labels, dtype=torch.int64))

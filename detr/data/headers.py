@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from PIL import ExifTags, Image
 
-from detr.data.images import MAX_PIXELS, opened, orientation
+from detr.media.images import MAX_PIXELS, opened, orientation
 
 _JPEG_FRAMES = (0xC0, 0xC1, 0xC2)
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"

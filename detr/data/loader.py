@@ -9,20 +9,22 @@ import torch
 
 from detr.config import DataConfig
 from detr.data.collate import Collate, build_collate
-from detr.data.images import UnreadableImage
 from detr.data.prefetcher import DataPrefetcher
-from detr.data.sampler import plan_epoch
+from detr.data.sampler import shuffle_epoch
 from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms.presets import Augmentation, build_augmentation
 from detr.data.transforms.sample import Sample
 from detr.data.workers import Workers
 from detr.errors import InputError
+from detr.media.images import UnreadableImage
 from detr.structures.batch import Batch
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.split import Split
 
 
-class Job(NamedTuple):
+class BatchOrder(NamedTuple):
+    """Which micro-batch to make."""
+
     epoch: int
     position: int  # of its first sample in the epoch, counted over all processes
     indices: list[int]
@@ -30,7 +32,7 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True)
 class BatchMaker:
-    """All that a worker needs. A batch is a function of its job."""
+    """All that a worker needs. A batch is a function of its order."""
 
     split: Split
     augmentation: Augmentation
@@ -40,11 +42,14 @@ class BatchMaker:
     preprocessing: Preprocessing
     seed: int
 
-    def __call__(self, job: Job) -> Batch:
+    def __call__(self, order: BatchOrder) -> Batch:
         with global_generators_restored():
-            samples = [self._sample(job.epoch, *place) for place in enumerate(job.indices, job.position)]
+            samples = [
+                self._sample(order.epoch, position, index)
+                for position, index in enumerate(order.indices, order.position)
+            ]
             batch = self.collate(samples, self.preprocessing)
-        batch.indices = job.indices
+        batch.indices = order.indices
         return batch
 
     def _sample(self, epoch: int, position: int, index: int) -> Sample:
@@ -54,16 +59,31 @@ class BatchMaker:
         except UnreadableImage as error:
             raise InputError(f"{error} data.skip_unreadable=true leaves out all such images.") from error
         except InputError as error:
-            raise InputError(f"On {self.split.files[index]}: {error}") from error
+            file = self.split.files[index]
+            raise InputError(str(error) if file in str(error) else f"On {file}: {error}") from error
         except Exception as error:
             error.add_note(f"This happened on {self.split.files[index]}")
             raise
 
 
-class TrainLoader:
-    """Plans each optimizer step's samples for all processes, and loads this one's share.
+def largest_input(
+    split: Split, config: DataConfig, preprocessing: Preprocessing, batch_size: int
+) -> tuple[int, int]:
+    """The height and width of the largest padded batch that the augmentation can make of this split."""
+    phases = [
+        build_augmentation(config, preprocessing, plain) for plain in {False, bool(config.plain_epochs)}
+    ]
+    largest = {size for each in phases for size in each.largest_sizes(split.sizes)}
+    sizes = np.array([preprocessing.padded(*size) for size in sorted(largest)])
+    alone = batch_size == 1 and config.collate != "fixed"  # then no portrait is padded to a landscape
+    height, width = (sizes[sizes.prod(1).argmax()] if alone else sizes.max(0)).tolist()
+    return height, width
 
-    The plan depends only on the seed, the epoch and the total batch, however that is divided among
+
+class TrainLoader:
+    """Chooses each optimizer step's samples for all processes, and loads this one's share.
+
+    The choice depends only on the seed, the epoch and the total batch, however that is divided among
     processes, accumulation and workers. So the loader is never given to `Accelerator.prepare`.
     """
 
@@ -82,47 +102,44 @@ class TrainLoader:
         device: torch.device | str,
         workers: int,
     ) -> None:
-        self._batch_size, self._device = batch_size, torch.device(device)
-        self._total = batch_size * accumulate * processes
+        self._batch_size, self._device, self.workers = batch_size, torch.device(device), workers
+        self.total_batch = batch_size * accumulate * processes
         self._starts = range(rank * accumulate * batch_size, (rank + 1) * accumulate * batch_size, batch_size)
-        self.steps_per_epoch = -(-len(split) // self._total)
+        self.steps_per_epoch = -(-len(split) // self.total_batch)
         augmentation = build_augmentation(config, preprocessing)
         plain = build_augmentation(config, preprocessing, plain=True) if config.plain_epochs else augmentation
-        largest = {size for each in (augmentation, plain) for size in each.largest_sizes(split.sizes)}
-        sizes = np.array([preprocessing.padded(*size) for size in sorted(largest)])
-        alone = batch_size == 1 and config.collate != "fixed"  # then no portrait is padded to a landscape
-        height, width = (sizes[sizes.prod(1).argmax()] if alone else sizes.max(0)).tolist()
-        self._largest = height, width
+        self._largest = largest_input(split, config, preprocessing, batch_size)
         self._maker = BatchMaker(
-            split,
-            augmentation,
-            plain,
-            epochs - config.plain_epochs,
-            build_collate(config.collate, self._largest),
-            preprocessing,
-            seed % 2**64,
+            split=split,
+            augmentation=augmentation,
+            plain=plain,
+            plain_from=epochs - config.plain_epochs,
+            collate=build_collate(config.collate, self._largest),
+            preprocessing=preprocessing,
+            seed=seed % 2**64,
         )
         pin = self._device.type == "cuda"
         self._workers = Workers(self._maker, workers, config.start_method, pin) if workers else None
 
     def epoch(self, epoch: int, start_step: int = 0) -> DataPrefetcher:
-        """`accumulate` batches in a row for each step of an epoch, both counted from 0."""
-        jobs = self._jobs(epoch, start_step)
-        batches = self._workers.run(jobs) if self._workers else map(self._maker, jobs)
+        """`accumulate` micro-batches in a row for each step of an epoch, both counted from 0."""
+        orders = self._orders(epoch, start_step)
+        batches = self._workers.run(orders) if self._workers else map(self._maker, orders)
         return DataPrefetcher(batches, self._device, self._maker.preprocessing)
 
     def largest_size(self) -> tuple[int, int]:
-        """The height and width of the largest padded batch that the augmentation can make of this split."""
         return self._largest
 
     def close(self) -> None:
         if self._workers:
             self._workers.close()
 
-    def _jobs(self, epoch: int, start_step: int) -> Iterator[Job]:
-        plan = plan_epoch(self._maker.split.sizes, self._total, self._maker.seed, epoch)
-        for step in range(start_step, len(plan)):
+    def _orders(self, epoch: int, start_step: int) -> Iterator[BatchOrder]:
+        steps = shuffle_epoch(self._maker.split.sizes, self.total_batch, self._maker.seed, epoch)
+        for step in range(start_step, len(steps)):
             for start in self._starts:
-                yield Job(
-                    epoch, step * self._total + start, plan[step, start : start + self._batch_size].tolist()
+                yield BatchOrder(
+                    epoch,
+                    step * self.total_batch + start,
+                    steps[step, start : start + self._batch_size].tolist(),
                 )

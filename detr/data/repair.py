@@ -6,9 +6,9 @@ from detr.config import DataConfig
 from detr.console import track
 from detr.data.formats.draft import Draft
 from detr.data.headers import read_header
-from detr.data.images import UnreadableImage
+from detr.media.images import UnreadableImage
 from detr.structures.classes import Classes
-from detr.structures.split import Split, Strings
+from detr.structures.split import Annotations, Split, Strings
 
 ROUNDING = 0.02  # pixels: a box that juts out by less was rounded, and is scored as it is written
 
@@ -45,10 +45,12 @@ def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images:
         sizes=sizes[usable],
         upright=upright[usable],
         offsets=np.concatenate([[0], np.bincount(images[kept], minlength=len(usable))[usable].cumsum()]),
-        boxes=boxes[kept],
-        labels=labels[rows[order, 1].astype(np.int64)],
-        crowd=rows[order, 6] > 0,
-        areas=areas[kept],
+        annotations=Annotations(
+            boxes=boxes[kept],
+            labels=labels[rows[order, 1].astype(np.int64)],
+            crowd=rows[order, 6] > 0,
+            areas=areas[kept],
+        ),
     )
 
 

@@ -5,7 +5,7 @@ import numpy as np
 _BINS_PER_DOUBLING = 3  # of the aspect ratio: 4:3, 16:9 and their portraits each have their own
 
 
-def plan_epoch(sizes: np.ndarray, batch: int, seed: int, epoch: int) -> np.ndarray:
+def shuffle_epoch(sizes: np.ndarray, batch: int, seed: int, epoch: int) -> np.ndarray:
     """(steps, batch) indices of images of (N, 2) `sizes`. Each occurs, and a step's have similar shapes.
 
     The images left over from every group share steps by nearest shape, and repeats fill the last of those.

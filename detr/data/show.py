@@ -10,9 +10,10 @@ from detr.data.transforms.sample import Sample
 from detr.data.transforms.sources import Single
 from detr.drawing import draw_boxes
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.resize import Fit
 from detr.structures.split import Split
 
-_CELL = Preprocessing(short_side=480, long_side=480)
+_CELL = Fit((480, 480))
 _GAP = 6
 
 
@@ -27,7 +28,7 @@ def draw_sheet(split: Split, config: DataConfig | None, count: int, seed: int) -
     from detr.data.seeding import global_generators_restored, seed_sample  # these import torch
     from detr.data.transforms.presets import build_augmentation
 
-    augment = build_augmentation(config, Preprocessing(config.image_size, config.long_side))
+    augment = build_augmentation(config, Preprocessing(config.resize_rule()))
     with global_generators_restored():
         places = enumerate(np.resize(order, count).tolist())
         return _grid(
@@ -36,7 +37,7 @@ def draw_sheet(split: Split, config: DataConfig | None, count: int, seed: int) -
 
 
 def _tile(sample: Sample, split: Split) -> Image.Image:
-    sample = sample.resized(_CELL.resized(*sample.size))
+    sample = sample.resized(_CELL(*sample.size))
     return draw_boxes(
         sample.image, sample.boxes, sample.labels, [split.classes.names[i] for i in sample.labels]
     )

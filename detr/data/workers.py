@@ -25,7 +25,7 @@ _ALIGNMENT = 64
 
 
 class Workers:
-    """Calls `make` on jobs in `count` processes, which are started at the first use and then kept."""
+    """Calls `make` on orders in `count` processes, which are started at the first use and then kept."""
 
     def __init__(self, make: Callable[[Any], Batch], count: int, start_method: str, pin: bool) -> None:
         if start_method == "auto":
@@ -35,17 +35,17 @@ class Workers:
                 f"This system cannot start workers by {start_method}. Set data.start_method=auto."
             )
         self._make, self._count, self._start_method, self._pin = make, count, start_method, pin
-        self._jobs = _Jobs()
+        self._orders = _Orders()
         self._loader: DataLoader | None = None
 
-    def run(self, jobs: Iterable[Any]) -> Iterator[Batch]:
-        """The jobs' batches in order. A new run ends the one before."""
-        self._jobs.current = jobs
+    def run(self, orders: Iterable[Any]) -> Iterator[Batch]:
+        """The orders' batches in order. A new run ends the one before."""
+        self._orders.current = orders
         try:
             self._results: Iterator[Batch | InputError] = (
                 self._start() if self._loader is None else iter(self._loader)
             )
-            while self._jobs.current is jobs and (result := next(self._results, None)) is not None:
+            while self._orders.current is orders and (result := next(self._results, None)) is not None:
                 if isinstance(result, InputError):
                     raise result
                 yield result
@@ -62,7 +62,7 @@ class Workers:
         if self._loader is None:
             return
         atexit.unregister(self.close)
-        self._jobs.current, self._results, self._loader = (), iter(()), None  # torch ends the workers now,
+        self._orders.current, self._results, self._loader = (), iter(()), None  # torch ends the workers now,
         self._farewell.send_bytes(b"")  # unless a traceback still holds its iterator
 
     def _start(self) -> Iterator[Batch | InputError]:
@@ -75,7 +75,7 @@ class Workers:
             self._loader = DataLoader(
                 work,
                 batch_size=None,
-                sampler=self._jobs,
+                sampler=self._orders,
                 num_workers=self._count,
                 collate_fn=_unchanged,
                 pin_memory=self._pin,
@@ -88,7 +88,7 @@ class Workers:
             return iter(self._loader)
 
 
-class _Jobs:
+class _Orders:
     current: Iterable[Any] = ()
 
     def __iter__(self) -> Iterator[Any]:
@@ -110,13 +110,13 @@ class _Work(Dataset):
         self._shared = self._shared or _share(self._make)
         return {**vars(self), "_make": None}
 
-    def __getitem__(self, job: Any) -> Batch | InputError:
+    def __getitem__(self, order: Any) -> Batch | InputError:
         if self._make is None:
             assert self._shared
             memory, (head, *buffers) = self._shared[0].numpy(), self._shared[1]
             self._make = pickle.loads(memory[head].data, buffers=[memory[part].data for part in buffers])
         try:
-            return self._make(job)
+            return self._make(order)
         except InputError as error:  # raised here, torch would wrap it in a traceback
             return InputError(str(error))
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from detr.data.preprocessing import resize
-from detr.deploy.images import picture
 from detr.inference.onnx_backend import model_inputs
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.resize import Fit
 from detr.structures.split import Split
 
 Form = Literal["tensor", "tuple", "named", "numpy"]
@@ -30,7 +30,7 @@ class CalibrationLoader:
 
     def __getitem__(self, index: int) -> Any:
         start = range(len(self))[index] * self.batch_size
-        pictures = (picture(self.split, image) for image in range(start, start + self.batch_size))
+        pictures = (self.split.picture(image) for image in range(start, start + self.batch_size))
         steps = self.preprocessing
         inputs = model_inputs(
             [resize(each, steps.resized(each.height, each.width)) for each in pictures], steps
@@ -46,7 +46,7 @@ def at_one_size(preprocessing: Preprocessing, split: Split) -> Preprocessing:
     """A model that takes any size gets each image fitted into the size that is usual for `split`."""
     if preprocessing.size:
         return preprocessing
-    return replace(preprocessing, size=preprocessing.padded(*usual_size(preprocessing, split)))
+    return replace(preprocessing, resize=Fit(preprocessing.padded(*usual_size(preprocessing, split))))
 
 
 def usual_size(preprocessing: Preprocessing, split: Split | None) -> tuple[int, int]:

@@ -21,13 +21,14 @@ from detr.errors import InputError, RunError
 from detr.inference.onnx_backend import model_inputs
 from detr.inference.onnx_metadata import OUTPUTS, Metadata
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.resize import Fit, Stretch
 
 NOT_PORTABLE = frozenset({"GridSample", "LayerNormalization", "Mod", "Einsum"})
 _MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 
 
 @dataclass(frozen=True)
-class Options:
+class ExportOptions:
     size: tuple[int, int]  # of the input; with `dynamic`, only that at which it is traced
     keep_aspect: bool = False
     dynamic: bool = False
@@ -35,7 +36,7 @@ class Options:
     portable: bool = False
 
 
-def export_model(model: TrainedModel, options: Options, pictures: Sequence[Image.Image]) -> ModelProto:
+def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence[Image.Image]) -> ModelProto:
     """The graph, checked against PyTorch on `pictures`, or on drawn ones if there are none."""
     if sum(tensor.nbytes for tensor in model.module.state_dict().values()) > _MOST_BYTES:
         raise InputError(
@@ -43,20 +44,23 @@ def export_model(model: TrainedModel, options: Options, pictures: Sequence[Image
         )
     preprocessing = model.preprocessing
     if not options.dynamic:
-        preprocessing = replace(preprocessing, size=options.size, stretch=not options.keep_aspect)
+        preprocessing = replace(preprocessing, resize=(Fit if options.keep_aspect else Stretch)(options.size))
     examples = _examples(pictures or _drawn_pictures(options.size), preprocessing, options)
     feeds = [{name: x.numpy() for name, x in inputs.items()} for inputs in examples]
 
     graph = trace(model, examples[0], options.dynamic, options.portable)
     graph = fold_constants(graph, feeds[0], options.dynamic)
     if options.fp16:
-        graph = to_half(graph, feeds)
+        graph = to_half(graph, feeds, model.module.float_only_modules)
     graph = drop_idle_nodes(graph)
     _declare_outputs(graph, options.dynamic)
-    precision = "float16" if options.fp16 else "float32"
-    set_metadata(
-        graph, Metadata(model.classes, preprocessing, model.threshold, model.class_thresholds, precision)
+    metadata = Metadata(
+        settings=replace(model.settings, preprocessing=preprocessing),
+        trained_sides=model.preprocessing.resize.sides,
+        float_only=model.module.float_only_modules,
+        precision="float16" if options.fp16 else "float32",
     )
+    set_metadata(graph, metadata)
 
     if options.portable and (found := NOT_PORTABLE.intersection(node.op_type for node in graph.graph.node)):
         raise RunError(f"This backbone needs {', '.join(sorted(found))}. Leave out --dynamic or --portable.")
@@ -77,7 +81,7 @@ def export_model(model: TrainedModel, options: Options, pictures: Sequence[Image
 
 
 def _examples(
-    pictures: Sequence[Image.Image], steps: Preprocessing, options: Options
+    pictures: Sequence[Image.Image], steps: Preprocessing, options: ExportOptions
 ) -> list[dict[str, Tensor]]:
     """The first is traced. The others also give each free axis, and the valid sizes, another value."""
     (height, width), first, last = options.size, pictures[0], pictures[-1]

@@ -5,13 +5,13 @@ The models call `.float()` where box arithmetic, sampling and the relation bias 
 the traced graph, so all of those stay in float32.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto
 
 from detr.deploy.graph import Builder, Feed, open_session, tensor_types
-from detr.deploy.layers import in_relation_bias
+from detr.deploy.layers import in_modules
 
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _SINGLE = {
@@ -22,7 +22,7 @@ _SINGLE = {
 _SAFE = float(np.finfo(np.float16).max) / 4  # other pictures may give larger values than those seen
 
 
-def to_half(model: ModelProto, examples: Iterable[Feed]) -> ModelProto:
+def to_half(model: ModelProto, examples: Iterable[Feed], float_only: Sequence[str]) -> ModelProto:
     """Inputs and outputs stay float32, as does a node whose values on `examples` come near overflow."""
     floats = {name for name, kind in tensor_types(model).items() if kind.elem_type == TensorProto.FLOAT}
     builder, halves = Builder(model), set[str]()
@@ -30,7 +30,7 @@ def to_half(model: ModelProto, examples: Iterable[Feed]) -> ModelProto:
     outputs = {value.name for value in model.graph.output}
 
     def runs_in_half(node: NodeProto) -> bool:
-        if node.op_type in _SINGLE or in_relation_bias(node) or outputs.intersection(node.output):
+        if node.op_type in _SINGLE or in_modules(node, float_only) or outputs.intersection(node.output):
             return False
         if too_large.intersection([*node.input, *node.output]):
             return False

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from onnx import GraphProto, NodeProto
@@ -12,7 +13,7 @@ _FEWEST_WEIGHTS = 1024  # below this nothing is saved, and a box head's last lay
 
 
 @dataclass(frozen=True)
-class Layer:
+class QuantizableLayer:
     """A node that can run on integers."""
 
     node: NodeProto
@@ -25,21 +26,26 @@ class Layer:
 
 @dataclass
 class Block:
-    layers: list[Layer] = field(default_factory=list)
+    layers: list[QuantizableLayer] = field(default_factory=list)
     weights: int = 0
 
 
-def in_relation_bias(node: NodeProto) -> bool:
-    return re.search(r"/decoder/relation(_\d+)?/", node.name) is not None
+def in_modules(node: NodeProto, paths: Iterable[str]) -> bool:
+    """Whether one of these modules made the node. The exporter numbers a module's later calls `_1`, `_2`."""
+    for path in paths:
+        scopes = re.split(r"\.(?!\d)", path)  # `decoder.layers.0` becomes /decoder/layers.0/
+        if re.match("/model/" + "".join(rf"{re.escape(scope)}(_\d+)?/" for scope in scopes), node.name):
+            return True
+    return False
 
 
-def find_blocks(graph: GraphProto) -> dict[str, Block]:
+def find_blocks(graph: GraphProto, float_only: Sequence[str]) -> dict[str, Block]:
     """Convolutions and linear layers; and the sums and pools between convolutions, which would otherwise
     send every feature map to float and back. Nothing else is ever quantized."""
     shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     read_by = readers(graph)
     blocks: dict[str, Block] = {}
-    made_by: dict[str, Layer] = {}
+    made_by: dict[str, QuantizableLayer] = {}
 
     def after_relu(node: NodeProto) -> str:
         following = read_by[node.output[0]]
@@ -53,15 +59,23 @@ def find_blocks(graph: GraphProto) -> dict[str, Block]:
 
     for node in graph.node:
         weights = 0
-        if node.op_type in ("Conv", "MatMul") and node.input[1] in shapes and not in_relation_bias(node):
+        if (
+            node.op_type in ("Conv", "MatMul")
+            and node.input[1] in shapes
+            and not in_modules(node, float_only)
+        ):
             shape, is_conv = shapes[node.input[1]], node.op_type == "Conv"
             weights = math.prod(shape)
             if weights < _FEWEST_WEIGHTS or len(shape) != (4 if is_conv else 2):
                 continue
             result = after_relu(node) if is_conv else None
-            layer = Layer(node, _block_of(node), (node.input[0],), node.input[1], bias_of(node), result)
+            layer = QuantizableLayer(
+                node, _block_of(node), (node.input[0],), node.input[1], bias_of(node), result
+            )
         elif node.op_type in ("Add", "MaxPool") and all(name in made_by for name in node.input):
-            layer = Layer(node, made_by[node.input[0]].block, tuple(node.input), result=after_relu(node))
+            layer = QuantizableLayer(
+                node, made_by[node.input[0]].block, tuple(node.input), result=after_relu(node)
+            )
         else:
             continue
         if layer.result:

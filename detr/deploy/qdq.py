@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto
 
 from detr.deploy.graph import Builder, Feed, attribute, set_metadata
-from detr.deploy.layers import Layer, find_blocks
+from detr.deploy.layers import QuantizableLayer, find_blocks
 from detr.deploy.statistics import observe
 from detr.inference.onnx_metadata import Metadata
 
@@ -19,7 +19,7 @@ class Precision(Enum):
     FLOAT = "float"
 
 
-Plan = Mapping[str, Precision]
+Precisions = Mapping[str, Precision]
 
 
 def round_weights(rows: np.ndarray, in_pairs: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -38,7 +38,7 @@ def round_weights(rows: np.ndarray, in_pairs: bool) -> tuple[np.ndarray, np.ndar
 
 
 class Quantizer:
-    """Calibrates once, and then builds any plan quickly.
+    """Calibrates once, and then builds any choice of precisions quickly.
 
     Activations are uint8 with a zero point. With `symmetric`, they are int8 around zero and only a layer's
     inputs are quantized, as TensorRT wants it.
@@ -46,7 +46,7 @@ class Quantizer:
 
     def __init__(self, model: ModelProto, metadata: Metadata, feeds: Iterable[Feed], symmetric: bool) -> None:
         self._model, self._metadata, self._symmetric = model, metadata, symmetric
-        self.blocks = find_blocks(model.graph)
+        self.blocks = find_blocks(model.graph, metadata.float_only)
         layers = [layer for block in self.blocks.values() for layer in block.layers]
         self._layers = {layer.node.output[0]: layer for layer in layers}
         statistics, self._means = observe(model, layers, feeds)
@@ -56,10 +56,10 @@ class Quantizer:
                 self._grids[layer.result] = self._grids[layer.inputs[0]]
         self._rounded: dict[tuple[str, bool], tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
-    def build(self, plan: Plan) -> ModelProto:
-        """Blocks that `plan` does not name stay in float."""
+    def build(self, by_block: Precisions) -> ModelProto:
+        """Blocks that `by_block` does not name stay in float."""
         builder = Builder(self._model)
-        precisions = {key: plan.get(layer.block, Precision.FLOAT) for key, layer in self._layers.items()}
+        precisions = {key: by_block.get(layer.block, Precision.FLOAT) for key, layer in self._layers.items()}
         integer = [layer for key, layer in self._layers.items() if precisions[key] is Precision.INT8]
         # ONNX Runtime runs a convolution on integers only if every reader takes its result quantized.
         results = set() if self._symmetric else {layer.result for layer in integer}
@@ -84,7 +84,7 @@ class Quantizer:
         )
         return model
 
-    def _quantized_inputs(self, layer: Layer) -> tuple[str, ...]:
+    def _quantized_inputs(self, layer: QuantizableLayer) -> tuple[str, ...]:
         if self._symmetric and not layer.weight:  # TensorRT fuses a sum into the convolution before it
             return layer.inputs[1:]
         return layer.inputs
@@ -99,7 +99,7 @@ class Quantizer:
         return builder.add("DequantizeLinear", [integers, *grid], f"{name}/dequantized")
 
     def _parameters(
-        self, builder: Builder, layer: Layer, integer: bool, biases: dict[tuple[str, str], str]
+        self, builder: Builder, layer: QuantizableLayer, integer: bool, biases: dict[tuple[str, str], str]
     ) -> list[str]:
         """The node's weight and, for a convolution, its bias."""
         node, name = layer.node, f"{layer.weight}/{'int8' if integer else 'stored'}"
@@ -127,7 +127,7 @@ class Quantizer:
             biases[node.output[0], layer.bias] = corrected(layer.bias)
         return [weight]
 
-    def _round(self, builder: Builder, layer: Layer, in_pairs: bool) -> tuple[np.ndarray, ...]:
+    def _round(self, builder: Builder, layer: QuantizableLayer, in_pairs: bool) -> tuple[np.ndarray, ...]:
         """The weight's values and scales, and by how much rounding moves the mean of each output."""
         node, key = layer.node, (layer.node.output[0], in_pairs)
         if key not in self._rounded:

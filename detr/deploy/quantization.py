@@ -9,18 +9,18 @@ import onnx
 from onnx import ModelProto
 
 from detr.console import log, show_table, silenced, track
+from detr.data.calibration_images import QuantizationImages, first
+from detr.data.scored_split import compare_classes
 from detr.deploy.calibration import CalibrationLoader, at_one_size
-from detr.deploy.images import Images, first
-from detr.deploy.qdq import Plan, Precision, Quantizer
-from detr.deploy.scoring import Judge, Probe, latencies_ms
-from detr.deploy.search import Ladder
+from detr.deploy.qdq import Precision, Precisions, Quantizer
+from detr.deploy.scoring import OutputDistance, Scorer, latencies_ms
+from detr.deploy.search import MixedPrecisionSearch
 from detr.errors import InputError, first_line
 from detr.evaluation.metrics import points
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.onnx_metadata import Metadata
-from detr.inference.subject import compare_classes
 
-SEARCH_IMAGES, _PROBE_IMAGES = 64, 3
+SEARCH_IMAGES, _SENSITIVITY_IMAGES = 64, 3
 _MARGIN = 0.5  # the search aims at this share of the limit, since AP on its few images is noisy
 _FASTER = 1.05
 
@@ -106,55 +106,67 @@ def read_export(path: Path) -> tuple[ModelProto, Metadata]:
 
 
 def quantize_model(
-    model: ModelProto, metadata: Metadata, images: Images, calibration: int, limit: float, symmetric: bool
+    model: ModelProto,
+    metadata: Metadata,
+    images: QuantizationImages,
+    calibration: int,
+    limit: float,
+    symmetric: bool,
 ) -> tuple[bytes, Quantization]:
     """The fastest candidate that loses at most `limit` points; or else the most exact one that was tried."""
     spare, reported = images.spare, images.reported
     labelled = bool(reported.box_counts().any())
     if labelled:
-        compare_classes(metadata.classes, reported)
+        compare_classes(metadata.settings.classes, reported)
     # From the two ends of the spare images, so that they only overlap where there are too few.
     calibrating, guiding = first(spare, calibration), spare.select(np.arange(len(spare))[-SEARCH_IMAGES:])
     log.info(
         "Calibrating on %d images and searching on %d, from %s. Reporting %s on %d others, from %s.",
-        *(len(calibrating), len(guiding), spare.name),
-        *(
-            "AP" if labelled else "agreement with the float model (there are no labels)",
-            len(reported),
-            reported.name,
-        ),
+        len(calibrating),
+        len(guiding),
+        spare.name,
+        "AP" if labelled else "agreement with the float model (there are no labels)",
+        len(reported),
+        reported.name,
     )
     size, original = model.ByteSize(), OnnxBackend(model.SerializeToString())
-    loader = CalibrationLoader(calibrating, at_one_size(metadata.preprocessing, calibrating))
+    loader = CalibrationLoader(calibrating, at_one_size(metadata.settings.preprocessing, calibrating))
     quantizer = Quantizer(model, metadata, track(loader, "Calibrating", len(loader)), symmetric)
-    guide = Judge(original, guiding, labelled and bool(guiding.box_counts().any()))
-    probe = Probe(original, first(guiding, _PROBE_IMAGES))
+    guide = Scorer(original, guiding, labelled and bool(guiding.box_counts().any()))
+    distance = OutputDistance(original, first(guiding, _SENSITIVITY_IMAGES))
 
-    def error(plan: Plan) -> float:
+    def error(precisions: Precisions) -> float:
         with silenced():
-            return probe.error(OnnxBackend(quantizer.build(plan).SerializeToString()))
+            return distance.error(OnnxBackend(quantizer.build(precisions).SerializeToString()))
 
-    def loss(judge: Judge, plan: Plan, candidate: OnnxBackend) -> float:
-        lost = 100 * (judge.baseline - judge.score(candidate))
-        count = sum(precision is Precision.INT8 for precision in plan.values())
-        where = "search" if judge is guide else "reported"
+    def loss(scorer: Scorer, precisions: Precisions, candidate: OnnxBackend) -> float:
+        lost = 100 * (scorer.baseline - scorer.score(candidate))
+        count = sum(precision is Precision.INT8 for precision in precisions.values())
+        where = "search" if scorer is guide else "reported"
         log.info(
-            "%d of %d blocks compute in int8: %+.2f points on the %s images.", count, len(plan), -lost, where
+            "%d of %d blocks compute in int8: %+.2f points on the %s images.",
+            count,
+            len(precisions),
+            -lost,
+            where,
         )
         return lost
 
-    def passes(plan: Plan) -> bool:
-        return loss(guide, plan, OnnxBackend(quantizer.build(plan).SerializeToString())) <= _MARGIN * limit
+    def passes(precisions: Precisions) -> bool:
+        return (
+            loss(guide, precisions, OnnxBackend(quantizer.build(precisions).SerializeToString()))
+            <= _MARGIN * limit
+        )
 
-    ladder = Ladder({name: block.weights for name, block in quantizer.blocks.items()}, error)
-    start, judge, tried = ladder.lowest(passes), Judge(original, reported, labelled), 0
-    for plan in ladder.climb(start):
-        content = quantizer.build(plan).SerializeToString()
+    search = MixedPrecisionSearch({name: block.weights for name, block in quantizer.blocks.items()}, error)
+    start, scorer, tried = search.first_passing(passes), Scorer(original, reported, labelled), 0
+    for precisions in search.fallbacks(start):
+        content = quantizer.build(precisions).SerializeToString()
         candidate, tried = OnnxBackend(content), tried + 1
-        if (lost := loss(judge, plan, candidate)) <= limit:
+        if (lost := loss(scorer, precisions, candidate)) <= limit:
             break
 
-    scores = judge.baseline, judge.baseline - lost / 100
+    scores = scorer.baseline, scorer.baseline - lost / 100
     before, after = (
         Figures(figure if labelled else None, None if labelled else figure, latency, length)
         for figure, latency, length in zip(
@@ -162,5 +174,13 @@ def quantize_model(
         )
     )
     counts = {"calibration": len(calibrating), "search": len(guiding), "report": len(reported)}
-    blocks = {name: precision.value for name, precision in plan.items()}
-    return content, Quantization(before, after, lost, limit, blocks, counts, tried)
+    blocks = {name: precision.value for name, precision in precisions.items()}
+    return content, Quantization(
+        before=before,
+        after=after,
+        loss=lost,
+        max_ap_drop=limit,
+        blocks=blocks,
+        images=counts,
+        candidates_reported=tried,
+    )

@@ -94,8 +94,8 @@ def _cubic_weights(old: Any, new: Any) -> Tensor:
 
 def _running_sum(x: Tensor, dim: int) -> Tensor:
     """CumSum as a masked sum, which is cheap on a mask of cells."""
-    places = torch.arange(x.shape[dim]).float()
-    so_far = (places[:, None] - places + 1).clamp(0, 1)
+    indices = torch.arange(x.shape[dim]).float()
+    so_far = (indices[:, None] - indices + 1).clamp(0, 1)
     return (x.transpose(dim, -1)[..., None, :] * so_far).sum(-1).transpose(dim, -1)
 
 
@@ -105,7 +105,7 @@ def _gathered_samples(cells: Tensor, grid: Tensor, **options: Any) -> Tensor:
     if any(value not in (None, usual[name]) for name, value in options.items()):
         raise NotImplementedError(f"a portable grid_sample with {options}")
     count, depth, height, width = cells.shape
-    # A border of zeros, onto which every place outside is clamped, needs no test of validity.
+    # A border of zeros, onto which every location outside is clamped, needs no test of validity.
     rows = F.pad(cells, (1, 2, 1, 2)).permute(0, 2, 3, 1).reshape(-1, depth)
     x, y = (
         (((grid[..., axis] + 1) * side + 1) / (2 * side + 2)).clamp(0, 1) * (side + 1)

@@ -10,7 +10,7 @@ from detr.deploy.graph import Feed
 from detr.evaluation.metrics import score
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.predictor import Predictor
-from detr.inference.selection import least_scores
+from detr.inference.pseudo_labels import confident, with_pseudo_labels
 from detr.inference.splits import detect_split
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
@@ -19,7 +19,7 @@ _COMPARED = 100  # detections of each image
 _TIMING_SECONDS, _FEWEST_RUNS, _MOST_RUNS = 2.0, 7, 200
 
 
-class Judge:
+class Scorer:
     """Scores models on one split: by AP, or by agreement with the float model if it is not `labelled`.
 
     Agreement is AP at IoU 0.75, with the float model's confident detections for labels.
@@ -27,10 +27,13 @@ class Judge:
 
     def __init__(self, original: OnnxBackend, split: Split, labelled: bool) -> None:
         self.labelled = labelled
-        self.split = split if labelled else split.with_classes(original.classes)
+        self.split = split if labelled else split.with_classes(original.settings.classes)
         found = _detect(original, self.split)
         if not labelled:
-            self.split = _labelled_by(found, self.split, least_scores(original, None, None))
+            truth = confident(found, self.split, Predictor(original))
+            if not len(truth):  # a model that is sure of nothing is held to its best detection on each image
+                truth = found[np.unique(found.images, return_index=True)[1]]
+            self.split = with_pseudo_labels(self.split, truth)
         self.baseline = self._score(found)
 
     def score(self, model: OnnxBackend) -> float:
@@ -40,12 +43,12 @@ class Judge:
         return score(self.split, found).figures["AP" if self.labelled else "AP75"] or 0.0
 
 
-class Probe:
+class OutputDistance:
     """How far a model's detections on a few images are from the float model's. Unlike AP on so few, this
     grows smoothly with the damage; and the order of the detections does not matter to it."""
 
     def __init__(self, original: OnnxBackend, split: Split) -> None:
-        self._split = split.with_classes(original.classes)
+        self._split = split.with_classes(original.settings.classes)
         self._expected = self._best_of_each_image(original)
 
     def error(self, model: OnnxBackend) -> float:
@@ -77,10 +80,3 @@ def latencies_ms(models: Sequence[OnnxBackend], feed: Feed) -> list[float]:
 
 def _detect(model: OnnxBackend, split: Split) -> DetectionTable:
     return detect_split(Predictor(model), split, workers=1)
-
-
-def _labelled_by(found: DetectionTable, split: Split, least: np.ndarray) -> Split:
-    """A model that is sure of nothing is held to its best guess on each image."""
-    sure = found.scores >= least[found.labels]
-    truth = found[sure if sure.any() else np.unique(found.images, return_index=True)[1]]
-    return split.with_more_boxes(truth.images, truth.labels, truth.boxes)

@@ -5,24 +5,24 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 from detr.console import track
-from detr.deploy.qdq import Plan, Precision
+from detr.deploy.qdq import Precision, Precisions
 
 _MOST_IN_FLOAT = 1 / 3  # of the weights: the file is then half as large as the original
 _SMALL = 0.01  # of the weights: a block with fewer saves too little to keep them in int8
 
 
-class Ladder:
-    """Plans from the fastest to the most exact.
+class MixedPrecisionSearch:
+    """Orders the blocks' precisions into steps, from the fastest model to the most exact.
 
     Step 0 is all int8. Each further step gives float activations to the next most sensitive block, and to a
     small one its float weights too. After that, each returns one more block's weights to float.
     Blocks are only ranked when a step needs it.
 
     weights: how many each block has.
-    error: the damage that a plan does.
+    error: the damage that a choice of precisions does.
     """
 
-    def __init__(self, weights: Mapping[str, int], error: Callable[[Plan], float]) -> None:
+    def __init__(self, weights: Mapping[str, int], error: Callable[[Precisions], float]) -> None:
         self._weights, self._error = weights, error
         small, room = {}, _MOST_IN_FLOAT / 4 * sum(weights.values())
         for block in sorted(weights, key=lambda block: weights[block]):
@@ -31,7 +31,7 @@ class Ladder:
                 small[block] = Precision.FLOAT
         self._eased = dict.fromkeys(weights, Precision.WEIGHTS) | small
 
-    def plan(self, step: int) -> Plan:
+    def precisions(self, step: int) -> Precisions:
         count = len(self._weights)
         if step < count:
             eased = self._by_activations[:step] if step else []
@@ -41,18 +41,22 @@ class Ladder:
         restored = self._by_weights[: step - count] if step > count else []
         return self._eased | dict.fromkeys(restored, Precision.FLOAT)
 
-    def lowest(self, passes: Callable[[Plan], bool]) -> int:
+    def first_passing(self, passes: Callable[[Precisions], bool]) -> int:
         """The first step that `passes`, by bisection; or else the last one with int8 weights throughout."""
-        if passes(self.plan(0)):
+        if passes(self.precisions(0)):
             return 0
-        return bisect_left(range(len(self._weights)), True, lo=1, key=lambda step: passes(self.plan(step)))
+        return bisect_left(
+            range(len(self._weights)), True, lo=1, key=lambda step: passes(self.precisions(step))
+        )
 
-    def climb(self, step: int) -> Iterator[Plan]:
-        """This step's plan, and then a few ever safer ones, to fall back on."""
+    def fallbacks(self, step: int) -> Iterator[Precisions]:
+        """This step's precisions, and then a few ever safer ones, to fall back on."""
         count = len(self._weights)
-        yield from map(self.plan, sorted({step, (step + count + 1) // 2, count}))
+        yield from map(self.precisions, sorted({step, (step + count + 1) // 2, count}))
         more = len(self._by_weights)
-        yield from (self.plan(count + extra) for extra in sorted({min(1, more), (more + 1) // 2, more} - {0}))
+        yield from (
+            self.precisions(count + extra) for extra in sorted({min(1, more), (more + 1) // 2, more} - {0})
+        )
 
     @cached_property
     def _by_activations(self) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import ModelProto
 
 from detr.deploy.graph import Builder, Feed, open_session
-from detr.deploy.layers import Layer
+from detr.deploy.layers import QuantizableLayer
 from detr.errors import RunError
 
 # A value's bin is the top of its float32 bits: the sign, the exponent and five more. That needs no range.
@@ -43,7 +43,7 @@ class Statistics:
 
 
 def observe(
-    model: ModelProto, layers: Sequence[Layer], feeds: Iterable[Feed]
+    model: ModelProto, layers: Sequence[QuantizableLayer], feeds: Iterable[Feed]
 ) -> tuple[dict[str, Statistics], dict[str, np.ndarray]]:
     """The statistics of the layers' activations; and the mean of each channel that goes into a weight."""
     builder = Builder(model)

@@ -13,23 +13,27 @@ from detr.checkpoints import TrainedModel
 from detr.deploy.rewrites import Rewrites
 from detr.errors import RunError, first_line
 from detr.inference.onnx_metadata import IMAGES, OUTPUTS, SIZES
-from detr.models.decoding import decode
 from detr.structures.batch import Batch
+from detr.structures.detections import Decoded
 
 OPSET, PORTABLE_OPSET = 17, 13
 
 
-def detect(model: TrainedModel, images: Tensor, sizes: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+def detect(model: TrainedModel, images: Tensor, sizes: Tensor | None = None) -> Decoded[Tensor]:
     """What an export computes."""
     height, width = map(int, images.shape[2:])
     if sizes is None:
         sizes = torch.tensor([[height, width]])
     # As in training: a model that has always seen some padding misplaces its boxes without it.
     # A dynamic export's input comes padded.
-    if (padded := model.preprocessing.padded(height, width)) != (height, width):
+    trained_at_this_size = model.preprocessing.size == (height, width)
+    if not trained_at_this_size and (padded := model.preprocessing.rounded_up(height, width)) != (
+        height,
+        width,
+    ):
         images = F.pad(images, (0, padded[1] - width, 0, padded[0] - height))
     # Tools try a graph on zeros, which would give NaN, and from that an index out of range.
-    return decode(model.module(Batch(images, sizes.clamp(min=1))), model.config)
+    return model.module.decode(model.module(Batch(images, sizes.clamp(min=1))))
 
 
 class _Traced(nn.Module):
@@ -37,9 +41,9 @@ class _Traced(nn.Module):
         super().__init__()
         self.model, self._trained, self._rewrites = model.module, model, rewrites
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         with self._rewrites:
-            return detect(self._trained, *inputs)
+            return tuple(detect(self._trained, *inputs))
 
 
 def trace(

@@ -19,6 +19,7 @@ from detr.deploy.graph import open_session, with_outputs
 from detr.deploy.tracing import detect
 from detr.errors import RunError, first_line
 from detr.inference.onnx_metadata import IMAGES, OUTPUTS
+from detr.structures.detections import Decoded
 
 TOLERANCE, HALF_TOLERANCE = 2e-3, 5e-2  # in scores, and in fractions of the picture's sides
 _OTHER_LABELS = 0.05  # the share that may differ: under a softmax, two classes can be tied too
@@ -53,22 +54,23 @@ def verify(
     for inputs in examples:
         where = f"on an input of {'x'.join(map(str, inputs[IMAGES].shape))}"
         try:
-            scores, labels, boxes, *chosen = session.run(
-                None, {name: x.numpy() for name, x in inputs.items()}
-            )
+            values = session.run(None, {name: x.numpy() for name, x in inputs.items()})
+            found, chosen = Decoded(*values[: len(OUTPUTS)]), values[len(OUTPUTS) :]
             with torch.no_grad(), _Following(chosen) as following:
-                expected = [x.numpy() for x in detect(model, *inputs.values())]
+                expected = Decoded(*(x.numpy() for x in detect(model, *inputs.values())))
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise RunError(f"The export fails {where} ({first_line(error)})") from error
-        if not all(np.isfinite(x).all() for x in (scores, boxes, *expected)):
+        if not all(np.isfinite(x).all() for x in (*found, *expected)):
             raise RunError(f"The outputs are not finite {where}: the training may have diverged")
-        gaps = np.maximum(np.abs(scores - expected[0]), np.abs(boxes - expected[2]).max(-1))
+        gaps = np.maximum(
+            np.abs(found.scores - expected.scores), np.abs(found.boxes - expected.boxes).max(-1)
+        )
         difference = max(_nearly_largest(gaps), following.shortfall)
         if difference > tolerance:
             raise RunError(
                 f"The export differs from PyTorch by {difference:.2g} {where}; {tolerance} is allowed"
             )
-        if (other := labels != expected[1]).sum() > 1 + _OTHER_LABELS * labels.size:
+        if (other := found.labels != expected.labels).sum() > 1 + _OTHER_LABELS * other.size:
             raise RunError(
                 f"The export gives {other.mean():.0%} of the labels otherwise than PyTorch {where}"
             )

@@ -44,7 +44,7 @@ def read_results(path: Path, split: Split) -> DetectionTable:
     """Read a results file, or what `detr predict --json` wrote, as detections on `split`."""
     rows = _load(path)
     if not rows:
-        return DetectionTable.join([])
+        return DetectionTable.empty()
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict):
             raise InputError(f"{path}: detection {number} is {_short(row)}. The file should be {_FORM}.")

@@ -11,23 +11,16 @@ from torch import Tensor, nn
 from detr.checkpoints import TrainedModel
 from detr.data.preprocessing import normalise, pad_batch
 from detr.errors import InputError, first_line
-from detr.models.decoding import decode
-from detr.structures.classes import Classes
-from detr.structures.preprocessing import Preprocessing
-
-Decoded = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""Scores (B, K), labels (B, K), and corners (B, K, 4) as fractions of the unpadded image; best first."""
+from detr.structures.detections import Decoded
+from detr.structures.settings import InferenceSettings
 
 
 @runtime_checkable
 class Backend(Protocol):
-    classes: Classes
-    preprocessing: Preprocessing  # its `resized` and `padded` decide what `run` is given
-    threshold: float | None
-    class_thresholds: dict[str, float]
+    settings: InferenceSettings  # its preprocessing decides what `run` is given
     batch_size: int  # what suits it, where the caller names none
 
-    def run(self, images: Sequence[Tensor], limit: int) -> Decoded:
+    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
         """Detect on resized (3, h, w) uint8 images of one padded size.
 
         K is the model's own number of detections, raised to `limit` where the model can give that many.
@@ -39,9 +32,7 @@ class TorchBackend:
     """Runs the module where it is, or on `device`. It may be in the middle of training."""
 
     def __init__(self, model: TrainedModel, device: str | torch.device | None = None) -> None:
-        self.model = model
-        self.classes, self.preprocessing = model.classes, model.preprocessing
-        self.threshold, self.class_thresholds = model.threshold, model.class_thresholds
+        self.model, self.settings = model, model.settings
         if device is not None:
             model.module.to(device)
         self.batch_size = 1 if self.device.type == "cpu" else 4
@@ -52,14 +43,13 @@ class TorchBackend:
 
     # Not inference mode: a tensor that the module cached under it could not be trained with.
     @torch.no_grad()
-    def run(self, images: Sequence[Tensor], limit: int) -> Decoded:
-        device, config = self.device, self.model.config
-        batch = pad_batch(list(images), self.preprocessing.padded(*images[0].shape[1:]))
-        batch = normalise(batch.map(lambda tensor: tensor.to(device)), self.preprocessing)
-        with _evaluating(self.model.module):
-            predictions = self.model.module(batch)
-        scores, labels, corners = decode(predictions, config, max(limit, config.detections))
-        return scores.float().cpu().numpy(), labels.cpu().numpy(), corners.float().cpu().numpy()
+    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
+        device, module, preprocessing = self.device, self.model.module, self.settings.preprocessing
+        batch = pad_batch(list(images), preprocessing.padded(*images[0].shape[1:]))
+        batch = normalise(batch.map(lambda tensor: tensor.to(device)), preprocessing)
+        with _evaluating(module):
+            decoded = module.decode(module(batch), at_least=limit)
+        return Decoded(*(tensor.cpu().numpy() for tensor in decoded))
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from detr.data.preprocessing import normalise, pad_batch
 from detr.errors import InputError, RunError, first_line
-from detr.inference.backends import Decoded
 from detr.inference.onnx_metadata import IMAGES, OUTPUTS, SIZES, Metadata
+from detr.structures.detections import Decoded
 from detr.structures.preprocessing import Preprocessing
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
@@ -44,17 +44,16 @@ class OnnxBackend:
         if metadata.precision == "int8-symmetric":  # its 8-bit weights would saturate on a CPU without VNNI
             options.add_session_config_entry("session.x64quantprecision", "1")
             self.session = self._open(model, options, providers)
-        self.classes, self.preprocessing = metadata.classes, metadata.preprocessing
-        self.threshold, self.class_thresholds = metadata.threshold, metadata.class_thresholds
-        self._takes_batches = self.preprocessing.size is None
+        self.settings = metadata.settings
+        self._takes_batches = self.settings.preprocessing.size is None
         self.batch_size = 4 if self._takes_batches and _CUDA in self.session.get_providers() else 1
 
-    def run(self, images: Sequence[Tensor], limit: int) -> Decoded:
+    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
         """The number of detections was fixed at export, whatever the `limit`."""
         batches = [images] if self._takes_batches else [[image] for image in images]
         results = []
         for batch in batches:
-            inputs = {name: x.numpy() for name, x in model_inputs(batch, self.preprocessing).items()}
+            inputs = {name: x.numpy() for name, x in model_inputs(batch, self.settings.preprocessing).items()}
             try:
                 results.append(self.session.run(OUTPUTS, inputs))
             except Exception as error:  # ONNX Runtime's errors share no other base
@@ -62,8 +61,7 @@ class OnnxBackend:
                 raise RunError(
                     f"{self._name} failed on an input of {shape} ({first_line(error)})."
                 ) from error
-        scores, labels, corners = map(np.concatenate, zip(*results, strict=True))
-        return scores, labels, corners
+        return Decoded(*map(np.concatenate, zip(*results, strict=True)))
 
     def _open(
         self, model: Path | bytes, options: onnxruntime.SessionOptions, providers: list

@@ -2,29 +2,31 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from detr import __version__
 from detr.errors import InputError, first_line
-from detr.structures.classes import Classes
-from detr.structures.preprocessing import Preprocessing
+from detr.structures.detections import Decoded
+from detr.structures.settings import InferenceSettings
 
 FORMAT_VERSION = 1
 KEY = "relation_detr"
 IMAGES, SIZES = "images", "sizes"
-OUTPUTS = ("scores", "labels", "boxes")
+OUTPUTS = Decoded._fields
+_FIRST_FLOAT_ONLY = ["decoder.relation"]  # of the files that do not say
 
 
 @dataclass(frozen=True)
 class Metadata:
-    classes: Classes
-    preprocessing: Preprocessing
-    threshold: float | None
-    class_thresholds: dict[str, float]
+    settings: InferenceSettings
+    trained_sides: tuple[int, int]  # the model's own short and long side, which a fixed size overrules
+    float_only: tuple[str, ...]  # the paths of the modules that must stay in float32
     precision: str = "float32"  # or float16, int8, int8-symmetric
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, "written_by": __version__, **asdict(self)})
+        header = {"format_version": FORMAT_VERSION, "written_by": __version__, **self.settings.to_json()}
+        header["preprocessing"] |= dict(zip(("short_side", "long_side"), self.trained_sides, strict=True))
+        return json.dumps(header | {"precision": self.precision, "float_only": self.float_only})
 
     @classmethod
     def of(cls, properties: Mapping[str, str], file: object) -> "Metadata":
@@ -41,13 +43,11 @@ class Metadata:
                     f"{file} has format version {header['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade relation-detr."
                 )
-            names, ids = header["classes"]["names"], header["classes"]["ids"]
             return cls(
-                Classes(tuple(map(str, names)), tuple(map(int, ids))),
-                Preprocessing.from_json(header["preprocessing"]),
-                header["threshold"],
-                dict(header["class_thresholds"]),
-                str(header["precision"]),
+                settings=InferenceSettings.from_json(header),
+                trained_sides=(header["preprocessing"]["short_side"], header["preprocessing"]["long_side"]),
+                float_only=tuple(map(str, header.get("float_only", _FIRST_FLOAT_ONLY))),
+                precision=str(header["precision"]),
             )
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(

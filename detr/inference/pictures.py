@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from detr.data.images import orientation, read_image, to_rgb
 from detr.errors import InputError
+from detr.media.images import orientation, read_image, to_rgb
 
 Picture = str | os.PathLike | Image.Image | np.ndarray | torch.Tensor
 _CHANNELS = (1, 3, 4)

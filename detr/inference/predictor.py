@@ -14,15 +14,16 @@ from PIL import Image
 from torch import Tensor
 
 from detr.checkpoints import TrainedModel
-from detr.data.images import read_image
 from detr.data.preprocessing import resize
 from detr.errors import InputError, RunError
 from detr.inference import tiling
 from detr.inference.backends import Backend, TorchBackend
 from detr.inference.pictures import Picture, as_picture
 from detr.inference.selection import check_fraction, least_scores, suppress
+from detr.media.images import read_image
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections
+from detr.structures.settings import InferenceSettings
 
 T = TypeVar("T")
 _SMALLEST_TILE = 32
@@ -35,8 +36,12 @@ class Predictor:
         self.backend: Backend = model if isinstance(model, Backend) else TorchBackend(model, device)
 
     @property
+    def settings(self) -> InferenceSettings:
+        return self.backend.settings
+
+    @property
     def classes(self) -> Classes:
-        return self.backend.classes
+        return self.settings.classes
 
     def predict(
         self,
@@ -78,7 +83,7 @@ class Predictor:
         """Like `predict`, but takes images and yields their detections a batch at a time."""
         if isinstance(images, str | os.PathLike):
             raise InputError(f"stream takes several images. For the one file {images}, call predict.")
-        least = least_scores(self.backend, threshold, classes)
+        least = least_scores(self.settings, threshold, classes)
         if nms is not None:
             check_fraction("The IoU for NMS", nms)
         if tile is not None and tile < _SMALLEST_TILE:
@@ -90,7 +95,7 @@ class Predictor:
         def confident(pictures: Sequence[Image.Image]) -> list[Detections]:
             sizes = [(picture.height, picture.width) for picture in pictures]
             resized = [
-                resize(picture, self.backend.preprocessing.resized(*size))
+                resize(picture, self.settings.preprocessing.resized(*size))
                 for picture, size in zip(pictures, sizes, strict=True)
             ]
             return [found[found.scores >= least[found.labels]] for found in self.detect(resized, sizes)]
@@ -120,20 +125,25 @@ class Predictor:
         """Every detection, however unsure, on resized `images`. `sizes` are (height, width) before that."""
         # Padding changes a model's outputs, so only images of one padded size share a batch.
         groups: dict[tuple[int, int], list[int]] = {}
-        for place, image in enumerate(images):
-            groups.setdefault(self.backend.preprocessing.padded(*image.shape[1:]), []).append(place)
+        for index, image in enumerate(images):
+            groups.setdefault(self.settings.preprocessing.padded(*image.shape[1:]), []).append(index)
         real = np.array([name != UNUSED for name in self.classes.names])
         results = {}
-        for places in groups.values():
-            scores, labels, corners = self.backend.run([images[place] for place in places], limit)
-            if not (np.isfinite(scores).all() and np.isfinite(corners).all()):
+        for indices in groups.values():
+            decoded = self.backend.run([images[index] for index in indices], limit)
+            if not (np.isfinite(decoded.scores).all() and np.isfinite(decoded.boxes).all()):
                 raise RunError("The model's outputs are not finite: its training diverged, or it is damaged.")
-            for row, place in enumerate(places):
-                height, width = sizes[place]
-                boxes = corners[row].clip(0, 1) * np.array([width, height, width, height], np.float32)
-                found = Detections(boxes, scores[row], labels[row].astype(np.int64), self.classes)
-                results[place] = found[real[found.labels]]
-        return [results[place] for place in range(len(images))]
+            for row, index in enumerate(indices):
+                height, width = sizes[index]
+                found = Detections(
+                    boxes=decoded.boxes[row].clip(0, 1)
+                    * np.array([width, height, width, height], np.float32),
+                    scores=decoded.scores[row],
+                    labels=decoded.labels[row].astype(np.int64),
+                    classes=self.classes,
+                )
+                results[index] = found[real[found.labels]]
+        return [results[index] for index in range(len(images))]
 
     def checked_batch_size(self, batch_size: int | None) -> int:
         if batch_size is not None and batch_size < 1:

@@ -3,28 +3,31 @@
 from collections.abc import Sequence
 
 import numpy as np
-from pycocotools.mask import iou as box_iou
+import torch
+from torchvision.ops import batched_nms
 
 from detr.errors import InputError, did_you_mean
-from detr.inference.backends import Backend
 from detr.structures.classes import UNUSED, Classes
-from detr.structures.detections import Detections, corners_to_xywh
+from detr.structures.detections import Detections
+from detr.structures.settings import InferenceSettings
 
 DEFAULT_THRESHOLD = 0.5
 
 
-def least_scores(backend: Backend, threshold: float | None, names: Sequence[str] | str | None) -> np.ndarray:
+def least_scores(
+    settings: InferenceSettings, threshold: float | None = None, names: Sequence[str] | str | None = None
+) -> np.ndarray:
     """(classes,) the score that a detection needs: infinite for a class that is not among `names`."""
     if threshold is None:
-        shared = DEFAULT_THRESHOLD if backend.threshold is None else backend.threshold
+        shared = DEFAULT_THRESHOLD if settings.threshold is None else settings.threshold
         least = np.array(
-            [backend.class_thresholds.get(name, shared) for name in backend.classes.names], float
+            [settings.class_thresholds.get(name, shared) for name in settings.classes.names], float
         )
     else:
         check_fraction("The threshold", threshold)
-        least = np.full(len(backend.classes), float(threshold))
+        least = np.full(len(settings.classes), float(threshold))
     if names is not None:
-        chosen = [_label(name, backend.classes) for name in ([names] if isinstance(names, str) else names)]
+        chosen = [_label(name, settings.classes) for name in ([names] if isinstance(names, str) else names)]
         least[~np.isin(np.arange(len(least)), chosen)] = np.inf
     return least
 
@@ -36,12 +39,11 @@ def check_fraction(what: str, value: float) -> None:
 
 def suppress(found: Detections, iou: float) -> Detections:
     """Non-maximum suppression: drop what overlaps a better detection of its class by more than `iou`."""
-    boxes, kept = corners_to_xywh(found.boxes), np.ones(len(found), bool)
-    for row in range(len(found)):
-        rivals = row + 1 + np.flatnonzero(kept[row + 1 :] & (found.labels[row + 1 :] == found.labels[row]))
-        if kept[row] and len(rivals):
-            kept[rivals] = box_iou(boxes[rivals], boxes[row : row + 1], [0])[:, 0] <= iou
-    return found[kept]
+    # Ranks stand in for the scores, so that of two tied detections the earlier wins. Double precision, since
+    # batched_nms moves the classes' boxes far apart.
+    ranks = torch.arange(len(found), 0, -1, dtype=torch.float64)
+    kept = batched_nms(torch.tensor(found.boxes, dtype=torch.float64), ranks, torch.tensor(found.labels), iou)
+    return found[kept.numpy()]
 
 
 def _label(name: str, classes: Classes) -> int:

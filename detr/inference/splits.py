@@ -7,12 +7,11 @@ import numpy as np
 from torch import Tensor, distributed
 
 from detr.console import Progress
-from detr.data.images import read_image
 from detr.data.preprocessing import resize
 from detr.errors import InputError, RunError
 from detr.inference.predictor import Predictor
-from detr.inference.read_ahead import read_ahead
-from detr.structures.detections import DetectionTable, corners_to_xywh
+from detr.media.read_ahead import read_ahead
+from detr.structures.detections import DetectionTable
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.split import Split
 
@@ -27,10 +26,10 @@ def detect_split(
     """
     shared = distributed.is_available() and distributed.is_initialized()
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
-    batches = _batches_of_one_size(split, predictor.backend.preprocessing, batch_size)[rank::processes]
+    batches = _batches_of_one_size(split, predictor.settings.preprocessing, batch_size)[rank::processes]
     parts: list[Any] = [None] * processes
     try:
-        tables = []
+        tables = [DetectionTable.empty()]
         with Progress(f"Detecting on {split.name}", len(split)) as progress:
             for table in _detect(predictor, split, batches, workers, limit):
                 tables.append(table)
@@ -51,25 +50,14 @@ def _detect(
     predictor: Predictor, split: Split, batches: list[list[int]], workers: int, limit: int
 ) -> Iterator[DetectionTable]:
     def load(images: list[int]) -> list[Tensor]:
-        return [_resized(split, image, predictor.backend.preprocessing) for image in images]
+        rule = predictor.settings.preprocessing.resize
+        return [resize(split.picture(image), rule(*split.sizes[image].tolist())) for image in images]
 
     labels = predictor.classes.labels_in(split.classes)
     for images, pixels in zip(batches, read_ahead(load, batches, workers), strict=True):
         results = predictor.detect(pixels, split.sizes[images].tolist(), limit)
         for image, found in zip(images, results, strict=True):
-            scores, boxes = found.scores.astype(np.float64), corners_to_xywh(found.boxes)
-            yield DetectionTable(np.full(len(found), image), found.labels, scores, boxes).relabelled(labels)
-
-
-def _resized(split: Split, image: int, preprocessing: Preprocessing) -> Tensor:
-    path, (height, width) = split.path(image), split.sizes[image].tolist()
-    picture = read_image(path, upright=bool(split.upright[image]))
-    if picture.size != (width, height):
-        raise InputError(
-            f"{path} is {picture.width}x{picture.height}, but its labels were drawn on {width}x{height}. "
-            "Restore the image, or correct the labels."
-        )
-    return resize(picture, preprocessing.resized(height, width))
+            yield DetectionTable.of(image, found).relabelled(labels)
 
 
 def _batches_of_one_size(split: Split, preprocessing: Preprocessing, batch_size: int) -> list[list[int]]:

@@ -33,13 +33,8 @@ def merge(windows: np.ndarray, parts: Sequence[Detections]) -> Detections:
     if len(parts) == 1:
         return parts[0]
     view = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    found = replace(
-        parts[0],
-        boxes=np.concatenate([part.boxes for part in parts])
-        + windows[view][:, [0, 1, 0, 1]].astype(np.float32),
-        scores=np.concatenate([part.scores for part in parts]),
-        labels=np.concatenate([part.labels for part in parts]),
-    )
+    found = Detections.join(parts)
+    found = replace(found, boxes=found.boxes + windows[view][:, [0, 1, 0, 1]].astype(np.float32))
     interiors = _interiors(windows)
     cut = ~_inside(found.boxes, interiors[view])
     # Where another tile has a clear sight of a cut box, that tile knows better what is there.

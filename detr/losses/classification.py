@@ -1,32 +1,91 @@
-"""The class losses. Each returns (layers,) sums over images, queries and classes."""
+"""The values of `model.loss.classification`. Each is a loss, and the matching cost that goes with it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-Index = tuple[Tensor, ...]  # layer, image and query of each matched guess
+from detr.config import LossConfig
+from detr.losses.matched import Matched
 
-_MATCHABILITY_POWER = 1.5
-
-
-def sigmoid_loss(kind: str, logits: Tensor, matched: Index, labels: Tensor, iou: Tensor) -> Tensor:
-    """Weighted binary cross-entropy. `iou` is each matched guess's, without gradient."""
-    p, hit = logits.sigmoid(), (*matched, labels)
-    if kind == "focal":
-        target, weight, background = torch.ones_like(iou), 0.25 * (1 - p[hit]) ** 2, 0.75 * p**2
-    elif kind == "varifocal":
-        target, weight, background = iou, iou, 0.75 * p.detach() ** 2
-    else:  # matchability-aware (DEIM, arXiv 2412.04234): a poor match still teaches at full weight
-        target, weight = iou**_MATCHABILITY_POWER, torch.ones_like(iou)
-        background = p.detach() ** _MATCHABILITY_POWER
-    targets = torch.zeros_like(logits).index_put(hit, target)
-    entropy = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-    return (background.index_put(hit, weight) * entropy).sum((1, 2, 3))
+_ALPHA, _GAMMA = 0.25, 2  # of the focal loss
+_MATCHABILITY_GAMMA = 1.5
 
 
-def softmax_loss(logits: Tensor, matched: Index, labels: Tensor, no_object_weight: float) -> Tensor:
-    """Cross-entropy, in which the last class is "no object"."""
+def focal_loss(matched: Matched, config: LossConfig) -> Tensor:
+    p = matched.outputs.logits.sigmoid()
+    weight = _ALPHA * (1 - p[_positives(matched)]) ** _GAMMA
+    return _weighted_entropy(
+        matched, target=torch.ones_like(weight), weight=weight, negative_weight=(1 - _ALPHA) * p**_GAMMA
+    )
+
+
+def varifocal_loss(matched: Matched, config: LossConfig) -> Tensor:
+    """VarifocalNet (arXiv 2008.13367): a positive's target, and its weight, is its IoU."""
+    p, iou = matched.outputs.logits.detach().sigmoid(), matched.iou_and_giou[0].detach()
+    return _weighted_entropy(matched, target=iou, weight=iou, negative_weight=(1 - _ALPHA) * p**_GAMMA)
+
+
+def matchability_loss(matched: Matched, config: LossConfig) -> Tensor:
+    """DEIM (arXiv 2412.04234): as varifocal, but a poor match still teaches at full weight."""
+    p, iou = matched.outputs.logits.detach().sigmoid(), matched.iou_and_giou[0].detach()
+    return _weighted_entropy(
+        matched,
+        target=iou**_MATCHABILITY_GAMMA,
+        weight=torch.ones_like(iou),
+        negative_weight=p**_MATCHABILITY_GAMMA,
+    )
+
+
+def softmax_loss(matched: Matched, config: LossConfig) -> Tensor:
+    """DETR's cross-entropy, in which the last class is "no object". It is a weighted mean over all queries."""
+    logits, labels = matched.outputs.logits, matched.targets.labels
     no_object = logits.shape[-1] - 1
-    targets = labels.new_full(logits.shape[:-1], no_object).index_put(matched, labels)
+    targets = labels.new_full(logits.shape[:-1], no_object).index_put(matched.matches.index, labels)
     entropy = -logits.log_softmax(-1).gather(-1, targets[..., None])[..., 0]
-    return (entropy * torch.where(targets == no_object, no_object_weight, 1.0)).sum((1, 2))
+    weights = torch.where(targets == no_object, config.no_object_weight, 1.0)
+
+    queries = matched.totals.images * logits.shape[2]
+    positives = min(matched.totals.boxes, queries)
+    return (entropy * weights).sum((1, 2)) / (positives + config.no_object_weight * (queries - positives))
+
+
+def _weighted_entropy(matched: Matched, target: Tensor, weight: Tensor, negative_weight: Tensor) -> Tensor:
+    """Binary cross-entropy. `target` and `weight` (pairs,) are the positives'; every other target is 0."""
+    logits, positives = matched.outputs.logits, _positives(matched)
+    targets = torch.zeros_like(logits).index_put(positives, target)
+    entropy = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    return (negative_weight.index_put(positives, weight) * entropy).sum((1, 2, 3)) / matched.normaliser
+
+
+def _positives(matched: Matched) -> tuple[Tensor, ...]:
+    """Selects each match's logit for its true class."""
+    return *matched.matches.index, matched.targets.labels
+
+
+def focal_cost(logits: Tensor, labels: Tensor) -> Tensor:
+    """The focal loss as a positive, less that as a negative."""
+    p = logits[:, labels].sigmoid()
+    as_negative = -(1 - _ALPHA) * p**_GAMMA * torch.log(1 - p + 1e-6)
+    as_positive = -_ALPHA * (1 - p) ** _GAMMA * torch.log(p + 1e-6)
+    return as_positive - as_negative
+
+
+def softmax_cost(logits: Tensor, labels: Tensor) -> Tensor:
+    return -logits.softmax(-1)[:, labels]
+
+
+@dataclass(frozen=True)
+class ClassLoss:
+    loss: Callable[[Matched, LossConfig], Tensor]  # gives (L,)
+    cost: Callable[[Tensor, Tensor], Tensor]  # logits (Q, classes) and labels (n,) give (Q, n)
+
+
+CLASS_LOSSES = {
+    "focal": ClassLoss(focal_loss, focal_cost),
+    "varifocal": ClassLoss(varifocal_loss, focal_cost),
+    "matchability": ClassLoss(matchability_loss, focal_cost),
+    "softmax": ClassLoss(softmax_loss, softmax_cost),
+}

@@ -1,6 +1,7 @@
 """The decoder: it refines each query's box layer by layer, under the position-relation bias."""
 
 import math
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -8,12 +9,13 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.deformable_attention import DeformableAttention
 from detr.models.grid import Grid
-from detr.models.layers import MLP, Attention, Layer, box_head, class_head
+from detr.models.layers import MLP, Attention, TransformerLayer, box_head, class_head
 from detr.models.queries import Queries
+from detr.models.roles import Role
 from detr.ops.boxes import logit
 from detr.ops.relation_bias import FEATURES, relation_bias
 from detr.ops.sine import sine
-from detr.structures.predictions import Guesses
+from detr.structures.predictions import Outputs
 
 
 class Relation(nn.Module):
@@ -28,7 +30,7 @@ class Relation(nn.Module):
         return relation_bias(earlier, later, self.projection.weight, self.projection.bias, self.kernels)
 
 
-class DecoderLayer(Layer):
+class DecoderLayer(TransformerLayer):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.self_attention = Attention(config.width, config.heads)
@@ -54,14 +56,18 @@ class DecoderLayer(Layer):
 
 
 class Decoder(nn.Module):
+    # The relation's angles are so large that their sines would be noise in less than float32.
+    roles: ClassVar = {"class_heads": Role.CLASS_ROWS, "relation": Role.FLOAT_ONLY}
+
     def __init__(self, config: ModelConfig, classes: int) -> None:
         super().__init__()
         width, depth = config.width, config.decoder_layers
+        self.look_forward_twice = config.look_forward_twice
         self.layers = nn.ModuleList(DecoderLayer(config) for _ in range(depth))
         self.class_heads = nn.ModuleList(class_head(width, classes) for _ in range(depth))
         self.box_heads = nn.ModuleList(box_head(width) for _ in range(depth))
         self.position = MLP(2 * width, width, width) if config.query_source != "boxes" else None
-        self.norm = nn.LayerNorm(width) if config.look_forward_twice else None
+        self.norm = nn.LayerNorm(width) if config.has_decoder_norm else None
         # These two act from the second layer on.
         self.query_scale = MLP(width, width, width) if config.query_scale and depth > 1 else None
         self.relation = Relation(config) if config.relation and depth > 1 else None
@@ -75,12 +81,12 @@ class Decoder(nn.Module):
         queries: Queries,
         values: list[Tensor],
         grid: Grid,
-        hidden: Tensor | None = None,
+        attn_mask: Tensor | None = None,
         relate: bool = True,
-    ) -> Guesses:
-        """`hidden` (Q, Q) is true where a query may not attend to another."""
+    ) -> Outputs:
+        """`attn_mask` (Q, Q) is true where a query may not attend to another."""
         q, references = queries.content, queries.references
-        mask = None if hidden is None else torch.where(hidden, -math.inf, 0.0)
+        mask = None if attn_mask is None else torch.where(attn_mask, -math.inf, 0.0)
         logits, boxes = [], [references]
         for k, layer in enumerate(self.layers):
             positions = queries.positions if self.position is None else self._embed(references, grid, q)
@@ -95,10 +101,12 @@ class Decoder(nn.Module):
             features = self.norm(q) if self.norm else q
             logits.append(self.class_heads[k](features).float())
             boxes.append(self._refine(k, features, references))
-            if k + 1 < len(self.layers):
-                # Looking forward twice: the next layer's box loss also trains this layer's head.
-                references = self._refine(k, q, references.detach()) if self.norm else boxes[-1].detach()
-        return Guesses(torch.stack(logits), torch.stack(boxes[1:]))
+            if self.look_forward_twice and k + 1 < len(self.layers):
+                # Not detached, so the next layer's box loss also trains this layer's head (DINO).
+                references = self._refine(k, q, references.detach())
+            else:
+                references = boxes[-1].detach()
+        return Outputs(torch.stack(logits), torch.stack(boxes[1:]))
 
     def _embed(self, references: Tensor, grid: Grid, q: Tensor) -> Tensor:
         assert self.position is not None

@@ -1,4 +1,6 @@
-"""The one deformable detector: Relation-DETR, and by config its four siblings."""
+"""The one deformable detector. A family is a choice of its parts: backbone, encoder, queries and decoder."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -6,27 +8,30 @@ from torch import Tensor
 from detr.config import ModelConfig
 from detr.models.backbones import Backbone
 from detr.models.decoder import Decoder
-from detr.models.denoising import Denoising, hidden_pairs
+from detr.models.denoising import Denoising, denoising_attn_mask
 from detr.models.detector import Detector
-from detr.models.encoder import Encoder
+from detr.models.encoders import ENCODERS
 from detr.models.grid import Grid
 from detr.models.neck import Neck
-from detr.models.queries import Queries, build_queries
+from detr.models.queries import QUERY_SOURCES, Queries
+from detr.models.scoring import SigmoidScoring
 from detr.structures.batch import Batch, Targets
-from detr.structures.predictions import Predictions
+from detr.structures.predictions import HungarianMatching, Outputs, Predictions
 
 
 class DeformableDetector(Detector):
     pad_multiple = 32
+    scoring = SigmoidScoring()
 
     def __init__(self, config: ModelConfig, classes: int, backbone: Backbone) -> None:
-        super().__init__(backbone)
-        self.neck = Neck(backbone.channels, config.width, config.levels)
-        self.encoder = Encoder(config)
-        self.queries = build_queries(config, classes)
+        super().__init__(config, backbone)
+        self.neck = Neck(config, backbone.channels, backbone.strides)
+        self.encoder = ENCODERS[config.encoder](config)
+        self.queries = QUERY_SOURCES[config.query_source](config, classes)
         self.decoder = Decoder(config, classes)
         denoise = config.denoising.kind != "none"
         self.denoising = Denoising(config.denoising, config.width, classes) if denoise else None
+        self._one_to_many = HungarianMatching(repeats=config.hybrid_repeats)
 
     def forward(self, batch: Batch) -> Predictions:
         levels = self.neck(self.backbone(batch.images))
@@ -35,28 +40,30 @@ class DeformableDetector(Detector):
         queries, *hybrid = self.queries(memory, grid)
         values = self.decoder.values(memory, grid)
 
+        auxiliary = {"proposals": queries.proposals}
         if self.training and self.denoising and batch.targets:
-            predictions = self._decode_with_slots(queries, values, grid, batch.targets)
+            outputs, auxiliary["denoising"] = self._decode_with_denoising(
+                queries, values, grid, batch.targets
+            )
         else:
-            predictions = Predictions(self.decoder(queries, values, grid))
-        predictions.proposals = queries.proposals
-        if hybrid:
-            predictions.hybrid = self.decoder(hybrid[0], values, grid, relate=False)
-            predictions.hybrid_proposals = hybrid[0].proposals
-        return predictions
+            outputs = self.decoder(queries, values, grid)
+        for extra in hybrid:
+            decoded = self.decoder(extra, values, grid, relate=False)
+            auxiliary["hybrid"] = replace(decoded, matching=self._one_to_many)
+            auxiliary["hybrid_proposals"] = replace(extra.proposals, matching=self._one_to_many)
+        return Predictions(outputs, {name: each for name, each in auxiliary.items() if each is not None})
 
-    def _decode_with_slots(
+    def _decode_with_denoising(
         self, queries: Queries, values: list[Tensor], grid: Grid, targets: list[Targets]
-    ) -> Predictions:
+    ) -> tuple[Outputs, Outputs]:
+        """The outputs of `queries`, and those of the noisy boxes that are decoded beside them."""
         assert self.denoising is not None
-        noisy, slots = self.denoising(targets)
+        noisy, matching = self.denoising(targets)
         count = noisy.content.shape[1]
         joined = Queries(
-            torch.cat([noisy.content, queries.content], 1),
-            torch.cat([noisy.references, queries.references], 1),
+            content=torch.cat([noisy.content, queries.content], 1),
+            references=torch.cat([noisy.references, queries.references], 1),
         )
-        hidden = hidden_pairs(count, slots.groups, queries.content.shape[1], grid.padding.device)
-        guesses = self.decoder(joined, values, grid, hidden)
-        return Predictions(
-            guesses.queries(slice(count, None)), denoising=guesses.queries(slice(count)), slots=slots
-        )
+        attn_mask = denoising_attn_mask(count, matching.groups, queries.content.shape[1], grid.padding.device)
+        outputs = self.decoder(joined, values, grid, attn_mask)
+        return outputs.queries(slice(count, None)), replace(outputs.queries(slice(count)), matching=matching)

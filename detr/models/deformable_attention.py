@@ -1,6 +1,7 @@
 """Deformable attention as a module: the projections around the operator."""
 
 import math
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -8,10 +9,13 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.grid import Grid
 from detr.models.layers import linear
+from detr.models.roles import Role
 from detr.ops.deformable_attention import deformable_attention
 
 
 class DeformableAttention(nn.Module):
+    roles: ClassVar = {"offsets": Role.SAMPLING_OFFSETS}
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.heads, self.levels, self.points = config.heads, config.levels, config.points
@@ -44,6 +48,8 @@ class DeformableAttention(nn.Module):
             unit = references[..., 2:] / (2 * self.points)
         # Repeated for each point: broadcasting around an axis of 2 is many times slower.
         centre, unit = (torch.cat([x] * self.points, -2) for x in (references[..., :2], unit))
-        places = torch.addcmul(centre, offsets, unit)
+        sampling_locations = torch.addcmul(centre, offsets, unit)
         weights = weights.unflatten(-1, (self.levels, self.points))
-        return self.output(deformable_attention(values, grid.shapes, places, weights, self.kernels))
+        return self.output(
+            deformable_attention(values, grid.shapes, sampling_locations, weights, self.kernels)
+        )

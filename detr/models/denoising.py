@@ -1,18 +1,26 @@
 """Denoising: noisy copies of the true boxes stand before the queries, and the decoder learns to restore them."""
 
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from detr.config import DenoisingConfig
 from detr.models.queries import Queries
+from detr.models.roles import Role
 from detr.ops.boxes import logit, to_centres, to_corners
 from detr.structures.batch import Targets
-from detr.structures.predictions import Slots
+from detr.structures.predictions import DenoisingMatching
 
 
 class Denoising(nn.Module):
-    """A contrastive group (DINO) has M positive slots, then M negative. A simple one (DN-DETR) has M positive."""
+    """A contrastive group (DINO) has M positive queries, then M negative. A simple one (DN-DETR) has M positive.
+
+    M is the most boxes on one image of the batch. An image with fewer has blank queries, which are background.
+    """
+
+    roles: ClassVar = {"labels": Role.CLASS_ROWS}
 
     def __init__(self, config: DenoisingConfig, width: int, classes: int) -> None:
         super().__init__()
@@ -20,7 +28,7 @@ class Denoising(nn.Module):
         self.contrastive = config.kind == "contrastive"
         self.labels = nn.Embedding(classes, width if self.contrastive else width - 1)
 
-    def forward(self, targets: list[Targets]) -> tuple[Queries, Slots]:
+    def forward(self, targets: list[Targets]) -> tuple[Queries, DenoisingMatching]:
         device = self.labels.weight.device
         chosen = [self._choose(len(target), device) for target in targets]
         most = max(map(len, chosen))
@@ -45,16 +53,16 @@ class Denoising(nn.Module):
         references = torch.where(filled, logit(noisy).sigmoid(), 0.5)
 
         starts = torch.arange(groups, device=device)[:, None] * halves * most
-        slots = Slots(
-            groups,
-            slots=[(starts + torch.arange(len(rows), device=device)).flatten() for rows in chosen],
+        matching = DenoisingMatching(
+            groups=groups,
+            queries=[(starts + torch.arange(len(rows), device=device)).flatten() for rows in chosen],
             targets=[rows.repeat(groups) for rows in chosen],
             coverage=sum(map(len, chosen)) / sum(map(len, targets)) if most else 1.0,
         )
-        return Queries((content * filled).flatten(1, 3), references.flatten(1, 3)), slots
+        return Queries((content * filled).flatten(1, 3), references.flatten(1, 3)), matching
 
     def _choose(self, count: int, device: torch.device) -> Tensor:
-        """Attention's memory grows with the square of the slots, so a crowded image gives a sample of its boxes."""
+        """Attention's memory grows with the square of the queries, so a crowded image gives a sample of its boxes."""
         if count <= self.config.max_boxes:
             return torch.arange(count, device=device)
         return torch.randperm(count, device=device)[: self.config.max_boxes]
@@ -74,8 +82,8 @@ class Denoising(nn.Module):
         return (boxes + (2 * torch.rand_like(boxes) - 1) * reach).clamp(0, 1)
 
 
-def hidden_pairs(slots: int, groups: int, queries: int, device: torch.device) -> Tensor:
-    """(N, N) bool, true where i may not attend to j: a slot is seen by its own group alone."""
-    group = torch.arange(slots, device=device) // max(1, slots // groups)
+def denoising_attn_mask(noisy: int, groups: int, queries: int, device: torch.device) -> Tensor:
+    """(N, N) bool, true where i may not attend to j: a noisy query is seen by its own group alone."""
+    group = torch.arange(noisy, device=device) // max(1, noisy // groups)
     group = F.pad(group, (0, queries), value=-1)
     return (group[:, None] != group) & (group >= 0)

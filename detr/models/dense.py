@@ -1,5 +1,7 @@
 """The original DETR (Carion et al., 2020): dense attention over one map, and a softmax with "no object"."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 
@@ -7,14 +9,16 @@ from detr.config import ModelConfig
 from detr.models.backbones import Backbone
 from detr.models.detector import Detector
 from detr.models.grid import cell_positions, unpadded_cells
-from detr.models.layers import MLP, Attention, Layer
+from detr.models.layers import MLP, Attention, TransformerLayer
+from detr.models.roles import Role
+from detr.models.scoring import SoftmaxScoring
 from detr.structures.batch import Batch
-from detr.structures.predictions import Guesses, Predictions
+from detr.structures.predictions import Outputs, Predictions
 
-_HIDDEN = -1e4  # as good as minus infinity under a softmax, and finite in half precision
+_MASKED = -1e4  # as good as minus infinity under a softmax, and finite in half precision
 
 
-class DenseLayer(Layer):
+class DenseLayer(TransformerLayer):
     """An encoder layer or, with cross-attention, a decoder layer."""
 
     def __init__(self, config: ModelConfig, cross: bool) -> None:
@@ -48,9 +52,11 @@ class DenseLayer(Layer):
 
 class DenseDetector(Detector):
     pad_multiple = 1
+    scoring = SoftmaxScoring()
+    roles: ClassVar = {"class_head": Role.CLASS_ROWS, "queries": Role.QUERY_ROWS}
 
     def __init__(self, config: ModelConfig, classes: int, backbone: Backbone) -> None:
-        super().__init__(backbone)
+        super().__init__(config, backbone)
         self.neck = nn.Conv2d(backbone.channels[-1], config.width, 1)
         self.encoder = nn.ModuleList(DenseLayer(config, cross=False) for _ in range(config.encoder_layers))
         self.queries = nn.Parameter(torch.randn(config.queries, config.width))
@@ -63,7 +69,7 @@ class DenseDetector(Detector):
         level = self.neck(self.backbone(batch.images)[-1])
         cells = unpadded_cells(batch, level.shape[-2:])
         positions = cell_positions(cells, level.shape[1], offset=0)
-        padding = ((1 - cells) * _HIDDEN).flatten(1)[:, None, None]
+        padding = ((1 - cells) * _MASKED).flatten(1)[:, None, None]
         memory = level.flatten(2).transpose(1, 2)
         for layer in self.encoder:
             memory = layer(memory, positions, padding)
@@ -74,5 +80,5 @@ class DenseDetector(Detector):
             states.append(layer(states[-1], queries, padding, keys, memory))
         features = self.norm(torch.stack(states[1:] if self.training else states[-1:]))
         return Predictions(
-            Guesses(self.class_head(features).float(), self.box_head(features).float().sigmoid())
+            Outputs(self.class_head(features).float(), self.box_head(features).float().sigmoid())
         )

@@ -1,29 +1,57 @@
-"""What the engine expects of every detector."""
+"""What every detector declares about itself. Code outside `models/` asks here, and does not know the family."""
 
-from torch import nn
+from torch import Tensor, nn
 
+from detr.config import ModelConfig
 from detr.models.backbones import Backbone
-from detr.models.layers import Layer
+from detr.models.layers import TransformerLayer
+from detr.models.roles import Role, is_inside, paths_with
+from detr.models.scoring import Scoring
+from detr.ops.boxes import to_corners
+from detr.structures.detections import Decoded
+from detr.structures.predictions import Predictions
 
 
 class Detector(nn.Module):
-    """Maps a `Batch` to `Predictions`. In training mode the batch's targets may add denoising slots."""
+    """Maps a `Batch` to `Predictions`. In training mode the batch's targets may add denoising queries."""
 
     pad_multiple: int  # of the input's sides
+    scoring: Scoring
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, config: ModelConfig, backbone: Backbone) -> None:
         super().__init__()
         self.backbone = backbone
+        self.detections = config.detections
 
-    def transformer_layers(self) -> list[Layer]:
-        return [module for module in self.modules() if isinstance(module, Layer)]
+    def decode(self, predictions: Predictions, at_least: int = 0) -> Decoded[Tensor]:
+        """The last layer's best detections: `model.detections` of them, or `at_least`. No NMS, and no clipping."""
+        logits, boxes = predictions.decoder.logits[-1], predictions.decoder.boxes[-1]
+        scores, labels, queries = self.scoring.best(logits, max(at_least, self.detections))
+        return Decoded(scores, labels, to_corners(boxes.gather(1, queries[..., None].expand(-1, -1, 4))))
+
+    def tensors_with(self, role: Role) -> set[str]:
+        """The names, as in the state dict, of the tensors that have this role."""
+        paths = list(paths_with(role, self))
+        return {name for name in self.state_dict() if any(is_inside(name, path) for path in paths)}
+
+    @property
+    def float_only_modules(self) -> tuple[str, ...]:
+        return tuple(paths_with(Role.FLOAT_ONLY, self))
+
+    @property
+    def may_have_unused_parameters(self) -> bool:
+        """Whether a step may leave a parameter without a gradient. DDP must then search for those."""
+        return self.backbone.may_have_unused_parameters
 
     def compile_layers(self) -> None:
-        for layer in self.transformer_layers():
+        for layer in self._transformer_layers():
             layer.compile(dynamic=True)
 
     def recompute_activations(self) -> None:
         """Keep only each layer's inputs for backward."""
         self.backbone.recompute_activations()
-        for layer in self.transformer_layers():
+        for layer in self._transformer_layers():
             layer.recompute = True
+
+    def _transformer_layers(self) -> list[TransformerLayer]:
+        return [module for module in self.modules() if isinstance(module, TransformerLayer)]

@@ -11,6 +11,11 @@ from detr.ops.sine import sine
 from detr.structures.batch import Batch
 
 
+def to_tokens(levels: Sequence[Tensor]) -> Tensor:
+    """Levels (B, C, h, w) as (B, S, C)."""
+    return torch.cat([level.flatten(2).transpose(1, 2) for level in levels], 1)
+
+
 def unpadded_cells(batch: Batch, shape: tuple[int, int]) -> Tensor:
     """(B, h, w) float32: 1 where a level of this shape shows the image, 0 on its padding."""
     height, width = batch.images.shape[-2:]
@@ -23,7 +28,7 @@ def unpadded_cells(batch: Batch, shape: tuple[int, int]) -> Tensor:
 
 
 def cell_positions(cells: Tensor, width: int, offset: float) -> Tensor:
-    """(B, h·w, width): the sine embedding of each cell's place in the unpadded image, y then x."""
+    """(B, h·w, width): the sine embedding of each cell's position in the unpadded image, y then x."""
     down, across = cells.cumsum(1), cells.cumsum(2)
     y = (down - offset) / (down[:, -1:] + 1e-6)
     x = (across - offset) / (across[:, :, -1:] + 1e-6)
@@ -54,7 +59,12 @@ class Grid:
             centres.append(torch.stack([x.expand_as(level), y.expand_as(level)], -1).flatten(1, 2))
         padding = torch.cat([level.flatten(1) for level in cells], 1) < 0.5
         return cls(
-            shapes, cells, padding, torch.stack(ratios, 1), torch.stack(cell_sizes), torch.cat(centres, 1)
+            shapes=shapes,
+            cells=cells,
+            padding=padding,
+            ratios=torch.stack(ratios, 1),
+            cell_sizes=torch.stack(cell_sizes),
+            centres=torch.cat(centres, 1),
         )
 
     def on_levels(self, references: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from detr.ops.dispatch import is_exporting
 _CACHED_VALUES = 2_400_000
 
 
-class Layer(nn.Module):
+class TransformerLayer(nn.Module):
     """A module whose activations can be recomputed in backward. Subclasses define `compute`."""
 
     recompute = False

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from detr.models.grid import Grid
 from detr.models.layers import box_head, class_head, linear
-from detr.structures.predictions import Guesses
+from detr.models.roles import Role
+from detr.structures.predictions import HungarianMatching, Outputs
 
 
 def top_indices(scores: Tensor, count: int) -> Tensor:
@@ -53,11 +54,14 @@ class ProposalFeatures(nn.Module):
 
 
 class ProposalHead(nn.Module):
-    def __init__(self, width: int, classes: int) -> None:
+    def __init__(self, width: int, classes: int, class_agnostic: bool = False) -> None:
         super().__init__()
         self.class_head = class_head(width, classes)
         self.box_head = box_head(width)
+        self.matching = HungarianMatching(class_agnostic=class_agnostic)
+        self.roles = {"class_head": Role.OBJECTNESS_ROW if class_agnostic else Role.CLASS_ROWS}
 
-    def forward(self, features: Tensor, candidates: Candidates) -> Guesses:
+    def forward(self, features: Tensor, candidates: Candidates) -> Outputs:
         boxes = (self.box_head(features).float() + candidates.anchors).sigmoid()
-        return Guesses(self.class_head(features).float()[None], boxes.masked_fill(~candidates.valid, 1)[None])
+        logits = self.class_head(features).float()
+        return Outputs(logits[None], boxes.masked_fill(~candidates.valid, 1)[None], self.matching)

@@ -1,9 +1,11 @@
-"""Where the decoder's queries start: the four values of `model.query_source`.
+"""Where the decoder's queries start: the values of `model.query_source`.
 
 Each module maps the memory to a list: the main queries and, where there are any, the hybrid ones.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -13,20 +15,23 @@ from detr.config import ModelConfig
 from detr.models.grid import Grid
 from detr.models.layers import linear
 from detr.models.proposals import Candidates, ProposalFeatures, ProposalHead, top_indices
+from detr.models.roles import Role
 from detr.ops.sine import sine
-from detr.structures.predictions import Guesses
+from detr.structures.predictions import Outputs
 
 
 @dataclass
 class Queries:
     content: Tensor  # (B, Q, C)
     references: Tensor  # (B, Q, 4) float32
-    proposals: Guesses | None = None  # what the first stage's loss is taken over
+    proposals: Outputs | None = None  # what the first stage's loss is taken over
     positions: Tensor | None = None  # (B, Q, C), where they are the same in every layer
 
 
 class ProposedQueries(nn.Module):
     """The best proposals are the references. The content is learned (DINO), or the proposals' own (DAB)."""
+
+    roles: ClassVar = {"contents": Role.QUERY_ROWS}
 
     def __init__(self, config: ModelConfig, classes: int) -> None:
         super().__init__()
@@ -63,7 +68,7 @@ class BoxQueries(nn.Module):
         super().__init__()
         self.count, self.width = config.queries, config.width
         self.features = ProposalFeatures(config.width)
-        self.heads = nn.ModuleList([ProposalHead(config.width, classes)])
+        self.heads = nn.ModuleList([ProposalHead(config.width, classes, class_agnostic=True)])
         self.content, self.position = (
             nn.Sequential(linear(2 * config.width, config.width), nn.LayerNorm(config.width))
             for _ in range(2)
@@ -79,9 +84,11 @@ class BoxQueries(nn.Module):
 
 
 class AnchorQueries(nn.Module):
-    """DN-DETR: no proposals. The content's last channel tells these queries (0) from denoising slots (1)."""
+    """DN-DETR: no proposals. The content's last channel tells these queries (0) from noisy ones (1)."""
 
-    def __init__(self, config: ModelConfig) -> None:
+    roles: ClassVar = {"contents": Role.QUERY_ROWS, "anchors": Role.QUERY_ROWS}
+
+    def __init__(self, config: ModelConfig, classes: int) -> None:
         super().__init__()
         self.contents = nn.ParameterList([torch.randn(config.queries, config.width - 1)])
         self.anchors = nn.Parameter(torch.randn(config.queries, 4))
@@ -91,7 +98,9 @@ class AnchorQueries(nn.Module):
         return [Queries(content.expand(memory.shape[0], -1, -1), references.expand(memory.shape[0], -1, -1))]
 
 
-def build_queries(config: ModelConfig, classes: int) -> nn.Module:
-    if config.query_source == "anchors":
-        return AnchorQueries(config)
-    return BoxQueries(config, classes) if config.query_source == "boxes" else ProposedQueries(config, classes)
+QUERY_SOURCES: dict[str, Callable[[ModelConfig, int], nn.Module]] = {
+    "mixed": ProposedQueries,
+    "tokens": ProposedQueries,
+    "anchors": AnchorQueries,
+    "boxes": BoxQueries,
+}

@@ -5,16 +5,15 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
+from detr.structures.instances import Instances
 
-@dataclass
-class Targets:
+
+@dataclass(frozen=True, eq=False)
+class Targets(Instances):
     """The objects on one image."""
 
     boxes: Tensor  # (n, 4) float32: cx, cy, w, h as fractions of the unpadded image
     labels: Tensor  # (n,) int64
-
-    def __len__(self) -> int:
-        return len(self.labels)
 
 
 @dataclass
@@ -31,7 +30,7 @@ class Batch:
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         """The batch with `change` applied to every tensor."""
-        targets = [Targets(change(target.boxes), change(target.labels)) for target in self.targets]
+        targets = [each.map(change) for each in self.targets]
         return replace(self, images=change(self.images), sizes=change(self.sizes), targets=targets)
 
     def pin_memory(self) -> "Batch":

@@ -2,16 +2,25 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from detr.drawing import draw_boxes
 from detr.structures.classes import Classes
+from detr.structures.instances import Instances
 
-Rows = np.ndarray | slice | Sequence[int]
+Array = TypeVar("Array")
+
+
+class Decoded(NamedTuple, Generic[Array]):
+    """The K best detections on each image of a batch, best first: what a model, a backend and an export give."""
+
+    scores: Array  # (B, K) float32
+    labels: Array  # (B, K) int64
+    boxes: Array  # (B, K, 4) float32: x1, y1, x2, y2 as fractions of the unpadded image
 
 
 def corners_to_xywh(corners: np.ndarray) -> np.ndarray:
@@ -24,7 +33,7 @@ def xywh_to_corners(boxes: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Detections:
+class Detections(Instances):
     """The objects found on one picture, best first. `found[found.scores > 0.8]` selects some."""
 
     boxes: np.ndarray  # (n, 4) float32: x1, y1, x2, y2 in pixels of the picture
@@ -42,13 +51,6 @@ class Detections:
     @property
     def names(self) -> list[str]:
         return [self.classes.names[label] for label in self.labels]
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def __getitem__(self, rows: Rows | int) -> "Detections":
-        rows = [int(rows)] if isinstance(rows, int | np.integer) else rows
-        return replace(self, boxes=self.boxes[rows], scores=self.scores[rows], labels=self.labels[rows])
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in Counter(self.names).most_common())
@@ -75,7 +77,7 @@ class Detections:
 
 
 @dataclass(frozen=True, eq=False)
-class DetectionTable:
+class DetectionTable(Instances):
     """D detections on the images of a split, in flat arrays and in any order."""
 
     images: np.ndarray  # (D,) int: indices into the split
@@ -83,19 +85,21 @@ class DetectionTable:
     scores: np.ndarray  # (D,) float64
     boxes: np.ndarray  # (D, 4) float64: x, y, width, height in pixels
 
-    def __len__(self) -> int:
-        return len(self.scores)
+    @classmethod
+    def empty(cls) -> Self:
+        none = np.zeros(0, np.int64)
+        return cls(images=none, labels=none, scores=np.zeros(0), boxes=np.zeros((0, 4)))
 
-    def __getitem__(self, rows: Rows) -> "DetectionTable":
-        return DetectionTable(self.images[rows], self.labels[rows], self.scores[rows], self.boxes[rows])
+    @classmethod
+    def of(cls, image: int, found: Detections) -> Self:
+        return cls(
+            images=np.full(len(found), image),
+            labels=found.labels,
+            scores=found.scores.astype(np.float64),
+            boxes=corners_to_xywh(found.boxes),
+        )
 
-    def relabelled(self, labels: Sequence[int]) -> "DetectionTable":
+    def relabelled(self, labels: Sequence[int]) -> Self:
         """With label `i` changed to `labels[i]`, and dropped where that is -1."""
         changed = np.asarray(labels, np.int64)[self.labels]
         return replace(self, labels=changed)[changed >= 0]
-
-    @staticmethod
-    def join(tables: Sequence["DetectionTable"]) -> "DetectionTable":
-        empty = DetectionTable(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0), np.zeros((0, 4)))
-        columns = ([getattr(table, column.name) for table in (empty, *tables)] for column in fields(empty))
-        return DetectionTable(*map(np.concatenate, columns))

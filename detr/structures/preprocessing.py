@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
+
+from detr.structures.resize import Fit, Resize, ShortSide, Stretch
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -12,33 +14,51 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 class Preprocessing:
     """Resize (bilinear, antialiased), scale RGB to [0, 1], normalise, pad with zeros right and below."""
 
-    short_side: int = 800
-    long_side: int = 1333
+    resize: Resize
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
     pad_multiple: int = 32
-    size: tuple[int, int] | None = None  # an export's fixed height and width, in place of the rules above
-    stretch: bool = False  # fill `size`; or else keep the aspect ratio inside it, and pad
-
-    @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> "Preprocessing":
-        """The inverse of `asdict`, after JSON has made lists of the tuples."""
-        fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
-        return cls(**fields)
 
     def resized(self, height: int, width: int) -> tuple[int, int]:
-        """The size of a picture after resizing, sides truncated."""
-        if self.size and self.stretch:
-            return self.size
-        first, second = (height, width) if self.size else sorted((height, width))
-        most_first, most_second = self.size or (self.short_side, self.long_side)
-        # In integers: a float scale would turn some exact sides into one pixel less.
-        if most_first * second <= most_second * first:
-            new, old = most_first, first
-        else:
-            new, old = most_second, second
-        return max(1, height * new // old), max(1, width * new // old)
+        """The size of a picture after resizing."""
+        return self.resize(height, width)
 
     def padded(self, height: int, width: int) -> tuple[int, int]:
         """The size of a resized picture after padding."""
-        return self.size or (height + -height % self.pad_multiple, width + -width % self.pad_multiple)
+        return self.size or self.rounded_up(height, width)
+
+    def rounded_up(self, height: int, width: int) -> tuple[int, int]:
+        return height + -height % self.pad_multiple, width + -width % self.pad_multiple
+
+    # The resize as files spell it, and as a user's collate function may read it.
+
+    @property
+    def short_side(self) -> int:
+        return self.resize.sides[0]
+
+    @property
+    def long_side(self) -> int:
+        return self.resize.sides[1]
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """The height and width of every input, if they are fixed."""
+        return self.resize.size
+
+    @property
+    def stretch(self) -> bool:
+        return isinstance(self.resize, Stretch)
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("short_side", "long_side", "mean", "std", "pad_multiple", "size", "stretch")
+        return {key: getattr(self, key) for key in keys}
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        resize: Resize
+        if values["size"]:
+            height, width = values["size"]
+            resize = Stretch((height, width)) if values["stretch"] else Fit((height, width))
+        else:
+            resize = ShortSide(values["short_side"], values["long_side"])
+        return cls(resize, tuple(values["mean"]), tuple(values["std"]), values["pad_multiple"])

@@ -3,10 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
+from PIL import Image
 
+from detr.errors import InputError
+from detr.media.images import read_reduced
 from detr.structures.classes import Classes
+from detr.structures.instances import Instances
 
 
 class Strings:
@@ -26,6 +31,20 @@ class Strings:
 
 
 @dataclass(frozen=True, eq=False)
+class Annotations(Instances):
+    """M labelled objects."""
+
+    boxes: np.ndarray  # (M, 4) float64: x, y, width, height in pixels, as COCO scores them
+    labels: np.ndarray  # (M,) int: indices into the split's classes
+    crowd: np.ndarray  # (M,) bool: not trained on, and neither a hit nor a miss when scoring
+    areas: np.ndarray  # (M,) float64: what decides between small, medium and large
+
+    @classmethod
+    def of_boxes(cls, boxes: np.ndarray, labels: np.ndarray) -> Self:
+        return cls(boxes=boxes, labels=labels, crowd=np.zeros(len(boxes), bool), areas=boxes[:, 2:].prod(1))
+
+
+@dataclass(frozen=True, eq=False)
 class Split:
     """N images and their M boxes, in flat arrays. Image `i` owns the boxes in `rows(i)`."""
 
@@ -37,16 +56,44 @@ class Split:
     sizes: np.ndarray  # (N, 2) int: height and width of the picture on which the boxes were drawn
     upright: np.ndarray  # (N,) bool: that picture is the file after its EXIF rotation, not before
     offsets: np.ndarray  # (N + 1,) int
-    boxes: np.ndarray  # (M, 4) float64: x, y, width, height in pixels, as COCO scores them
-    labels: np.ndarray  # (M,) int: indices into `classes`
-    crowd: np.ndarray  # (M,) bool: not trained on, and neither a hit nor a miss when scoring
-    areas: np.ndarray  # (M,) float64: what decides between small, medium and large
+    annotations: Annotations
 
     def __len__(self) -> int:
         return len(self.sizes)
 
+    @property
+    def boxes(self) -> np.ndarray:
+        return self.annotations.boxes
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.annotations.labels
+
+    @property
+    def crowd(self) -> np.ndarray:
+        return self.annotations.crowd
+
+    @property
+    def areas(self) -> np.ndarray:
+        return self.annotations.areas
+
     def path(self, image: int) -> Path:
         return Path(self.files[image])
+
+    def picture(self, image: int) -> Image.Image:
+        """The RGB picture on which the image's boxes were drawn."""
+        return self.reduced_picture(image, 1)[0]
+
+    def reduced_picture(self, image: int, most: float) -> tuple[Image.Image, int]:
+        """That picture, and the factor by which it is smaller: a JPEG is decoded up to `most` times smaller."""
+        picture, factor = read_reduced(self.files[image], bool(self.upright[image]), most)
+        height, width = self.sizes[image].tolist()
+        if picture.size != (-(-width // factor), -(-height // factor)):
+            raise InputError(
+                f"{self.path(image)} is {picture.width * factor}x{picture.height * factor}, but its labels were "
+                f"drawn on {width}x{height}. Restore the image, or correct the labels."
+            )
+        return picture, factor
 
     def image_id(self, image: int) -> int | str:
         return int(self.ids[image]) if self.numeric_ids[image] else self.ids[image]
@@ -69,7 +116,9 @@ class Split:
         offsets = np.concatenate([[0], np.cumsum(counts)])
         rows = np.arange(offsets[-1]) + np.repeat(self.offsets[images] - offsets[:-1], counts)
         return replace(
-            self._with_boxes(rows, offsets),
+            self,
+            offsets=offsets,
+            annotations=self.annotations[rows],
             files=Strings(self.files[image] for image in images),
             ids=Strings(self.ids[image] for image in images),
             numeric_ids=self.numeric_ids[images],
@@ -82,27 +131,15 @@ class Split:
         labels = np.asarray(self.classes.labels_in(classes), np.int64)[self.labels]
         kept = labels >= 0
         offsets = np.concatenate([[0], np.cumsum(kept)])[self.offsets]
-        return replace(self._with_boxes(kept, offsets), classes=classes, labels=labels[kept])
+        annotations = replace(self.annotations, labels=labels)[kept]
+        return replace(self, classes=classes, offsets=offsets, annotations=annotations)
 
-    def with_more_boxes(self, images: np.ndarray, labels: np.ndarray, boxes: np.ndarray) -> "Split":
-        """With these boxes after each image's own."""
+    def with_more(self, images: np.ndarray, annotations: Annotations) -> "Split":
+        """With these objects, each on the image that `images` gives, after that image's own."""
         owners = np.concatenate([self.box_images(), images])
         order = np.argsort(owners, kind="stable")
-        joined = replace(
-            self,
-            boxes=np.concatenate([self.boxes, boxes]),
-            labels=np.concatenate([self.labels, labels]),
-            crowd=np.concatenate([self.crowd, np.zeros(len(boxes), bool)]),
-            areas=np.concatenate([self.areas, boxes[:, 2:].prod(1)]),
-        )
-        return joined._with_boxes(order, np.searchsorted(owners[order], np.arange(len(self) + 1)))
-
-    def _with_boxes(self, rows: np.ndarray, offsets: np.ndarray) -> "Split":
         return replace(
             self,
-            offsets=offsets,
-            boxes=self.boxes[rows],
-            labels=self.labels[rows],
-            crowd=self.crowd[rows],
-            areas=self.areas[rows],
+            offsets=np.searchsorted(owners[order], np.arange(len(self) + 1)),
+            annotations=Annotations.join([self.annotations, annotations])[order],
         )

@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from copy import deepcopy
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,14 +11,14 @@ import numpy as np
 from torch import Tensor
 
 from detr.checkpoints import TrainedModel, save_weights
-from detr.checkpoints.weights import TRAINING, load_weights, read_header, read_tensors
-from detr.config import Config
-from detr.config.schema import keys_of
+from detr.checkpoints.weights import TRAINING, read_header, read_settings, read_tensors
+from detr.config import Config, load_config
+from detr.config.schema import values_of
 from detr.console import log
 from detr.errors import InputError
 from detr.structures.split import Split
-from detr.training.job import Job
-from detr.training.start import adopt_architecture
+from detr.training.position import Position
+from detr.training.request import Request
 
 # These change when a run stops, what it reports and where its files are, but not its weights.
 _HARMLESS = re.compile(
@@ -27,99 +27,85 @@ _HARMLESS = re.compile(
     r"|train\.(output_dir|max_steps|max_minutes|patience|timeout_minutes|resume|init_from|init_mode)"
     r"|train\.(keep_classes|checkpoint_every|keep_checkpoints|eval_every|log_every|trackers)"
 )
+_FIRST_METER_NAMES = ["loss_class", "loss_l1", "loss_giou", "gradient_norm"]  # of the files that do not say
 
 
-@dataclass
-class Position:
-    """How far a run has come."""
-
-    step: int = 0  # optimizer steps taken
-    epoch: int = 0  # the one in progress, from 0
-    samples: int = 0  # used of that epoch
-    evaluated: int = 0  # the step of the latest evaluation
-    best_step: int = 0
-    best: dict[str, float | None] = field(default_factory=dict)  # the figures at that step
-    stale: int = 0  # evaluations since then
-    skipped: int = 0  # steps in a row that were not finite
-
-
-class Part(Protocol):
+class Stateful(Protocol):
     def state_dict(self) -> dict[str, Tensor]: ...
-    def load_state_dict(self, tensors: dict[str, Tensor]) -> None: ...
 
 
-def origin(job: Job, config: Config, processes: int) -> dict[str, Any]:
-    """What a later run is compared with: the settings as asked for and as filled in, and the data."""
+def origin(request: Request, config: Config, processes: int) -> dict[str, Any]:
+    """What a later run is compared with: the settings as asked for and as planned, and the data."""
     return {
-        "asked": {key.name: key.value for key in keys_of(job.config)},
-        "used": {key.name: key.value for key in keys_of(config)},
+        "asked": values_of(request.config),
+        "used": values_of(config),
         "processes": processes,
-        "data": [_fingerprint(job.train), _fingerprint(job.val)],
+        "data": _fingerprints(request),
     }
 
 
 def save_checkpoint(
-    path: Path, model: TrainedModel, position: Position, parts: dict[str, Part], made_by: dict[str, Any]
+    path: Path,
+    model: TrainedModel,
+    *,
+    position: Position,
+    parts: Mapping[str, Stateful],
+    header: Mapping[str, Any],
 ) -> None:
     tensors = {
         f"{name}/{key}": value for name, part in parts.items() for key, value in part.state_dict().items()
     }
-    save_weights(model, path, ({"position": asdict(position), **made_by}, tensors))
+    save_weights(model, path, ({"position": asdict(position), **header}, tensors))
 
 
-class Resumed:
-    """A checkpoint that has been found to belong to this job."""
+class Checkpoint:
+    """A checkpoint on disk."""
 
-    def __init__(self, path: Path, job: Job, processes: int) -> None:
-        self.path = path
-        saved = read_header(path).get(TRAINING)
-        if saved is None:
+    def __init__(self, path: Path) -> None:
+        header = read_header(path)
+        if TRAINING not in header:
             raise InputError(
                 f"{path} holds weights alone. Resume from a file in checkpoints/, or fine-tune with train.init_from."
             )
-        self.position = Position(**saved["position"])
-        changed = self._check(saved, job)
-        if saved["processes"] != processes:
-            changed.append(f"{processes} processes in place of {saved['processes']}")
-        if changed:
-            log.warning("This resume is not exact, since the run had other settings: %s.", "; ".join(changed))
+        self.path, self._saved = path, header[TRAINING]
+        self.classes = read_settings(path).classes
+        self.position = Position(**self._saved["position"])
+        self.meter_names: list[str] = self._saved.get("meter", _FIRST_METER_NAMES)
 
-        self.model = load_weights(path, job.config.model.backbone.name, job.config.model.kernels)
-        adopted = job.config.train.init_mode == "architecture"
-        self.config = adopt_architecture(job, self.model) if adopted else deepcopy(job.config)
-        self.config.model = self.model.config
-        if self.config.train.batch_size == "auto":
-            self.config.train.batch_size = saved["used"]["train.batch_size"]
-        sides = {"short_side": self.config.data.image_size, "long_side": self.config.data.long_side}
-        self.model.preprocessing = replace(self.model.preprocessing, **sides)  # type: ignore[arg-type]
+    def tensors(self, part: str) -> dict[str, Tensor]:
+        """The state dict of one of the parts that `save_checkpoint` was given."""
+        return read_tensors(self.path, f"{TRAINING}/{part}/")
 
-    def restore(self, parts: dict[str, Part]) -> None:
-        tensors = read_tensors(self.path, training=True)
-        for name, part in parts.items():
-            prefix = f"{name}/"
-            part.load_state_dict(
-                {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-            )
+    def continued_config(self, request: Request, processes: int) -> Config:
+        """The request's config, in which whatever it leaves open is filled in as it was for the first start.
 
-    def _check(self, saved: dict[str, Any], job: Job) -> list[str]:
-        """The settings that differ. Another model or dataset is refused."""
+        Another model or dataset is refused, and other changes are reported.
+        """
         remedy = "Repeat the first command, or start a new run from these weights with train.init_from."
-        if saved["data"] != [_fingerprint(job.train), _fingerprint(job.val)]:
+        if self._saved["data"] != _fingerprints(request):
             raise InputError(
                 f"The images, boxes or classes are not those that {self.path} was trained on. {remedy}"
             )
-        changed = [
-            f"{key.name}={key.value} in place of {saved['used'][key.name]}"
-            for key in keys_of(job.config)
-            if not _HARMLESS.fullmatch(key.name)
-            and key.name in saved["used"]  # a later release may have more keys
-            and key.value not in (saved["asked"][key.name], saved["used"][key.name])
-        ]
-        if model := [
-            text for text in changed if text.startswith("model.") and not text.startswith("model.kernels")
-        ]:
+        # A key that was added after the checkpoint's release had its default.
+        asked, used = (values_of(Config()) | self._saved[which] for which in ("asked", "used"))
+        now = values_of(request.config)
+        changes = {
+            name: f"{name}={value} in place of {used[name]}"
+            for name, value in now.items()
+            if value not in (asked[name], used[name]) and not _HARMLESS.fullmatch(name)
+        }
+        if model := [text for name, text in changes.items() if re.match(r"model\.(?!kernels)", name)]:
             raise InputError(f"The model is not that of {self.path}: {'; '.join(model)}. {remedy}")
-        return changed
+        inexact = list(changes.values())
+        if self._saved["processes"] != processes:
+            inexact.append(f"{processes} processes in place of {self._saved['processes']}")
+        if inexact:
+            log.warning("This resume is not exact, since the run had other settings: %s.", "; ".join(inexact))
+        return load_config(request.config, {name: used[name] for name in now if now[name] == asked[name]})
+
+
+def _fingerprints(request: Request) -> list[str]:
+    return [_fingerprint(request.train), _fingerprint(request.val)]
 
 
 def _fingerprint(split: Split) -> str:

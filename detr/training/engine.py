@@ -1,95 +1,79 @@
-"""The training loop: load, step, record, validate, save."""
+"""The training loop: step, validate, save."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Any
+from itertools import count, islice
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
-from detr.checkpoints import TrainedModel, save_weights
-from detr.config import TrainConfig
 from detr.console import Progress, log
 from detr.data.loader import TrainLoader
 from detr.errors import RunError
-from detr.evaluation.metrics import points, score
-from detr.inference.predictor import Predictor
-from detr.inference.splits import detect_split
 from detr.losses import Totals
 from detr.optimization import Schedule
 from detr.structures.batch import Batch
-from detr.structures.split import Split
 from detr.training.average import Average
-from detr.training.checkpoint import Part, Position, save_checkpoint
-from detr.training.old_classes import OldClasses
-from detr.training.records import LossMeter, Records
-from detr.training.run_folder import RunFolder
-from detr.training.step import Stepper
+from detr.training.meter import Meter
+from detr.training.plan import Plan
+from detr.training.position import Position
+from detr.training.records import Records
+from detr.training.step import LOSSES, Stepper
 from detr.training.stopping import Stopping
 
 _SKIPS_ALLOWED = 20  # enough for an fp16 scaler to come down from its first scale
 _SECONDS_BETWEEN_EPOCH_CHECKPOINTS = 60  # an epoch of a small dataset can be shorter than a save
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Engine:
-    config: TrainConfig
+    plan: Plan
     accelerator: Accelerator
-    model: TrainedModel
-    train: Split
-    val: Split
     loader: TrainLoader
     schedule: Schedule
     stepper: Stepper
     average: Average
-    old_classes: OldClasses
-    meter: LossMeter
+    meter: Meter
     stopping: Stopping
-    folder: RunFolder
     records: Records | None  # on the main process
-    position: Position
-    origin: dict[str, Any]
+    validate: Callable[[Position, float], Position]
+    save_checkpoint: Callable[[Position], None]
 
     def __post_init__(self) -> None:
-        self._epochs = self.schedule.total_steps // self.loader.steps_per_epoch
-        self._eval_every = self.config.eval_every or -(-self._epochs // 6)
-        self._interrupted = self._out_of_time = False
-        self._saved_at, self._note = time.monotonic(), ""
-
-    @property
-    def parts(self) -> dict[str, Part]:
-        return {
-            "optimizer": self.stepper,
-            "average": self.average,
-            "meter": self.meter,
-            "old_classes": self.old_classes,
-        }
+        self.position = self.plan.start.position
+        self._config = self.plan.config.train
+        self._interrupted = self._out_of_time = False  # as all processes have agreed
+        self._saved_step, self._saved_at = self.position.step, time.monotonic()
+        self._loss_note = ""
 
     def run(self) -> None:
-        position = self.position
-        left = self.schedule.total_steps - self._scheduled_step()
-        left = min(left, self.config.max_steps - position.step) if self.config.max_steps else left
-        with Progress("Training", position.step + max(0, left), position.step) as progress:
-            while not self._interrupted:
-                due = position.samples == 0 and position.epoch % self._eval_every == 0
-                if position.evaluated < position.step and (due or self.reason_to_stop()):
+        progress = Progress("Training", self._last_step(), self.position.step)
+        with progress, closing(self._micro_batches_of_each_step()) as steps:
+            while True:
+                validates = self._validation_is_due()
+                if validates or self._checkpoint_is_due():
                     self._save()  # first, so that a kill during a long evaluation loses nothing
-                    self._validate()
+                if validates:
+                    self.position = self.validate(self.position, self._epoch())
                     self._save()
+                if self._interrupted:
+                    raise RunError(
+                        f"Interrupted, and saved at step {self.position.step}. "
+                        "To go on, repeat the command with train.resume=true."
+                    )
                 if self.reason_to_stop():
                     return
-                self._train_epoch(progress)
-        self._save()
-        raise RunError(
-            f"Interrupted, and saved at step {position.step}. To go on, repeat the command with train.resume=true."
-        )
+                epoch = self.position.epoch + 1
+                self._step(next(steps))
+                self._record_losses()
+                progress.advance(note=f"epoch {epoch}/{self.plan.epochs}  {self._loss_note}")
 
     def reason_to_stop(self) -> str | None:
-        config, position = self.config, self.position
-        if position.epoch >= self._epochs:
+        config, position = self._config, self.position
+        if position.epoch >= self.plan.epochs:
             return "the schedule is complete"
         if config.max_steps and position.step >= config.max_steps:
             return "train.max_steps is reached"
@@ -97,107 +81,80 @@ class Engine:
             return f"{position.stale} evaluations in a row brought no better AP"
         return "train.max_minutes has passed" if self._out_of_time else None
 
-    def _train_epoch(self, progress: Progress) -> None:
-        """Until the epoch ends, or there is a reason to stop."""
-        config, position, total_batch = self.config, self.position, self.schedule.total_batch
-        first = position.samples // total_batch
-        with self.loader.epoch(position.epoch, first) as prefetcher:
-            batches = iter(prefetcher)
-            for step in range(first + 1, self.loader.steps_per_epoch + 1):
-                self._step(list(islice(batches, config.accumulate)))
-                ended = step == self.loader.steps_per_epoch
-                position.step += 1
-                position.epoch += ended
-                position.samples = 0 if ended else step * total_batch
-                stop = self._interrupted or self.reason_to_stop()
-                if position.step % config.log_every == 0 or position.step == 1 or self.reason_to_stop():
-                    self._record_losses()
-                progress.advance(note=f"epoch {position.epoch + (not ended)}/{self._epochs}  {self._note}")
-                if stop:
-                    return
-                if config.checkpoint_every and position.step % config.checkpoint_every == 0:
-                    self._save()
-        if self._anyone(time.monotonic() - self._saved_at > _SECONDS_BETWEEN_EPOCH_CHECKPOINTS):
-            self._save()
-
-    def _step(self, batches: Sequence[Batch]) -> None:
+    def _validation_is_due(self) -> bool:
         position = self.position
-        own = Totals.of([target for batch in batches for target in batch.targets])
+        if self._interrupted or position.evaluated >= position.step:
+            return False
+        return (position.samples == 0 and position.epoch % self.plan.eval_every == 0) or bool(
+            self.reason_to_stop()
+        )
+
+    def _checkpoint_is_due(self) -> bool:
+        position, every = self.position, self._config.checkpoint_every
+        if position.step == self._saved_step:
+            return False
+        if self._interrupted or (every and position.step % every == 0):
+            return True
+        is_old = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_EPOCH_CHECKPOINTS
+        return position.samples == 0 and bool(self._sum_over_processes(is_old)[0])
+
+    def _micro_batches_of_each_step(self) -> Generator[list[Batch]]:
+        # A resume with a larger total batch may find its epoch used up. It then repeats the last step of it.
+        first_step = min(self.position.samples // self.schedule.total_batch, self.loader.steps_per_epoch - 1)
+        for epoch in count(self.position.epoch):
+            with self.loader.epoch(epoch, first_step) as prefetcher:
+                batches = iter(prefetcher)
+                while micro_batches := list(islice(batches, self._config.accumulate)):
+                    yield micro_batches
+            first_step = 0
+
+    def _step(self, micro_batches: Sequence[Batch]) -> None:
+        own = Totals.of([targets for batch in micro_batches for targets in batch.targets])
         # One exchange tells every process the step's boxes, and whether any of them wants to stop.
-        boxes, interrupted, out_of_time = self._sum(
+        boxes, interrupted, out_of_time = self._sum_over_processes(
             own.boxes, self.stopping.interrupted, self.stopping.out_of_time
         )
         self._interrupted, self._out_of_time = bool(interrupted), bool(out_of_time)
 
         self.schedule.apply(self.stepper.optimizer, self._scheduled_step())
-        figures = self.stepper(
-            batches, replace(own, boxes=boxes / self.accelerator.num_processes), position.step
+        totals = replace(own, boxes=boxes / self.accelerator.num_processes)
+        figures = self.stepper(micro_batches, totals, self.position.step)
+        self.position = self.position.after_step(
+            self.schedule.total_batch, self.loader.steps_per_epoch, skipped=figures is None
         )
         if figures is None:
-            self._skipped(batches)
+            self._report_skipped(micro_batches)
         else:
-            position.skipped = 0
             self.meter.add(figures)
-            self.average.update(position.step + 1)
+            self.average.update(self.position.step)
 
-    def _skipped(self, batches: Sequence[Batch]) -> None:
-        self.position.skipped += 1
-        files = ", ".join(
-            gather_object([self.train.files[index] for batch in batches for index in batch.indices])
-        )
-        if self.position.skipped >= min(_SKIPS_ALLOWED, self.schedule.total_steps):
+    def _report_skipped(self, micro_batches: Sequence[Batch]) -> None:
+        position = self.position
+        own = [self.plan.train.files[index] for batch in micro_batches for index in batch.indices]
+        files = ", ".join(gather_object(own))
+        if position.skipped >= min(_SKIPS_ALLOWED, self.schedule.total_steps):
             raise RunError(
-                f"The loss or its gradient was not finite for {self.position.skipped} steps in a row, up to step "
-                f"{self.position.step + 1} on {files}. Resume with a lower train.lr, or train.precision=fp32."
+                f"The loss or its gradient was not finite for {position.skipped} steps in a row, up to step "
+                f"{position.step} on {files}. Resume with a lower train.lr, or train.precision=fp32."
             )
         if not self.accelerator.scaler:  # with one, this is how the scale is found
-            log.warning(
-                "Step %d is skipped: its loss or gradient is not finite on %s.", self.position.step + 1, files
-            )
+            log.warning("Step %d is skipped: its loss or gradient is not finite on %s.", position.step, files)
 
     def _record_losses(self) -> None:
-        if figures := self.meter.take():
-            self._note = f"loss {figures['loss']:.2f}"
-            self._record("train", {**figures, "lr": self.schedule.rate(self._scheduled_step() - 1)})
-
-    def _validate(self) -> None:
-        position = self.position
-        model = replace(self.model, module=self.average.module())
-        workers = 0 if self.accelerator.device.type == "cpu" else 4
-        table = detect_split(
-            Predictor(model), self.val, batch_size=int(self.config.batch_size), workers=workers
-        )
-        metrics = score(self.val, table)
-        model.threshold, model.class_thresholds = metrics.threshold, metrics.class_thresholds
-
-        ap, best = metrics.figures["AP"], position.best.get("AP")
-        # With no AP to go by, as before the first object is found, the newest weights count as the best.
-        improved = not best or (ap or 0) > best
-        position.evaluated, position.stale = position.step, 0 if improved else position.stale + 1
-        if improved:
-            position.best_step, position.best = position.step, metrics.figures
-        scores = ", ".join(f"{key} {points(metrics.figures[key])}" for key in ("AP", "AP50", "AP75"))
-        log.info(
-            "Epoch %.4g, step %d: %s%s", self._epoch(), position.step, scores, " (best)" if improved else ""
-        )
-        self._record("val", metrics.figures)
-        if self.records:
-            for path in [self.folder.last, *([self.folder.best] if improved else [])]:
-                save_weights(model, path)
-            self.records.add_samples(position.step, self.val, table, metrics.threshold)
-            self.records.plot()
+        step = self.position.step
+        is_due = step == 1 or step % self._config.log_every == 0 or self.reason_to_stop()
+        if is_due and (means := self.meter.take()):
+            loss = sum(means[name] for name in LOSSES)
+            self._loss_note = f"loss {loss:.2f}"
+            if self.records:
+                learning_rate = self.schedule.learning_rate(self._scheduled_step() - 1)
+                self.records.add("train", step, self._epoch(), {"loss": loss, **means, "lr": learning_rate})
 
     def _save(self) -> None:
         if self.accelerator.is_main_process:
-            path = self.folder.checkpoint(self.position.step)
-            save_checkpoint(path, self.model, self.position, self.parts, self.origin)
-            self.folder.prune(self.config.keep_checkpoints)
+            self.save_checkpoint(self.position)
         self.accelerator.wait_for_everyone()
-        self._saved_at = time.monotonic()
-
-    def _record(self, group: str, figures: dict[str, Any]) -> None:
-        if self.records:
-            self.records.add(group, self.position.step, self._epoch(), figures)
+        self._saved_step, self._saved_at = self.position.step, time.monotonic()
 
     def _scheduled_step(self) -> int:
         """The step on the schedule. It is `position.step` unless the run was resumed at another total batch."""
@@ -207,11 +164,12 @@ class Engine:
     def _epoch(self) -> float:
         return self._scheduled_step() / self.loader.steps_per_epoch
 
-    def _sum(self, *values: float) -> list[float]:
+    def _last_step(self) -> int:
+        last = self.position.step + self.schedule.total_steps - self._scheduled_step()
+        return max(self.position.step, min(last, self._config.max_steps or last))
+
+    def _sum_over_processes(self, *values: float) -> list[float]:
         if self.accelerator.num_processes == 1:
             return list(values)
         own = torch.tensor(values, dtype=torch.float32, device=self.accelerator.device)
         return self.accelerator.reduce(own, "sum").tolist()
-
-    def _anyone(self, wish: bool) -> bool:
-        return bool(self._sum(wish)[0])

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import psutil
 import torch
-from accelerate import Accelerator
 
 from detr.errors import InputError
 from detr.losses import Criterion, total_loss
 from detr.models import Detector
 from detr.structures.batch import Batch, Targets
 from detr.training.average import running_statistics
+from detr.training.precision import autocast
 
 REMEDIES = (
     "Lower train.batch_size (train.accumulate keeps the total), or data.image_size; or set "
@@ -22,12 +22,16 @@ _GPU_SHARE = 0.9  # leaves room for fragmentation
 _MOST_BYTES_A_PIXEL = 64_000  # ten times the paper's model: below this there is no need to measure
 
 
-@dataclass
-class Probe:
-    accelerator: Accelerator
-    module: Detector
+@dataclass(frozen=True, kw_only=True)
+class MemoryProbe:
+    module: Detector  # on its device
     criterion: Criterion
+    precision: str
     boxes: int  # the most on one image
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.module.parameters()).device
 
     def check(self, images: int, size: tuple[int, int]) -> None:
         if not self.fits(images, size):
@@ -36,7 +40,7 @@ class Probe:
             )
 
     def fits(self, images: int, size: tuple[int, int]) -> bool:
-        if self.accelerator.device.type == "cuda":
+        if self.device.type == "cuda":
             return self._fits_gpu(images, size)
         # Running out of host memory cannot be caught, so this extrapolates what backward keeps: a lower bound.
         pixels = images * size[0] * size[1]
@@ -54,21 +58,21 @@ class Probe:
 
         with (
             torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor),
-            self.accelerator.autocast(),
+            autocast(self.device, self.precision),
         ):
             self.module.eval()(self._batch(1, size))
         self.module.train()
         return sum(storages.values())
 
     def _fits_gpu(self, images: int, size: tuple[int, int]) -> bool:
-        device = self.accelerator.device
+        device = self.device
         statistics = [(buffer, buffer.clone()) for buffer in running_statistics(self.module.train()).values()]
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
         room = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
         try:
             batch = self._batch(images, size)
-            with self.accelerator.autocast():
+            with autocast(self.device, self.precision):
                 loss = total_loss(self.criterion(self.module(batch), batch.targets))
             loss.backward()
         except torch.OutOfMemoryError:
@@ -84,7 +88,7 @@ class Probe:
     def _batch(self, images: int, size: tuple[int, int]) -> Batch:
         targets = Targets(torch.rand(self.boxes, 4) / 2 + 0.1, torch.zeros(self.boxes, dtype=torch.int64))
         batch = Batch(torch.randn(images, 3, *size), torch.tensor([size] * images), [targets] * images)
-        return batch.map(lambda tensor: tensor.to(self.accelerator.device))
+        return batch.map(lambda tensor: tensor.to(self.device))
 
 
 def largest_fitting(fits: Callable[[int], bool], limit: int) -> int:

@@ -6,6 +6,8 @@ import torch
 
 from detr.console import log
 
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
 
 def mixed_precision(asked: str, device: torch.device) -> str:
     """Accelerate's name for `train.precision`. What the device would ignore is reported."""
@@ -22,3 +24,8 @@ def mixed_precision(asked: str, device: torch.device) -> str:
     if not available:
         log.warning("This %s cannot train in %s, so the run is in fp32.", device.type.upper(), asked)
     return asked if available else "no"
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """What Accelerate puts around a prepared model, for a model that it has not prepared."""
+    return torch.autocast(device.type, _HALF_TYPES.get(precision), enabled=precision in _HALF_TYPES)

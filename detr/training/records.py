@@ -5,19 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from accelerate import Accelerator
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, TensorBoardTracker, get_available_trackers
 from matplotlib.figure import Figure
 from PIL import ImageOps
-from torch import Tensor
 
-from detr.data.images import read_image
 from detr.errors import InputError, RunError, did_you_mean
 from detr.files import replacing, write_text
 from detr.structures.detections import Detections, DetectionTable, xywh_to_corners
 from detr.structures.split import Split
 from detr.training.run_folder import RunFolder
+from detr.training.step import LOSSES
 
 _SAMPLES, _SAMPLE_SIDE = 4, 640
 
@@ -50,31 +48,6 @@ def read_entries(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines if line.strip()]
 
 
-class LossMeter:
-    """Sums the steps' figures on the device, so that they are read back only for an entry."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._sums = torch.zeros(5, device=device)  # class, L1, GIoU, the gradient's norm, steps
-
-    def add(self, figures: Tensor) -> None:
-        self._sums[:4] += figures
-        self._sums[4] += 1
-
-    def take(self) -> dict[str, float]:
-        *sums, steps = self._sums.tolist()
-        self._sums.zero_()
-        names = ("loss", "loss_class", "loss_l1", "loss_giou", "gradient_norm")
-        return {
-            name: total / steps for name, total in zip(names, [sum(sums[:3]), *sums], strict=True) if steps
-        }
-
-    def state_dict(self) -> dict[str, Tensor]:
-        return {"sums": self._sums}
-
-    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
-        self._sums.copy_(tensors["sums"])
-
-
 class Records:
     """Only the main process has one."""
 
@@ -99,10 +72,12 @@ class Records:
             if tracker.name == "tensorboard":
                 for image in range(min(_SAMPLES, len(split))):
                     found = table[(table.images == image) & (table.scores >= (threshold or 0.5))][:100]
-                    picture = read_image(split.path(image), upright=bool(split.upright[image]))
+                    picture = split.picture(image)
                     small = ImageOps.contain(picture, (_SAMPLE_SIDE, _SAMPLE_SIDE))
                     corners = xywh_to_corners(found.boxes) * small.width / picture.width
-                    drawn = Detections(corners, found.scores, found.labels, split.classes, small.copy).draw()
+                    drawn = Detections(
+                        boxes=corners, scores=found.scores, labels=found.labels, classes=split.classes
+                    ).draw(small)
                     tracker.writer.add_image(
                         f"predictions/{image}", np.asarray(drawn), step, dataformats="HWC"
                     )
@@ -111,9 +86,9 @@ class Records:
         entries = read_entries(self._folder.metrics)
         figure = Figure(figsize=(12, 3.4), layout="constrained")
         panels = {
-            "Training loss": ("loss_class", "loss_l1", "loss_giou"),
+            "Training loss": LOSSES,
             "Validation": ("AP", "AP50", "AP75"),
-            "Rate": ("lr",),
+            "Learning rate": ("lr",),
         }
         for axes, (title, keys) in zip(figure.subplots(1, 3), panels.items(), strict=True):
             for key in keys:

@@ -1,20 +1,49 @@
-"""One optimizer step, the same however its images are divided among processes and batches."""
+"""One optimizer step, the same however its images are divided among processes and micro-batches."""
 
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from torch import Tensor
 
+from detr.allocator import return_large_blocks
 from detr.config import TrainConfig
-from detr.losses import Criterion, Totals, total_loss
+from detr.errors import InputError
+from detr.losses import Criterion, Totals, sum_by_term, total_loss
+from detr.losses.terms import TERMS
 from detr.models import Detector
 from detr.optimization import build_optimizer
 from detr.structures.batch import Batch
 from detr.training.average import running_statistics
+
+LOSSES = [f"loss_{term}" for term in TERMS]
+FIGURES = [*LOSSES, "gradient_norm"]  # what a step reports
+
+
+def build_accelerator(module: Detector, device: torch.device, precision: str, **options: Any) -> Accelerator:
+    exchange = DistributedDataParallelKwargs(
+        broadcast_buffers=False, find_unused_parameters=module.may_have_unused_parameters
+    )
+    accelerator = Accelerator(
+        cpu=device.type == "cpu",
+        mixed_precision=precision,
+        device_placement=False,  # moving the model again could copy it away from under its average
+        kwargs_handlers=[exchange],
+        **options,
+    )
+    if accelerator.gradient_accumulation_steps != 1:
+        raise InputError("Leave out accelerate's --gradient_accumulation_steps, and set train.accumulate.")
+    return accelerator
+
+
+def save_memory(module: Detector, config: TrainConfig) -> None:
+    if config.activation_checkpointing:
+        module.recompute_activations()
+        return_large_blocks()
 
 
 class Stepper:
@@ -24,23 +53,28 @@ class Stepper:
         self._accelerator, self._criterion, self._config = accelerator, criterion, config
         self._statistics = list(running_statistics(module.train()).values())
         self._parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        if config.compile:
+            module.compile_layers()
         self._model, self.optimizer = accelerator.prepare(module, build_optimizer(module, config))
 
-    def __call__(self, batches: Sequence[Batch], totals: Totals, step: int) -> Tensor | None:
-        """The step's class, L1 and GIoU losses and the gradient's norm; None if the step was skipped."""
+    def __call__(self, micro_batches: Sequence[Batch], totals: Totals, step: int) -> dict[str, Tensor] | None:
+        """The step's `FIGURES`, the same on every process; or None if it was skipped for not being finite."""
         accelerator = self._accelerator
         statistics = [buffer.clone() for buffer in self._statistics]
-        terms = torch.zeros(3, device=accelerator.device)
-        for number, batch in enumerate(batches):
+        terms = torch.zeros(len(TERMS), device=accelerator.device)
+        for number, batch in enumerate(micro_batches):
             # The noise is a function of the step, so a checkpoint needs no random state.
-            place = accelerator.process_index * len(batches) + number
-            torch.manual_seed(np.random.SeedSequence([self._config.seed, step, place]).generate_state(1)[0])
-            with accelerator.no_sync(self._model) if number + 1 < len(batches) else nullcontext():
+            position = accelerator.process_index * len(micro_batches) + number
+            torch.manual_seed(
+                np.random.SeedSequence([self._config.seed, step, position]).generate_state(1)[0]
+            )
+            with accelerator.no_sync(self._model) if number + 1 < len(micro_batches) else nullcontext():
                 losses = self._criterion(self._model(batch), batch.targets, totals)
                 loss = total_loss(losses)
                 # A loss that is not finite spoils the gradient, which every process then sees.
                 accelerator.backward(loss * (1 + 0 * loss.detach()))
-            terms += torch.cat(list(losses.values()), 1).detach().sum(1)
+            with torch.no_grad():
+                terms += torch.stack(list(sum_by_term(losses).values()))
 
         norm = accelerator.clip_grad_norm_(self._parameters.values(), self._config.clip_norm or math.inf)
         finite = bool(norm.isfinite())
@@ -48,7 +82,7 @@ class Stepper:
             self.optimizer.step()
         self.optimizer.zero_grad()
         if finite:
-            return torch.cat([accelerator.reduce(terms, "mean"), norm[None]])
+            return dict(zip(FIGURES, [*accelerator.reduce(terms, "mean"), norm], strict=True))
         for buffer, before in zip(self._statistics, statistics, strict=True):
             buffer.copy_(before)
         return None

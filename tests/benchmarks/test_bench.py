@@ -12,9 +12,17 @@ from detr.cli import main
 from detr.config import load_config
 from detr.config.loading import save_config
 from detr.errors import RunError
+from detr.processes import join
 from tests.tiny import tiny_config
 
 CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def joined():
+    """Accelerate's state is process-wide, and leaving `join` resets it."""
+    with join():
+        yield
 
 
 def tiny_case(name="relation_detr", overrides=None, boxes=3):

@@ -25,7 +25,7 @@ def compare(ours, theirs, batch):
         predictions = ours.module(batch)
     torch.testing.assert_close(predictions.decoder.logits[-1], expected.logits, atol=1e-3, rtol=0)
     torch.testing.assert_close(predictions.decoder.boxes[-1], expected.pred_boxes, atol=1e-3, rtol=0)
-    loss = total_loss(Criterion(ours.config)(predictions, batch.targets))
+    loss = total_loss(Criterion(ours.config.loss)(predictions, batch.targets))
     assert loss.item() == pytest.approx(expected.loss.item(), abs=1e-3)
 
 

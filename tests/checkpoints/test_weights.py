@@ -35,7 +35,7 @@ def test_a_weights_file_rebuilds_its_model(tmp_path, name):
     model = tiny_model(
         Classes(("猫", "${x}", "010"), (0, 7, 2**40)), name, {"model.backbone.pretrained": True}
     )
-    model.threshold, model.class_thresholds = 0.4, {"猫": 0.3}
+    model = model.with_settings(threshold=0.4, class_thresholds={"猫": 0.3})
     save_weights(model, tmp_path / "模型.safetensors")
     state = torch.get_rng_state()
     loaded = load_model(tmp_path / "模型.safetensors")

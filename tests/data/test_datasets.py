@@ -6,9 +6,9 @@ import pytest
 
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset, training_splits
-from detr.data.images import read_image
 from detr.data.synthetic import write_shapes
 from detr.errors import InputError
+from detr.media.images import read_image
 from tests.data.files import (
     CLEAN,
     assert_clean,

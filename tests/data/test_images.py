@@ -3,12 +3,13 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from detr.data import images
 from detr.data.headers import read_header
-from detr.data.images import read_image, read_reduced
 from detr.data.preprocessing import normalise, pad_batch, resize
 from detr.errors import InputError
+from detr.media import images
+from detr.media.images import read_image, read_reduced
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.resize import ShortSide
 from tests.data.files import picture
 
 ORANGE = (200, 100, 50)
@@ -99,7 +100,7 @@ def test_reduced_decoding(tmp_path, size, orientation, factor):
 def test_preprocessing_normalises_and_pads_with_zeros():
     pixels = [resize(plain("RGB"), size) for size in ((8, 12), (20, 5))]
     batch = pad_batch(pixels, (32, 32))
-    preprocessing = Preprocessing()
+    preprocessing = Preprocessing(ShortSide(800, 1333))
     result = normalise(batch, preprocessing)
     value = (torch.tensor(ORANGE) / 255 - torch.tensor(preprocessing.mean)) / torch.tensor(preprocessing.std)
     expected = torch.zeros(2, 3, 32, 32)

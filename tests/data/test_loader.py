@@ -18,13 +18,14 @@ from detr.config import DataConfig
 from detr.data.loader import TrainLoader
 from detr.data.prefetcher import DataPrefetcher
 from detr.data.preprocessing import normalise, pad_batch
-from detr.data.sampler import plan_epoch
+from detr.data.sampler import shuffle_epoch
 from detr.data.synthetic import write_shapes
 from detr.errors import InputError, RunError
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.resize import ShortSide
 from tests.data.files import load, write_coco
 
-SIZE = Preprocessing(64, 106)
+SIZE = Preprocessing(ShortSide(64, 106))
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
@@ -61,7 +62,7 @@ def samples(loader, epoch=0, start_step=0):
     st.integers(1, 12),
 )
 def test_the_plan_loses_no_image_and_repeats_few(shapes, batch):
-    plan = plan_epoch(np.array(shapes), batch, seed=1, epoch=2)
+    plan = shuffle_epoch(np.array(shapes), batch, seed=1, epoch=2)
     assert plan.shape == (-(-len(shapes) // batch), batch)
     assert set(plan.ravel()) == set(range(len(shapes)))
     assert np.bincount(plan.ravel()).max() <= max(2, -(-batch // len(shapes)))
@@ -69,9 +70,9 @@ def test_the_plan_loses_no_image_and_repeats_few(shapes, batch):
 
 def test_the_plan_groups_shapes_and_changes_with_seed_and_epoch():
     sizes = np.array([(480, 640), (640, 480), (360, 640)])[np.random.default_rng(0).integers(3, size=203)]
-    plan = plan_epoch(sizes, 8, 0, 0)
+    plan = shuffle_epoch(sizes, 8, 0, 0)
     assert sum(len(np.unique(sizes[step], axis=0)) > 1 for step in plan) <= 3
-    assert len({plan_epoch(sizes, 8, seed, epoch).tobytes() for seed in (0, 1) for epoch in (0, 1)}) == 4
+    assert len({shuffle_epoch(sizes, 8, seed, epoch).tobytes() for seed in (0, 1) for epoch in (0, 1)}) == 4
 
 
 def test_targets_are_fractions_of_the_unpadded_image(tmp_path):
@@ -227,13 +228,14 @@ from detr.config import DataConfig
 from detr.data.datasets import open_dataset
 from detr.data.loader import TrainLoader
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.resize import ShortSide
 
 def main():
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     config = DataConfig(root=sys.argv[1], start_method=sys.argv[2])
     shares = dict(batch_size=2, accumulate=1, processes=1, rank=0, seed=0, epochs=9, device="cpu", workers=2)
-    loader = TrainLoader(open_dataset(config).split("train"), config, Preprocessing(32, 53), **shares)
+    loader = TrainLoader(open_dataset(config).split("train"), config, Preprocessing(ShortSide(32, 53)), **shares)
     for epoch in range(9):
         print(len(list(loader.epoch(epoch))), flush=True)
         if not sys.stdin.readline():

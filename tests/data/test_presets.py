@@ -12,9 +12,10 @@ from detr.data.transforms import libraries, presets
 from detr.data.transforms.presets import PRESETS, build_augmentation
 from detr.errors import InputError
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.resize import ShortSide
 from tests.data.files import load, write
 
-SIZE = Preprocessing(160, 266)
+SIZE = Preprocessing(ShortSide(160, 266))
 # Height, width and the boxes, as fractions. Class n is painted in channel n, on black.
 SCENES = [
     (200, 300, [(0, 0.1, 0.1, 0.3, 0.4), (1, 0.55, 0.5, 0.4, 0.5)]),
@@ -139,14 +140,16 @@ def test_mixing_brings_in_other_images_until_the_plain_epochs(painted, preset):
 
 
 def test_basic_is_the_preprocessing_of_evaluation(painted):
-    from detr.data.images import read_image
     from detr.data.preprocessing import resize
+    from detr.media.images import read_image
 
     expected = resize(read_image(painted.path(1)), SIZE.resized(301, 203)).permute(1, 2, 0)
     assert np.array_equal(draw(augmentation_of(preset="basic"), painted, 1, 0).image, expected)
 
 
-@pytest.mark.parametrize(("size", "step"), [(Preprocessing(800, 1333), 32), (Preprocessing(100, 166), 4)])
+@pytest.mark.parametrize(
+    ("size", "step"), [(Preprocessing(ShortSide(800, 1333)), 32), (Preprocessing(ShortSide(100, 166)), 4)]
+)
 def test_the_papers_sizes_scale(painted, size, step):
     augmentation = augmentation_of(size=size, preset="detr")
     sides = {min(draw(augmentation, painted, 0, seed).size) for seed in range(70)}

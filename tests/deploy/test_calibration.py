@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 import detr
+from detr.data.calibration_images import divide_images
 from detr.data.synthetic import write_shapes
-from detr.deploy.images import divide_images
 from tests.deploy.conftest import PHOTO_SIZES, SIZE
 
 

@@ -1,7 +1,6 @@
 import json
 import runpy
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +31,7 @@ def types_of(path):
 
 def assert_predicts_as_pytorch(file, weights, photos, batch_size=None):
     runner = detr.load(file)
-    original = Predictor(replace(load_model(weights), preprocessing=runner.backend.preprocessing))
+    original = Predictor(load_model(weights).with_settings(preprocessing=runner.settings.preprocessing))
     assert_same_detections(runner, original, photos, batch_size)
 
 
@@ -216,7 +215,7 @@ def test_the_commands_export_evaluate_and_predict(weights, shapes, tmp_path, cap
     file, figures = str(tmp_path / "模型.onnx"), tmp_path / "figures.json"
     assert main(["export", str(weights("detr")), "-o", file, "--data", str(shapes)]) == 0
     assert "4 of your images" in capsys.readouterr().out
-    assert detr.load(file).backend.preprocessing.size == SIZE
+    assert detr.load(file).settings.preprocessing.size == SIZE
     assert main(["eval", file, "--data", str(shapes), "--json", str(figures)]) == 0
     expected = detr.evaluate(weights("detr"), shapes).to_dict()
     found = json.loads(figures.read_text(encoding="utf-8"))

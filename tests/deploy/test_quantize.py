@@ -15,7 +15,7 @@ from detr.cli import main
 from detr.deploy.graph import with_outputs
 from detr.deploy.qdq import Precision, Quantizer, round_weights
 from detr.deploy.quantization import read_export
-from detr.deploy.search import Ladder
+from detr.deploy.search import MixedPrecisionSearch
 from detr.deploy.statistics import Statistics
 from detr.files import write_json
 from detr.inference.onnx_backend import OnnxBackend
@@ -205,7 +205,7 @@ def test_the_search_eases_exactly_the_sensitive_blocks_in_few_trials(sensitive):
     def damage(plan):
         return sum(plan.get(str(block)) is Precision.INT8 for block in sensitive)
 
-    ladder = Ladder({str(block): 1 for block in range(20)}, damage)
-    plan = ladder.plan(ladder.lowest(lambda plan: trials.append(plan) or not damage(plan)))
+    search = MixedPrecisionSearch({str(block): 1 for block in range(20)}, damage)
+    plan = search.precisions(search.first_passing(lambda plan: trials.append(plan) or not damage(plan)))
     assert {int(block) for block, precision in plan.items() if precision is Precision.WEIGHTS} == sensitive
     assert len(trials) <= 6

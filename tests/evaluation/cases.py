@@ -9,7 +9,7 @@ from pycocotools.cocoeval import COCOeval
 
 from detr.structures.classes import Classes
 from detr.structures.detections import DetectionTable
-from detr.structures.split import Split, Strings
+from detr.structures.split import Annotations, Split, Strings
 
 
 def make_split(rows, images=None, names=("a", "b", "c"), crowd=None, areas=None, ids=None, files=None):
@@ -27,10 +27,12 @@ def make_split(rows, images=None, names=("a", "b", "c"), crowd=None, areas=None,
         sizes=np.tile([480, 640], (count, 1)),
         upright=np.ones(count, bool),
         offsets=np.searchsorted(owners, np.arange(count + 1)),
-        boxes=rows[:, 2:],
-        labels=rows[:, 1].astype(int),
-        crowd=np.zeros(len(rows), bool) if crowd is None else np.array(crowd, bool),
-        areas=rows[:, 4] * rows[:, 5] if areas is None else areas,
+        annotations=Annotations(
+            boxes=rows[:, 2:],
+            labels=rows[:, 1].astype(int),
+            crowd=np.zeros(len(rows), bool) if crowd is None else np.array(crowd, bool),
+            areas=rows[:, 4] * rows[:, 5] if areas is None else areas,
+        ),
     )
 
 

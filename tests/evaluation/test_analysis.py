@@ -36,7 +36,7 @@ def test_a_lone_mistake_is_given_all_the_loss(cause, more):
 
 
 def test_without_detections_everything_is_missed():
-    evaluation = analyse(random_case(0)[0], DetectionTable.join([]))
+    evaluation = analyse(random_case(0)[0], DetectionTable.empty())
     assert (evaluation["AP"], evaluation.interval, evaluation.causes["miss"].AP50) == (0, (0, 0), 1)
 
 

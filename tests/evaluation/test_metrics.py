@@ -43,7 +43,7 @@ def test_the_truth_scores_one():
 
 
 def test_no_detections_score_zero():
-    metrics = score(make_split([(0, 0, 0, 0, 50, 50)]), DetectionTable.join([]))
+    metrics = score(make_split([(0, 0, 0, 0, 50, 50)]), DetectionTable.empty())
     assert (metrics.figures["AP"], metrics.figures["AR100"], metrics.figures["APs"]) == (0, 0, None)
     assert (metrics.threshold, metrics.class_thresholds) == (None, {})
     assert (metrics.per_class["a"].recall, metrics.per_class["b"].recall) == (0, None)

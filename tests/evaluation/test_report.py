@@ -56,7 +56,7 @@ def test_absent_images_are_drawn_blank(tmp_path):
     def absent(image):
         raise InputError("not there")
 
-    page = Page(tmp_path, SPLIT, DetectionTable.join([]), absent)
+    page = Page(tmp_path, SPLIT, DetectionTable.empty(), absent)
     assert page.count("img") == 2
     assert "4 missed, 0 false; the image could not be read" in page.texts
 

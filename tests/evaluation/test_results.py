@@ -29,7 +29,7 @@ def test_what_is_written_reads_back_exactly(tmp_path, text_ids):
 
 
 def test_no_detections_read_back(tmp_path):
-    write_results(tmp_path / "r.json", SPLIT, DetectionTable.join([]))
+    write_results(tmp_path / "r.json", SPLIT, DetectionTable.empty())
     assert len(read_results(tmp_path / "r.json", SPLIT)) == 0
 
 

@@ -5,7 +5,10 @@ from PIL import Image
 from scipy import ndimage
 
 from detr.structures.classes import Classes
+from detr.structures.detections import Decoded
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.resize import ShortSide
+from detr.structures.settings import InferenceSettings
 
 COLOURS = ("red", "lime", "blue")
 
@@ -24,13 +27,16 @@ class BlockFinder:
     batch_size = 1
 
     def __init__(self, names=COLOURS, side=128, threshold=0.1, class_thresholds=None):
-        self.classes = Classes(tuple(names), (10, 20, 30))
-        self.preprocessing = Preprocessing(side, 2 * side)
-        self.threshold, self.class_thresholds = threshold, class_thresholds or {}
+        self.settings = InferenceSettings(
+            classes=Classes(tuple(names), (10, 20, 30)),
+            preprocessing=Preprocessing(ShortSide(side, 2 * side)),
+            threshold=threshold,
+            class_thresholds=class_thresholds or {},
+        )
         self.batches = []
 
     def run(self, images, limit):
-        self.batches.append([self.preprocessing.padded(*image.shape[1:]) for image in images])
+        self.batches.append([self.settings.preprocessing.padded(*image.shape[1:]) for image in images])
         rows = np.zeros((len(images), 40, 6), np.float32)
         for mine, image in zip(rows, images, strict=True):
             _, height, width = image.shape
@@ -41,4 +47,4 @@ class BlockFinder:
                 if min(x.stop - x.start, y.stop - y.start) >= 3
             ]
             mine[: len(found)] = np.reshape(found, (-1, 6))
-        return rows[..., 0], rows[..., 1].astype(int), rows[..., 2:]
+        return Decoded(scores=rows[..., 0], labels=rows[..., 1].astype(int), boxes=rows[..., 2:])

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from detr.api.predict_files import predict_files
 from detr.cli import main
-from detr.inference.job import predict_files
 from detr.inference.predictor import Predictor
-from detr.inference.sources import find_sources
-from detr.inference.video import Video, writing_video
+from detr.media.sources import find_sources
+from detr.media.video import Video, writing_video
 from tests.inference.blocks import BlockFinder, picture
 
 IMAGE = picture((160, 128), ("red", 20, 40, 100, 80))

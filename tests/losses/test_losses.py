@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import box_iou, generalized_box_iou
 
-from detr.config import LossConfig, ModelConfig
+from detr.config import LossConfig
 from detr.losses import Criterion, Totals, total_loss
-from detr.losses.matching import Task, match
+from detr.losses.hungarian import AssignmentProblem, hungarian_matches
 from detr.ops.boxes import iou_and_giou, to_centres, to_corners
 from detr.structures.batch import Targets
-from detr.structures.predictions import Guesses, Predictions
+from detr.structures.predictions import Outputs, Predictions
 from tests.tiny import random_batch
 
 seeds = st.integers(0, 2**31)
@@ -21,7 +21,7 @@ seeds = st.integers(0, 2**31)
 def guesses(seed, images=1, queries=5, classes=3):
     generator = torch.Generator().manual_seed(seed)
     logits = torch.randn(2, images, queries, classes, generator=generator)
-    return Guesses(logits, torch.rand(2, images, queries, 4, generator=generator) * 0.8 + 0.1)
+    return Outputs(logits, torch.rand(2, images, queries, 4, generator=generator) * 0.8 + 0.1)
 
 
 @given(seeds)
@@ -35,11 +35,14 @@ def test_overlaps_equal_torchvisions(seed):
 @given(seeds, st.integers(0, 2), st.integers(1, 2))
 def test_matching_finds_the_cheapest_assignment(seed, count, repeats):
     guessed, (target,) = guesses(seed), random_batch((count,), seed=seed).targets
-    (pairs,) = match([Task(guessed, [target], repeats)], LossConfig(class_cost=0, giou_weight=0))
+    (matches,) = hungarian_matches(
+        [AssignmentProblem(guessed, [target], repeats)], LossConfig(class_cost=0, giou_weight=0)
+    )
     wanted = sorted(list(range(count)) * repeats)
     for layer, boxes in enumerate(guessed.boxes[:, 0]):
         cost = torch.cdist(boxes, target.boxes, p=1).tolist()
-        _, _, queries, rows = pairs[:, pairs[0] == layer].tolist()
+        own = matches[matches.layers == layer]
+        queries, rows = own.queries.tolist(), own.targets.tolist()
         orders = itertools.permutations(range(5), len(wanted))
         least = min(sum(cost[q][row] for q, row in zip(order, wanted, strict=True)) for order in orders)
         assert sorted(rows) == wanted and len(set(queries)) == len(queries)
@@ -50,11 +53,11 @@ def test_matching_finds_the_cheapest_assignment(seed, count, repeats):
 
 @given(seeds, st.sampled_from(["varifocal", "focal", "matchability", "softmax"]), st.integers(0, 4))
 def test_the_shares_of_two_batches_add_up_to_the_loss_of_both(seed, kind, count):
-    criterion = Criterion(ModelConfig(loss=LossConfig(kind)))
+    criterion = Criterion(LossConfig(kind))
     both, targets = guesses(seed, images=2, classes=4), random_batch((count, 1), seed=seed).targets
     shares = [
         criterion(
-            Predictions(Guesses(both.logits[:, [i]], both.boxes[:, [i]])), [targets[i]], Totals.of(targets)
+            Predictions(Outputs(both.logits[:, [i]], both.boxes[:, [i]])), [targets[i]], Totals.of(targets)
         )
         for i in range(2)
     ]
@@ -65,20 +68,20 @@ def test_the_shares_of_two_batches_add_up_to_the_loss_of_both(seed, kind, count)
 
 def one_guess(logits):
     """It has an IoU of a half with the one box, of class 0."""
-    predictions = Predictions(Guesses(logits[None, None, None], torch.tensor([[[[0.5, 0.5, 0.2, 0.4]]]])))
+    predictions = Predictions(Outputs(logits[None, None, None], torch.tensor([[[[0.5, 0.5, 0.2, 0.4]]]])))
     return predictions, [Targets(torch.tensor([[0.5, 0.5, 0.4, 0.4]]), torch.tensor([0]))]
 
 
 def test_the_matchability_loss_has_its_formula():
-    losses = Criterion(ModelConfig(loss=LossConfig("matchability")))(
-        *one_guess(torch.tensor([0.8, 0.3]).logit())
-    )
+    losses = Criterion(LossConfig("matchability"))(*one_guess(torch.tensor([0.8, 0.3]).logit()))
     q = 0.5**1.5
     expected = -q * math.log(0.8) - (1 - q) * math.log(0.2) - 0.3**1.5 * math.log(0.7)
-    assert losses["decoder"][:, 0].tolist() == pytest.approx([expected, 5 * 0.2, 2 * 0.5])
+    assert {term: value.item() for term, value in losses["decoder"].items()} == pytest.approx(
+        {"class": expected, "l1": 5 * 0.2, "giou": 2 * 0.5}
+    )
 
 
 def test_a_class_that_the_dataset_does_not_label_is_not_trained_as_absent():
     logits = torch.zeros(3, requires_grad=True)
-    total_loss(Criterion(ModelConfig(), unlabelled=(2,))(*one_guess(logits))).backward()
+    total_loss(Criterion(LossConfig(), unlabelled=(2,))(*one_guess(logits))).backward()
     assert logits.grad[1] > 0 and logits.grad[2] == 0

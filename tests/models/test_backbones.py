@@ -32,7 +32,7 @@ def test_a_backbone_gives_three_strides_and_trains(name):
     assert shapes == [(c, 64 // s, 96 // s) for c, s in zip(backbone.channels, (8, 16, 32), strict=True)]
 
     buffers = [buffer.clone() for buffer in backbone.buffers()]
-    total_loss(Criterion(model.config)(model.module.train()(batch), batch.targets)).backward()
+    total_loss(Criterion(model.config.loss)(model.module.train()(batch), batch.targets)).backward()
     assert all(before.equal(after) for before, after in zip(buffers, backbone.buffers(), strict=True))
     trained = [p.grad is not None for p in backbone.body.parameters() if p.ndim > 1]
     assert trained[-1] and trained[0] == (name in ("test_vit", "tests.tiny:own_backbone"))

@@ -3,7 +3,7 @@ import torch
 
 from detr.config import DenoisingConfig
 from detr.losses import Criterion, total_loss
-from detr.models.denoising import Denoising, hidden_pairs
+from detr.models.denoising import Denoising, denoising_attn_mask
 from detr.ops.boxes import to_corners
 from detr.structures.batch import Targets
 from tests.tiny import random_batch, tiny_model
@@ -21,7 +21,7 @@ def slots_of(config, counts, classes=1000):
 def test_positives_come_first_and_move_by_less_than_half_a_side():
     _, queries, slots = slots_of(DenoisingConfig(queries=2000, box_noise=0.5), [2])
     assert slots.groups == 1000
-    assert slots.slots[0][:4].tolist() == [0, 1, 4, 5] and slots.targets[0][:4].tolist() == [0, 1, 0, 1]
+    assert slots.queries[0][:4].tolist() == [0, 1, 4, 5] and slots.targets[0][:4].tolist() == [0, 1, 0, 1]
     moves = (to_corners(queries.references[0]) - to_corners(BOX)) / (0.5 * BOX[2:].repeat(2) / 2)
     positive, negative = moves.view(1000, 2, 2, 4).unbind(1)
     for half, low in ((positive, 0), (negative, 1)):
@@ -41,16 +41,16 @@ def test_simple_noise_moves_the_centre_by_a_fifth_and_the_sides_by_two():
     _, queries, slots = slots_of(DenoisingConfig("simple", groups=2000, box_noise=0.4), [1])
     moves = ((queries.references[0] - BOX) / BOX[2:].repeat(2)).abs().amax(0)
     assert moves.tolist() == pytest.approx([0.2, 0.2, 0.4, 0.4], abs=0.005)
-    assert len(slots.slots[0]) == 2000 and queries.content[0, :, -1].eq(1).all()
+    assert len(slots.queries[0]) == 2000 and queries.content[0, :, -1].eq(1).all()
 
 
 def test_a_slot_without_a_box_is_blank():
     _, queries, slots = slots_of(DenoisingConfig(queries=2), [2, 0])
-    assert not queries.content[1].any() and queries.references[1].eq(0.5).all() and len(slots.slots[1]) == 0
+    assert not queries.content[1].any() and queries.references[1].eq(0.5).all() and len(slots.queries[1]) == 0
 
 
 def test_a_slot_is_seen_by_its_own_group_alone():
-    seen = ~hidden_pairs(4, 2, 1, torch.device("cpu"))
+    seen = ~denoising_attn_mask(4, 2, 1, torch.device("cpu"))
     assert seen.int().tolist() == [[1, 1, 0, 0, 1]] * 2 + [[0, 0, 1, 1, 1]] * 2 + [[0, 0, 0, 0, 1]]
 
 
@@ -59,9 +59,8 @@ def test_1500_boxes_get_a_bounded_number_of_slots_at_the_usual_weight():
     for count in (100, 1500):
         batch = random_batch((count,))
         predictions = model.module.train()(batch)
-        assert predictions.denoising.boxes.shape[2] == 200
-        losses[count] = Criterion(model.config)(predictions, batch.targets)
+        assert predictions.auxiliary["denoising"].boxes.shape[2] == 200
+        losses[count] = Criterion(model.config.loss)(predictions, batch.targets)
     assert total_loss(losses[1500]).isfinite()
-    assert losses[1500]["denoising"].sum().item() == pytest.approx(
-        losses[100]["denoising"].sum().item(), rel=0.2
-    )
+    crowded, usual = (sum(losses[count]["denoising"].values()).sum().item() for count in (1500, 100))
+    assert crowded == pytest.approx(usual, rel=0.2)

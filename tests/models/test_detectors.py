@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from detr.config import load_config
 from detr.losses import Criterion, total_loss
 from detr.models import build_model
-from detr.models.decoding import decode
 from detr.models.grid import Grid, unpadded_cells
 from detr.models.proposals import Candidates
 from detr.ops.boxes import logit
@@ -24,7 +23,7 @@ VARIANTS = ["relation_detr", "dino_pp", "dab_deformable_pp", "dn_deformable_pp",
 
 def gradients(model, batch):
     torch.manual_seed(0)
-    loss = total_loss(Criterion(model.config)(model.module.train()(batch), batch.targets))
+    loss = total_loss(Criterion(model.config.loss)(model.module.train()(batch), batch.targets))
     loss.backward()
     return {name: p.grad for name, p in model.module.named_parameters() if p.requires_grad}
 
@@ -100,7 +99,7 @@ def test_an_image_may_have_fewer_tokens_than_queries(name):
     model = tiny_model(name=name, overrides={"model.queries": 100})
     batch = random_batch((2,), (32, 64))
     assert all(gradient.isfinite().all() for gradient in gradients(model, batch).values())
-    scores, _, _ = decode(model.module.eval()(batch), model.config)
+    scores = model.module.decode(model.module.eval()(batch)).scores
     assert scores.shape == (1, (32 + 8 + 2 + 1) * 3)
 
 
@@ -134,7 +133,7 @@ def test_geometry_and_losses_stay_in_float32_under_autocast(name, dtype, monkeyp
     model, batch = tiny_model(name=name), random_batch()
     with torch.autocast("cpu", dtype):
         predictions = model.module.train()(batch)
-        losses = Criterion(model.config)(predictions, batch.targets)
+        losses = Criterion(model.config.loss)(predictions, batch.targets)
 
     single = torch.float32
     if name != "detr":
@@ -142,7 +141,7 @@ def test_geometry_and_losses_stay_in_float32_under_autocast(name, dtype, monkeyp
     if model.config.relation:
         assert seen["relation_bias"] == {(single, single, single)}
     for key, terms in losses.items():
-        guesses = getattr(predictions, key)
+        guesses, terms = predictions.by_name()[key], torch.stack(list(terms.values()))
         assert terms.dtype == guesses.boxes.dtype == guesses.logits.dtype == single
         assert terms.isfinite().all()
         assert not guesses.boxes.equal(guesses.boxes.to(dtype).float())

@@ -13,7 +13,6 @@ from detr.checkpoints.authors import our_names
 from detr.config import load_config
 from detr.losses import Criterion, total_loss
 from detr.models import build_model
-from detr.models.decoding import decode
 from detr.models.grid import Grid
 from detr.ops.boxes import to_centres
 from detr.structures.batch import Batch, Targets
@@ -68,10 +67,13 @@ class Case:
     def check(self, key, value, tolerance=1e-3):
         np.testing.assert_allclose(value.detach(), self.arrays[key], atol=tolerance, rtol=0, err_msg=key)
 
-    def check_guesses(self, prefix, guesses):
-        if f"{prefix}logits" in self.arrays:
-            self.check(f"{prefix}logits", guesses.logits.squeeze(0))
-            self.check(f"{prefix}boxes", guesses.boxes.squeeze(0))
+    def check_auxiliary(self, prefix, predictions, name):
+        """The model has these outputs if and only if the authors' has."""
+        outputs = predictions.auxiliary.get(name)
+        assert (outputs is not None) == (f"{prefix}logits" in self.arrays), prefix
+        if outputs is not None:
+            self.check(f"{prefix}logits", outputs.logits.squeeze(0))
+            self.check(f"{prefix}boxes", outputs.boxes.squeeze(0))
 
 
 @pytest.fixture(
@@ -99,7 +101,7 @@ def test_the_importer_finds_the_variant_of_the_shipped_config(case):
 @pytest.mark.parametrize("kernels", ["reference", "auto"])
 @torch.no_grad()
 def test_evaluation(case, kernels):
-    module, config = case.model(kernels)
+    module, _ = case.model(kernels)
     batch = case.batch()
     levels = module.eval().neck(module.backbone(batch.images))
     for number, level in enumerate(levels):
@@ -113,8 +115,8 @@ def test_evaluation(case, kernels):
     predictions = module(batch)
     case.check("eval/logits", predictions.decoder.logits)
     case.check("eval/boxes", predictions.decoder.boxes)
-    case.check_guesses("eval/proposal_", predictions.proposals)
-    scores, labels, corners = decode(predictions, config, 20)
+    case.check_auxiliary("eval/proposal_", predictions, "proposals")
+    scores, labels, corners = (x[:, :20] for x in module.decode(predictions))
     case.check("eval/detection_scores", scores)
     case.check("eval/detection_labels", labels, 0)
     case.check("eval/detection_boxes", corners * batch.sizes.flip(1).repeat(1, 2)[:, None], 0.05)
@@ -127,14 +129,14 @@ def test_training(case, kernels):
     module, config = case.model(kernels)
     batch = case.batch()
     predictions = module.train()(batch)
-    sets = [guesses for guesses in (predictions.denoising, predictions.decoder) if guesses]
+    sets = [guesses for guesses in (predictions.auxiliary.get("denoising"), predictions.decoder) if guesses]
     case.check("train/logits", torch.cat([guesses.logits for guesses in sets], 2))
     case.check("train/boxes", torch.cat([guesses.boxes for guesses in sets], 2))
-    case.check_guesses("train/proposal_", predictions.proposals)
-    case.check_guesses("train/hybrid_", predictions.hybrid)
-    case.check_guesses("train/hybrid_proposal_", predictions.hybrid_proposals)
+    case.check_auxiliary("train/proposal_", predictions, "proposals")
+    case.check_auxiliary("train/hybrid_", predictions, "hybrid")
+    case.check_auxiliary("train/hybrid_proposal_", predictions, "hybrid_proposals")
 
-    losses = Criterion(config)(predictions, batch.targets)
+    losses = Criterion(config.loss)(predictions, batch.targets)
     assert under_the_authors_names(losses) == pytest.approx(case.facts["losses"], abs=1e-3)
 
     total_loss(losses).backward()
@@ -156,8 +158,9 @@ def under_the_authors_names(losses):
         "hybrid_proposals": "_enc_hybrid",
     }
     return {
-        f"loss_{term}" + patterns[name].format(f"_{layer}" if layer < len(layers) - 1 else ""): value
+        f"loss_{term.replace('l1', 'bbox')}"
+        + patterns[name].format(f"_{layer}" if layer < len(layers) - 1 else ""): value
         for name, terms in losses.items()
-        for term, layers in zip(("class", "bbox", "giou"), terms.tolist(), strict=True)
-        for layer, value in enumerate(layers)
+        for term, layers in terms.items()
+        for layer, value in enumerate(layers.tolist())
     }

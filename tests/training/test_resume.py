@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 import detr
 from detr.checkpoints import load_model
 from detr.data.synthetic import write_shapes
-from detr.training import engine
+from detr.training import validation
 from detr.training.step import Stepper
 from tests.training.runs import ENVIRONMENT, assert_same_end, checkpoints, config_file, entries, train
 
@@ -30,13 +30,13 @@ def unbroken(few_shapes, tmp_path_factory):
 
 
 def script_the_scores(monkeypatch, scores):
-    remaining, score = iter(scores), engine.score
+    remaining, score = iter(scores), validation.score
 
     def scripted(*arguments):
         metrics = score(*arguments)
         return replace(metrics, figures=metrics.figures | {"AP": next(remaining)})
 
-    monkeypatch.setattr(engine, "score", scripted)
+    monkeypatch.setattr(validation, "score", scripted)
 
 
 @pytest.mark.parametrize(("number", "step"), [(signal.SIGINT, 2), (signal.SIGTERM, 4)])

@@ -109,7 +109,13 @@ def test_a_precision_is_used_or_reported(few_shapes, tmp_path, capsys, monkeypat
 
 def test_steps_that_stay_not_finite_end_the_run_and_name_the_images(few_shapes, tmp_path, monkeypatch):
     original = Criterion.__call__
-    monkeypatch.setattr(Criterion, "__call__", lambda *a: {k: v + torch.inf for k, v in original(*a).items()})
+
+    def infinite(*arguments):
+        losses = original(*arguments)
+        losses["decoder"]["l1"] = losses["decoder"]["l1"] + torch.inf
+        return losses
+
+    monkeypatch.setattr(Criterion, "__call__", infinite)
     with pytest.raises(
         detr.RunError, match=r"not finite for 20 steps in a row, up to step 20 on .*\.jpg.*train\.lr"
     ):
@@ -163,12 +169,16 @@ def test_a_tracker_that_is_not_there_is_an_error(few_shapes, tmp_path, tracker, 
 def test_host_memory_stays_flat_over_many_epochs(few_shapes, tmp_path, monkeypatch):
     import psutil
 
-    from detr.training.engine import Engine
+    from detr.training.validation import Validator
 
-    sizes, validate = [], Engine._validate
-    monkeypatch.setattr(
-        Engine, "_validate", lambda self: (validate(self), sizes.append(psutil.Process().memory_info().rss))
-    )
+    sizes, validate = [], Validator.__call__
+
+    def measured(*arguments):
+        position = validate(*arguments)
+        sizes.append(psutil.Process().memory_info().rss)
+        return position
+
+    monkeypatch.setattr(Validator, "__call__", measured)
     train(
         few_shapes, tmp_path, {"train.epochs": 80, "train.batch_size": 8, "train.trackers": ["tensorboard"]}
     )

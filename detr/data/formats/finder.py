@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from detr.data.formats.layout import is_remote, split_named_in, stem_of, suffix_of, walk
-from detr.data.images import IMAGE_SUFFIXES
+from detr.media.images import IMAGE_SUFFIXES
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts one before each file's name
 

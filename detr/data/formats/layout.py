@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from detr.data.images import IMAGE_SUFFIXES
+from detr.media.images import IMAGE_SUFFIXES
 
 Listing = list[tuple[Path, list[str]]]
 

@@ -10,9 +10,9 @@ from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import Listing, child, split_of, stem_of, suffix_of, usual_name, walk
 from detr.data.formats.text import class_name, decode, is_set, number, peek, read_bytes, read_lines
-from detr.data.images import IMAGE_SUFFIXES
 from detr.data.problems import Problem
 from detr.errors import InputError
+from detr.media.images import IMAGE_SUFFIXES
 
 MAX_XML_BYTES = 64 * 2**20
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")

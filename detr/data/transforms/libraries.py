@@ -3,7 +3,7 @@
 import os
 import random
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
 from typing import Any
@@ -31,7 +31,8 @@ class Torchvision:
         corners = torch.from_numpy(sample.boxes)
         boxes = BoundingBoxes(corners, format="XYXY", canvas_size=sample.size, clamping_mode=None)
         image, target = self.transform(sample.image, {"boxes": boxes, "labels": torch.tensor(sample.labels)})
-        return _checked(Sample(image, target["boxes"].numpy(), target["labels"].numpy()), self.transform)
+        changed = replace(sample, image=image, boxes=target["boxes"].numpy(), labels=target["labels"].numpy())
+        return _checked(changed, self.transform)
 
 
 class Albumentations:
@@ -58,9 +59,9 @@ class Albumentations:
             raise InputError(f"albumentations failed: {error} Correct data.albumentations.") from error
         image = Image.fromarray(result["image"]).convert("RGB")
         if not self.moves_boxes:
-            return Sample(image, sample.boxes, sample.labels)
-        labels = sample.labels[np.asarray(result["rows"], np.int64)]  # labels would pass through float32
-        return Sample(image, np.asarray(result["bboxes"], float).reshape(-1, 4), labels).clipped()
+            return replace(sample, image=image)
+        kept = sample[np.asarray(result["rows"], np.int64)]
+        return replace(kept, image=image, boxes=np.asarray(result["bboxes"], float).reshape(-1, 4)).clipped()
 
     @cached_property
     def _compose(self) -> Any:
@@ -112,7 +113,7 @@ def _any_geometric(library: ModuleType, steps: list[Any]) -> bool:
     )
 
 
-class Own:
+class UserTransform:
     """The user's `(sample, rng) -> sample` or torchvision transform. Only its path travels to a worker."""
 
     def __init__(self, path: str) -> None:
@@ -136,7 +137,7 @@ def _checked(sample: Any, maker: object) -> Sample:
         boxes, labels = np.asarray(sample.boxes, float), np.asarray(sample.labels, np.int64)
         if boxes.shape == (len(labels), 4) or boxes.size == labels.size == 0:
             image = sample.image if sample.image.mode == "RGB" else sample.image.convert("RGB")
-            return Sample(image, boxes.reshape(-1, 4), labels).clipped()
+            return replace(sample, image=image, boxes=boxes.reshape(-1, 4), labels=labels).clipped()
     raise InputError(
         f"The transform {maker} must return a Sample with a Pillow image, and a label for each box."
     )

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from detr.config import DataConfig
-from detr.data.transforms.libraries import Albumentations, Own, Torchvision
+from detr.data.transforms.libraries import Albumentations, Torchvision, UserTransform
 from detr.data.transforms.sample import Sample, Transform
 from detr.data.transforms.sources import CopyPaste, Either, Mixup, Mosaic, Single, Source
 from detr.data.transforms.steps import (
     Chain,
     IfCroppable,
     Maybe,
-    Resize,
+    RandomResize,
     ResizeAndCrop,
     ScaleJitter,
     ZoomOut,
@@ -21,6 +21,7 @@ from detr.data.transforms.steps import (
 )
 from detr.errors import InputError, did_you_mean
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.resize import Fit, Resize, ShortSide, Stretch
 from detr.structures.split import Split
 
 # Each preset, and the one that takes its place in the plain last epochs.
@@ -58,7 +59,7 @@ _STRONG: list[dict[str, Any]] = [
 class Augmentation:
     source: Source
     transform: Transform
-    limit: Preprocessing  # no sample is larger than this would resize it to
+    limit: Resize  # no sample is larger than this would resize it to
     crop_aspect: float | None = None  # a sample has its image's shape, or one no more oblong than this
 
     def __call__(self, split: Split, index: int, rng: np.random.Generator) -> Sample:
@@ -68,69 +69,80 @@ class Augmentation:
         """Sizes (height, width) such that every sample of these images fits into one."""
         shapes = np.unique(image_sizes, axis=0).tolist()
         if self.crop_aspect:
-            short = min(self.limit.short_side, self.limit.long_side)
-            long = min(self.limit.long_side, int(short * self.crop_aspect + 1e-6))
+            short, long = min(self.limit.sides), self.limit.sides[1]
+            long = min(long, int(short * self.crop_aspect + 1e-6))
             shapes += [[short, long], [long, short]]
-        return [self.limit.resized(*shape) for shape in shapes]
+        return [self.limit(*shape) for shape in shapes]
 
 
-def build_augmentation(config: DataConfig, size: Preprocessing, plain: bool = False) -> Augmentation:
+def build_augmentation(config: DataConfig, preprocessing: Preprocessing, plain: bool = False) -> Augmentation:
     """The user's transforms, then the preset. `plain` leaves out its heavy steps and albumentations."""
     if config.preset not in PRESETS:
         raise InputError(
             f"data.preset cannot be {config.preset!r}.{did_you_mean(config.preset, PRESETS)} "
             f"The presets are: {', '.join(PRESETS)}."
         )
-    added: list[Transform] = [Own(path) for path in config.transforms]
+    added: list[Transform] = [UserTransform(path) for path in config.transforms]
     reshapes = bool(added)
     if config.albumentations and not plain:
         listed = Albumentations(config.albumentations)
         added, reshapes = [listed, *added], reshapes or listed.moves_boxes
     # The user's transforms may count in pixels, so they are given the image at its full size.
     preset = _preset(
-        PRESETS[config.preset] if plain else config.preset, size, config.flip, reduce=not reshapes
+        PRESETS[config.preset] if plain else config.preset, preprocessing, config.flip, reduce=not reshapes
     )
-    crop_aspect = size.long_side if reshapes else preset.crop_aspect
+    crop_aspect = preprocessing.long_side if reshapes else preset.crop_aspect
     return replace(preset, transform=Chain(*added, preset.transform), crop_aspect=crop_aspect)
 
 
-def _preset(name: str, size: Preprocessing, flips: bool, reduce: bool) -> Augmentation:
-    def scaled(*sides: int) -> tuple[int, ...]:
-        return tuple(round(side * size.short_side / 800) for side in sides)
+def _preset(name: str, preprocessing: Preprocessing, flips: bool, reduce: bool) -> Augmentation:
+    resize = preprocessing.resize
+    # What crops and mixes images keeps their aspect ratio. Only the last step may stretch.
+    size = (
+        ShortSide(preprocessing.long_side, 4 * preprocessing.long_side)
+        if isinstance(resize, Stretch)
+        else resize
+    )
+    short_side, long_side = size.sides
 
-    def single(detail: Preprocessing = size) -> Single:
+    def scaled(*sides: int) -> tuple[int, ...]:
+        return tuple(round(side * short_side / 800) for side in sides)
+
+    def single(detail: Resize = size) -> Single:
         return Single(detail if reduce else None)
 
     flip = Maybe(0.5 if flips else 0, mirror)
-    fit = Resize((size.short_side,), size.long_side)
-    multiscale = Resize(scaled(*range(480, 801, 32)), size.long_side)
+    as_in_evaluation = RandomResize((resize,))
+    multiscale = RandomResize(tuple(resize.scaled(side, 800) for side in range(480, 801, 32)))
 
     if name in ("detr", "strong_album"):
         least, most = scaled(384, 600)
         crop = Maybe(0.5, ResizeAndCrop(scaled(400, 500, 600), least, most))
         strong = [Albumentations(_STRONG)] if name == "strong_album" else []
-        source = single(replace(size, long_side=2**31))
-        return Augmentation(source, Chain(crop, multiscale, flip, *strong), size, most / least)
+        source = single(ShortSide(short_side, long_side=2**31))
+        return Augmentation(source, Chain(crop, multiscale, flip, *strong), resize, most / least)
 
     if name == "lsj":
         (side,) = scaled(1024)
-        source = single(Preprocessing(2 * side, 2 * side))
-        return Augmentation(source, Chain(ScaleJitter(side), flip), Preprocessing(side, side), 1)
+        source, jitter = single(Fit((2 * side, 2 * side))), Chain(ScaleJitter(side), flip)
+        if resize.size:
+            return Augmentation(source, Chain(jitter, as_in_evaluation), resize, crop_aspect=1)
+        return Augmentation(source, jitter, Fit((side, side)), crop_aspect=1)
 
     if name in ("ssd", "ssdlite", "rtdetr"):
         from torchvision.transforms import v2  # slow to import, and only these need it
 
         # The smallest crop has 0.3 of each side, so no finer detail than this reaches the model.
-        detail = replace(size, short_side=size.short_side * 10 // 3, long_side=size.long_side * 10 // 3)
-        zoom_out = Maybe(0.5, ZoomOut(detail))
+        detail = ShortSide(short_side * 10 // 3, long_side * 10 // 3)
+        zoom_out = Maybe(0.5, ZoomOut(detail, fill=tuple(round(255 * mean) for mean in preprocessing.mean)))
         iou_crop = IfCroppable(Torchvision(v2.RandomIoUCrop()))
         colour = Torchvision(v2.RandomPhotometricDistort())
         steps = {
-            "ssd": Chain(zoom_out, iou_crop, fit, colour, flip),
-            "ssdlite": Chain(iou_crop, fit, flip),
+            "ssd": Chain(zoom_out, iou_crop, as_in_evaluation, colour, flip),
+            "ssdlite": Chain(iou_crop, as_in_evaluation, flip),
             "rtdetr": Chain(zoom_out, Maybe(0.8, iou_crop), multiscale, colour, flip),
         }
-        return Augmentation(single(detail), steps[name], size, 2)
+        return Augmentation(single(detail), steps[name], resize, crop_aspect=2)
 
     one = single()
     mosaic = Either(Mosaic(size), one)
@@ -140,5 +152,5 @@ def _preset(name: str, size: Preprocessing, flips: bool, reduce: bool) -> Augmen
         "mosaic_mixup": Either(Mixup(mosaic, size), mosaic),
         "copy_paste": Either(CopyPaste(one, size), one),
     }
-    resize = multiscale if name == "multiscale" else fit
-    return Augmentation(sources.get(name, one), resize if name == "basic" else Chain(resize, flip), size)
+    last = multiscale if name == "multiscale" else as_in_evaluation
+    return Augmentation(sources.get(name, one), last if name == "basic" else Chain(last, flip), resize)

@@ -1,16 +1,19 @@
 """One training picture with its boxes, and the geometry that every transform shares."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
+
+from detr.structures.instances import Instances
 
 SLIVER = 1.0  # pixels: a box that a crop leaves thinner is dropped
 
 
-@dataclass(frozen=True)
-class Sample:
+@dataclass(frozen=True, eq=False)
+class Sample(Instances):
     image: Image.Image  # RGB
     boxes: np.ndarray  # (n, 4) float: left, top, right, bottom in pixels
     labels: np.ndarray  # (n,) int64
@@ -20,13 +23,21 @@ class Sample:
         """Height and width."""
         return self.image.height, self.image.width
 
+    def moved(self, image: Image.Image, scale: ArrayLike = 1, shift: ArrayLike = 0) -> "Sample":
+        """The objects on `image`, where a point (x, y) of this picture is at (x, y) × scale + shift.
+
+        Every geometric transform of ours moves the objects through here. A negative scale mirrors them.
+        """
+        corners = self.boxes.reshape(-1, 2, 2) * scale + shift
+        return replace(self, image=image, boxes=np.sort(corners, axis=1).reshape(-1, 4))
+
     def clipped(self, least_visible: float = 0) -> "Sample":
         """With the boxes cut to the picture, and without those of which too little area is left."""
         boxes = self.boxes.clip(0, self.image.size * 2)
         sides, before = boxes[:, 2:] - boxes[:, :2], self.boxes[:, 2:] - self.boxes[:, :2]
         kept = ((sides >= np.minimum(SLIVER, before / 2)) & (sides > 1e-3)).all(1)
         kept &= sides.prod(1) >= least_visible * before.prod(1)
-        return Sample(self.image, boxes[kept], self.labels[kept])
+        return replace(self, boxes=boxes)[kept]
 
     def resized(self, size: tuple[int, int]) -> "Sample":
         return self if size == self.size else self.window(size, (0, 0), size)
@@ -43,7 +54,7 @@ class Sample:
         scale = np.array([zoomed[1] / self.image.width, zoomed[0] / self.image.height] * 2)
         x0, y0, x1, y1 = np.minimum([left, top, left + width, top + height] / scale, self.image.size * 2)
         image = self.image.resize((width, height), Image.Resampling.BILINEAR, (x0, y0, x1, y1))
-        return Sample(image, self.boxes * scale - (left, top, left, top), self.labels).clipped(least_visible)
+        return self.moved(image, scale[:2], (-left, -top)).clipped(least_visible)
 
     def random_window(
         self,
@@ -52,7 +63,7 @@ class Sample:
         rng: np.random.Generator,
         least_visible: float = 0,
     ) -> "Sample":
-        """A `window` at a random place, no larger than the zoomed picture."""
+        """A `window` at a random position, no larger than the zoomed picture."""
         height, width = min(size[0], zoomed[0]), min(size[1], zoomed[1])
         corner = int(rng.integers(zoomed[0] - height + 1)), int(rng.integers(zoomed[1] - width + 1))
         return self.window(zoomed, corner, (height, width), least_visible)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 
-from detr.data.images import read_reduced
 from detr.data.transforms.sample import Sample
-from detr.structures.preprocessing import Preprocessing
+from detr.structures.detections import xywh_to_corners
+from detr.structures.resize import Resize
 from detr.structures.split import Split
 
 Source = Callable[[Split, int, np.random.Generator], Sample]
@@ -20,19 +20,19 @@ _MOST_HIDDEN = 0.1  # of a box's area, under all that is pasted
 
 def load(split: Split, index: int, scale: float = 1.0) -> Sample:
     """An image with its boxes, crowds left out. It may come smaller, down to `scale` of its size."""
-    image, factor = read_reduced(split.files[index], bool(split.upright[index]), max(1, 1 / scale))
-    rows = split.rows(index)
-    kept = ~split.crowd[rows]
-    boxes = split.boxes[rows][kept] / factor
-    boxes[:, 2:] += boxes[:, :2]
-    return Sample(image, boxes, split.labels[rows][kept]).clipped()
+    picture, factor = split.reduced_picture(index, max(1, 1 / scale))
+    objects = split.annotations[split.rows(index)]
+    objects = objects[~objects.crowd]
+    return Sample(
+        image=picture, boxes=xywh_to_corners(objects.boxes / factor), labels=objects.labels
+    ).clipped()
 
 
 @dataclass(frozen=True)
 class Single:
     """One image, with at least the detail that resizing to `detail` would keep; all of it if that is None."""
 
-    detail: Preprocessing | None
+    detail: Resize | None
 
     def __call__(self, split: Split, index: int, rng: np.random.Generator) -> Sample:
         if self.detail is None:
@@ -58,21 +58,20 @@ class Mosaic:
     The canvas has the first image's shape, so batches stay grouped. Only what shows is resized.
     """
 
-    size: Preprocessing
+    size: Resize
 
     def __call__(self, split: Split, index: int, rng: np.random.Generator) -> Sample:
-        height, width = (max(2, side) for side in self.size.resized(*split.sizes[index].tolist()))
+        height, width = (max(2, side) for side in self.size(*split.sizes[index].tolist()))
         y, x = (round(side * rng.uniform(0.3, 0.7)) for side in (height, width))
         cells = [(0, 0, y, x), (0, x, y, width - x), (y, 0, height - y, x), (y, x, height - y, width - x)]
-        canvas, boxes, labels = Image.new("RGB", (width, height)), [], []
+        canvas, parts = Image.new("RGB", (width, height)), []
         images = rng.permutation([index, *rng.integers(len(split), size=3)])
         for image, (top, left, cell_height, cell_width) in zip(images, cells, strict=True):
             scale = _scale(self.size, split.sizes[image].tolist()) * rng.uniform(0.5, 1)
-            tile = _covering(split, image, scale, (cell_height, cell_width), rng)
-            canvas.paste(tile.image, (left, top))
-            boxes.append(tile.boxes + np.array([left, top, left, top]))
-            labels.append(tile.labels)
-        return Sample(canvas, np.concatenate(boxes), np.concatenate(labels))
+            part = _covering(split, image, scale, (cell_height, cell_width), rng)
+            canvas.paste(part.image, (left, top))
+            parts.append(part.moved(canvas, shift=(left, top)))
+        return Sample.join(parts)
 
 
 @dataclass(frozen=True)
@@ -80,17 +79,14 @@ class Mixup:
     """A sample blended about evenly with another image, and the boxes of both."""
 
     source: Source
-    size: Preprocessing
+    size: Resize
 
     def __call__(self, split: Split, index: int, rng: np.random.Generator) -> Sample:
         first = self.source(split, index, rng)
-        first = first.resized(self.size.resized(*first.size))
+        first = first.resized(self.size(*first.size))
         second = _covering(split, int(rng.integers(len(split))), 0, first.size, rng)
-        return Sample(
-            Image.blend(first.image, second.image, rng.beta(32, 32)),
-            np.concatenate([first.boxes, second.boxes]),
-            np.concatenate([first.labels, second.labels]),
-        )
+        blend = Image.blend(first.image, second.image, rng.beta(32, 32))
+        return replace(Sample.join([first, second]), image=blend)
 
 
 @dataclass(frozen=True)
@@ -98,33 +94,34 @@ class CopyPaste:
     """Up to four boxes of another image, pasted as rectangles where they hide little of any other."""
 
     source: Source
-    size: Preprocessing
+    size: Resize
 
     def __call__(self, split: Split, index: int, rng: np.random.Generator) -> Sample:
         sample = self.source(split, index, rng)
-        sample = sample.resized(self.size.resized(*sample.size))
+        sample = sample.resized(self.size(*sample.size))
         donor = Single(self.size)(split, int(rng.integers(len(split))), rng)
-        canvas, boxes, labels = sample.image.copy(), sample.boxes, sample.labels
-        hidden = np.zeros(len(boxes))
+        canvas, hidden = sample.image.copy(), np.zeros(len(sample))  # the hidden share of each box
         for row in rng.permutation(len(donor.boxes))[:4]:
             patch = _cut_out(donor, row, _scale(self.size, list(donor.size)) * rng.uniform(0.5, 1.25))
             room = np.subtract(canvas.size, patch.image.size)
             if room.min() < 0:
                 continue
-            starts = rng.integers(room + 1, size=(20, 1, 2))  # places to try, against every box
+            boxes, starts = (
+                sample.boxes,
+                rng.integers(room + 1, size=(20, 1, 2)),
+            )  # 20 tries, against every box
             sides = np.minimum(starts + patch.image.size, boxes[:, 2:]) - np.maximum(starts, boxes[:, :2])
             covered = hidden + sides.clip(0).prod(2) / (boxes[:, 2:] - boxes[:, :2]).prod(1)
-            for place in np.flatnonzero((covered <= _MOST_HIDDEN).all(1))[:1]:
-                left, top = starts[place, 0].tolist()
+            for trial in np.flatnonzero((covered <= _MOST_HIDDEN).all(1))[:1]:
+                left, top = starts[trial, 0].tolist()
                 canvas.paste(patch.image, (left, top))
-                boxes = np.concatenate([boxes, patch.boxes + np.array([left, top, left, top])])
-                labels = np.concatenate([labels, patch.labels])
-                hidden = np.concatenate([covered[place], np.zeros(len(patch.boxes))])
-        return Sample(canvas, boxes, labels)
+                sample = Sample.join([sample, patch.moved(canvas, shift=(left, top))])
+                hidden = np.concatenate([covered[trial], np.zeros(len(patch))])
+        return replace(sample, image=canvas)
 
 
-def _scale(size: Preprocessing, shape: list[int]) -> float:
-    return max(size.resized(*shape)) / max(shape)
+def _scale(size: Resize, shape: list[int]) -> float:
+    return max(size(*shape)) / max(shape)
 
 
 def _covering(

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from detr.data.transforms.sample import Sample, Transform
-from detr.structures.preprocessing import Preprocessing
+from detr.structures.resize import Fit, Resize, ShortSide
 
 
 class Chain:
@@ -29,21 +29,18 @@ class Maybe:
 
 
 def mirror(sample: Sample, rng: np.random.Generator) -> Sample:
-    width = sample.image.width
-    boxes = sample.boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0)
-    return Sample(sample.image.transpose(Image.Transpose.FLIP_LEFT_RIGHT), boxes, sample.labels)
+    mirrored = sample.image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    return sample.moved(mirrored, scale=(-1, 1), shift=(mirrored.width, 0))
 
 
 @dataclass(frozen=True)
-class Resize:
-    """To one of several short sides, by the rule and the filter of evaluation."""
+class RandomResize:
+    """By one of several rules, with the filter of evaluation."""
 
-    short_sides: tuple[int, ...]
-    long_side: int
+    rules: tuple[Resize, ...]
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        short_side = self.short_sides[rng.integers(len(self.short_sides))]
-        return sample.resized(Preprocessing(short_side, self.long_side).resized(*sample.size))
+        return sample.resized(self.rules[rng.integers(len(self.rules))](*sample.size))
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class ResizeAndCrop:
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         short_side = self.short_sides[rng.integers(len(self.short_sides))]
-        zoomed = Preprocessing(short_side, long_side=2**31).resized(*sample.size)
+        zoomed = ShortSide(short_side, long_side=2**31)(*sample.size)
         height, width = (int(rng.integers(self.least, min(side, self.most) + 1)) for side in zoomed)
         return sample.random_window(zoomed, (height, width), rng)
 
@@ -69,7 +66,7 @@ class ScaleJitter:
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         long_side = round(self.side * rng.uniform(0.1, 2))
-        zoomed = Preprocessing(long_side, long_side).resized(*sample.size)
+        zoomed = Fit((long_side, long_side))(*sample.size)
         return sample.random_window(zoomed, (self.side, self.side), rng)
 
 
@@ -80,21 +77,21 @@ class ZoomOut:
     torchvision's keeps every pixel, and needs gigabytes for a large photo. This canvas stays within `limit`.
     """
 
-    limit: Preprocessing
+    limit: Resize
+    fill: tuple[int, ...]  # RGB
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         ratio = rng.uniform(1, 4)
         height, width = (round(side * ratio) for side in sample.size)
-        height, width = min((height, width), self.limit.resized(height, width))
+        height, width = min((height, width), self.limit(height, width))
         inner = sample.resized((max(1, round(height / ratio)), max(1, round(width / ratio))))
         top, left = (
             int(rng.integers(height - inner.size[0] + 1)),
             int(rng.integers(width - inner.size[1] + 1)),
         )
-        red, green, blue = (round(255 * mean) for mean in self.limit.mean)
-        canvas = Image.new("RGB", (width, height), (red, green, blue))
+        canvas = Image.new("RGB", (width, height), self.fill)
         canvas.paste(inner.image, (left, top))
-        return Sample(canvas, inner.boxes + np.array([left, top, left, top]), inner.labels)
+        return inner.moved(canvas, shift=(left, top))
 
 
 @dataclass(frozen=True)

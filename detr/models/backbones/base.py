@@ -1,19 +1,26 @@
 """What all backbones share."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 from torch import nn
 
 from detr.console import log
+from detr.models.roles import Role
 from detr.structures.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 
 
 class Backbone(nn.Module):
-    """`body` is the pretrained network. Anything else in a subclass starts fresh, and trains at the full rate."""
+    """`body` is the pretrained network. Anything else in a subclass starts fresh, at the full learning rate."""
+
+    roles: ClassVar = {"body": Role.PRETRAINED}
 
     body: nn.Module
-    channels: list[int]
+    channels: list[int]  # of each map, finest first
+    strides: list[int]  # likewise, in pixels of the input
+    may_have_unused_parameters = (
+        True  # false only where that is known, since DDP's search for them costs time
+    )
     mean: Sequence[float] = IMAGENET_MEAN
     std: Sequence[float] = IMAGENET_STD
 

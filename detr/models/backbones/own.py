@@ -7,8 +7,11 @@ import torch
 from torch import Tensor
 
 from detr.config import BackboneConfig
+from detr.console import log
 from detr.errors import InputError
 from detr.models.backbones.base import Backbone
+
+_TRIAL_SIDE = 128
 
 
 def is_import_path(name: str) -> bool:
@@ -29,7 +32,7 @@ class OwnBackbone(Backbone):
         self.body = function(pretrained=pretrained)
         self.mean, self.std = getattr(self.body, "mean", self.mean), getattr(self.body, "std", self.std)
         with torch.no_grad():
-            maps = self.body.eval()(torch.zeros(1, 3, 128, 128))
+            maps = self.body.eval()(torch.zeros(1, 3, _TRIAL_SIDE, _TRIAL_SIDE))
         if not isinstance(maps, list | tuple) or len(maps) < config.maps:
             raise InputError(
                 f"The backbone {config.name} must return a list of at least {config.maps} maps. "
@@ -37,6 +40,11 @@ class OwnBackbone(Backbone):
             )
         self.body.train()
         self.channels = [x.shape[1] for x in maps[-config.maps :]]
+        self.strides = [round(_TRIAL_SIDE / x.shape[-1]) for x in maps[-config.maps :]]
+        if config.frozen_stride > BackboneConfig().frozen_stride:
+            log.warning(
+                "model.backbone.frozen_stride has no effect on your own backbone. Name its layers in train.freeze."
+            )
 
     def forward(self, images: Tensor) -> list[Tensor]:
         return list(self.body(images)[-len(self.channels) :])

@@ -23,6 +23,7 @@ class SwinBackbone(Backbone):
         # Each of the four stages is two steps: an embedding or a merging of patches, then the blocks.
         self.body: nn.Sequential = swin.features
         self.channels = [_WIDTH * 2**stage for stage in range(4)][-config.maps :]
+        self.strides = [4, 8, 16, 32][-config.maps :]
         self._recompute = False
         if pretrained:  # torchvision publishes no Swin-L
             published = create("swin_large_patch4_window7_224.ms_in22k", config, pretrained).state_dict()

@@ -24,10 +24,12 @@ class TimmBackbone(Backbone):
         body = create(
             name, config, pretrained, features_only=True, out_indices=range(-config.maps, 0), **options
         )
-        self.body, self.channels = body, body.feature_info.channels()
+        self.body = body
+        self.channels, self.strides = body.feature_info.channels(), body.feature_info.reduction()
         self.mean, self.std = body.pretrained_cfg["mean"], body.pretrained_cfg["std"]
         self._channels_come_last = getattr(body, "output_fmt", None) == "NHWC"
         self._is_resnet = timm.models.is_model_in_modules(name, ["resnet"])
+        self.may_have_unused_parameters = not self._is_resnet
         for module in body.modules():
             # As the maps are, or each step would copy the weights over and their gradients back.
             if isinstance(module, nn.Conv2d) and min(module.weight.shape[1:]) > 1:

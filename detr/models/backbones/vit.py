@@ -28,7 +28,7 @@ class ViTBackbone(Backbone):
         self.body, self._patch = body, body.patch_embed.patch_size
         self.mean, self.std = body.pretrained_cfg["mean"], body.pretrained_cfg["std"]
         width = body.embed_dim
-        pyramid = [  # strides 4, 8, 16 and 32
+        pyramid = [
             nn.Sequential(_doubling(width), nn.GELU(), _doubling(width // 2)),
             _doubling(width),
             nn.Identity(),
@@ -36,6 +36,9 @@ class ViTBackbone(Backbone):
         ]
         self.pyramid = nn.ModuleList(pyramid[-config.maps :])
         self.channels = [width // 4, width // 2, width, width][-config.maps :]
+        self.strides = [4, 8, 16, 32][-config.maps :]
+        # Every layer of a plain ViT works at one stride, so all of them are frozen or none.
+        body.requires_grad_(config.frozen_stride < _STRIDE)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         # Resized to one patch for every 16 pixels: padding to whole patches would shift the map off the image.

@@ -2,18 +2,31 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from detr.config import Config
+from detr.config.schema import values_of
 from detr.structures.split import Split
 
 
 @dataclass(frozen=True)
-class Job:
+class Request:
+    """A run as the user asked for it. `make_plan` fills in what this leaves open."""
+
     config: Config
     overridden: frozenset[str]  # the keys given beside the config
     name: str  # of the folder under runs/
     train: Split
     val: Split
+
+    def own_values(self, base: Config) -> dict[str, Any]:
+        """The keys that the user has set: by an override, or in a config that differs from `base`."""
+        defaults = values_of(base)
+        return {
+            name: value
+            for name, value in values_of(self.config).items()
+            if value != defaults[name] or name in self.overridden
+        }
 
 
 @dataclass(frozen=True)

@@ -5,23 +5,23 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-Job = TypeVar("Job")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def read_ahead(read: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> Iterator[Result]:
-    """`map(read, jobs)`, with `threads` results in the making.
+def read_ahead(read: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """`map(read, items)`, with `threads` results in the making.
 
     Pillow decodes and resizes outside the interpreter's lock. So threads do as well as processes, start at
     once in every epoch, and need no `__main__` guard.
     """
     if not threads:
-        yield from map(read, jobs)
+        yield from map(read, items)
         return
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
-        for job in jobs:
-            pending.append(pool.submit(read, job))
+        for item in items:
+            pending.append(pool.submit(read, item))
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from detr.data.images import IMAGE_SUFFIXES
 from detr.errors import InputError
-from detr.inference.video import VIDEO_SUFFIXES
+from detr.media.images import IMAGE_SUFFIXES
+from detr.media.video import VIDEO_SUFFIXES
 
 _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 

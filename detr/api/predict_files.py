@@ -11,12 +11,13 @@ from typing import Any
 from PIL import Image
 
 from detr.console import log, track
-from detr.data.images import read_image
 from detr.errors import InputError
-from detr.inference.outputs import Drawings, was_drawn, writing_list
-from detr.inference.read_ahead import read_ahead
-from detr.inference.sources import Source
-from detr.inference.video import Video
+from detr.files import writing_json_list
+from detr.media.drawings import Drawings, was_drawn
+from detr.media.images import read_image
+from detr.media.read_ahead import read_ahead
+from detr.media.sources import Source
+from detr.media.video import Video
 from detr.structures.detections import Detections
 
 Stream = Callable[[Iterable[Image.Image]], Iterator[Detections]]
@@ -46,12 +47,13 @@ def predict_files(stream: Stream, sources: Sequence[Source], output: Path | None
     """A file that cannot be read is named and counted, and the rest go on."""
     drawings = Drawings(output, sources, [json] if json else []) if output else None
     with ExitStack() as stack:
-        job = _Job(stream, drawings, stack.enter_context(writing_list(json)) if json else None, Tally())
-        job.run_images([source for source in sources if not source.is_video])
+        add_to_json = stack.enter_context(writing_json_list(json)) if json else None
+        files = _FilePredictor(stream=stream, drawings=drawings, add_to_json=add_to_json, tally=Tally())
+        files.run_images([source for source in sources if not source.is_video])
         for source in sources:
             if source.is_video:
-                job.run_video(source)
-    return job.tally
+                files.run_video(source)
+    return files.tally
 
 
 def counted(names: Counter[str], most: int = 8) -> str:
@@ -62,7 +64,7 @@ def counted(names: Counter[str], most: int = 8) -> str:
 
 
 @dataclass
-class _Job:
+class _FilePredictor:
     stream: Stream
     drawings: Drawings | None
     add_to_json: Callable[[dict[str, Any]], None] | None
@@ -108,11 +110,11 @@ class _Job:
                 "%s gave %d of its %d frames, and may be cut short.", source.path, frames, video.length
             )
 
-    def _record(self, found: Detections, **place: str | int) -> None:
+    def _record(self, found: Detections, **origin: str | int) -> None:
         self.tally.found.update(found.names)
         if self.add_to_json:
             for item in found.to_list():
-                self.add_to_json({**place, **item})
+                self.add_to_json({**origin, **item})
 
     def _skip(self, source: Source, error: InputError) -> None:
         log.warning("%s", error)

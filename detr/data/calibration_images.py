@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from detr.config import DataConfig
 from detr.console import log
 from detr.data.datasets import open_dataset
 from detr.data.formats import coco, voc, yolo, yolo_config
 from detr.data.formats.layout import label_files
-from detr.data.images import read_image
 from detr.errors import InputError
-from detr.inference.sources import find_sources
+from detr.media.images import read_image
+from detr.media.sources import find_sources
 from detr.structures.classes import Classes
-from detr.structures.split import Split, Strings
+from detr.structures.split import Annotations, Split, Strings
 
 _REPORTED_PHOTOS = 200
 
@@ -27,12 +26,8 @@ def shuffled(count: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(count)
 
 
-def picture(split: Split, image: int) -> Image.Image:
-    return read_image(split.path(image), upright=bool(split.upright[image]))
-
-
 @dataclass(frozen=True)
-class Images:
+class QuantizationImages:
     spare: Split  # never reported on; in a random order
     reported: Split
 
@@ -48,18 +43,18 @@ def any_images(path: str | Path, most: int) -> Split:
     return first(spare, most)
 
 
-def divide_images(path: str | Path, split: str, most_spare: int) -> Images:
+def divide_images(path: str | Path, split: str, most_spare: int) -> QuantizationImages:
     if photos := _bare_photos(path):
         whole = _unlabelled(photos[: most_spare + _REPORTED_PHOTOS])
     else:
         spare, whole = _spare_and_reported(path, split)
         if spare is not None:
-            return Images(first(spare, most_spare), whole)
+            return QuantizationImages(first(spare, most_spare), whole)
     if len(whole) < 2:
         raise InputError(f"{path} has one image, which cannot both calibrate and be reported on. Add more.")
     order, count = shuffled(len(whole)), min(most_spare, len(whole) // 2)
     log.info("There is no other split, so %d of the %d images are set aside to calibrate.", count, len(whole))
-    return Images(whole.select(order[:count]), whole.select(np.sort(order[count:])))
+    return QuantizationImages(whole.select(order[:count]), whole.select(np.sort(order[count:])))
 
 
 def first(split: Split, most: int) -> Split:
@@ -100,7 +95,7 @@ def _has_labels(folder: Path) -> bool:
 
 
 def _unlabelled(photos: Sequence[Path]) -> Split:
-    count, none = len(photos), np.zeros(0, np.int64)
+    count = len(photos)
     return Split(
         "photos",
         Classes((), ()),
@@ -110,8 +105,5 @@ def _unlabelled(photos: Sequence[Path]) -> Split:
         sizes=np.array([read_image(photo).size[::-1] for photo in photos]),  # finds a damaged one early
         upright=np.ones(count, bool),
         offsets=np.zeros(count + 1, np.int64),
-        boxes=np.zeros((0, 4)),
-        labels=none,
-        crowd=none.astype(bool),
-        areas=none.astype(float),
+        annotations=Annotations.of_boxes(np.zeros((0, 4)), np.zeros(0, np.int64)),
     )

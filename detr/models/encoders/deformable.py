@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from detr.config import ModelConfig
 from detr.models.deformable_attention import DeformableAttention
-from detr.models.grid import Grid, cell_positions
-from detr.models.layers import MLP, Layer, linear
+from detr.models.grid import Grid, cell_positions, to_tokens
+from detr.models.layers import MLP, TransformerLayer, linear
 
 
-class EncoderLayer(Layer):
+class EncoderLayer(TransformerLayer):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.attention = DeformableAttention(config)
@@ -44,7 +44,7 @@ class MemoryFusion(nn.Module):
         return self.norm(self.output(mixed.relu_()))
 
 
-class Encoder(nn.Module):
+class DeformableEncoder(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.level_embeddings = nn.Parameter(torch.randn(config.levels, config.width))
@@ -53,7 +53,7 @@ class Encoder(nn.Module):
 
     def forward(self, levels: Sequence[Tensor], grid: Grid) -> Tensor:
         """Levels (B, C, h, w) to the memory (B, S, C)."""
-        stages = [torch.cat([level.flatten(2).transpose(1, 2) for level in levels], 1)]
+        stages = [to_tokens(levels)]
         positions = torch.cat(
             [
                 cell_positions(cells, len(embedding), offset=0.5) + embedding

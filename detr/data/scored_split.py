@@ -12,7 +12,6 @@ from detr.config.loading import Overrides
 from detr.console import log, silenced
 from detr.data.datasets import open_dataset
 from detr.data.formats.detect import read_drafts
-from detr.data.images import read_image
 from detr.data.problems import summarise
 from detr.errors import InputError, some_of
 from detr.structures.classes import UNUSED, Classes
@@ -95,6 +94,6 @@ def picture_reader(split: Split, config: DataConfig | None) -> Callable[[int], I
         place = places.get(split.ids[image]) if config else image
         if located is None or place is None:
             raise InputError(f"The image {split.files[image]} is not there.")
-        return read_image(located.path(place), upright=bool(located.upright[place]))
+        return located.picture(place)
 
     return read

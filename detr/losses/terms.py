@@ -1,0 +1,32 @@
+"""The terms of the loss. Each maps matched outputs to one weighted value for each layer.
+
+A term's name in `TERMS` is its name everywhere: `giou` is logged, plotted and saved as `loss_giou`.
+"""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from detr.config import LossConfig
+from detr.losses.classification import CLASS_LOSSES
+from detr.losses.matched import Matched
+
+
+def class_loss(matched: Matched, config: LossConfig) -> Tensor:
+    return config.class_weight * CLASS_LOSSES[config.classification].loss(matched, config)
+
+
+def l1_loss(matched: Matched, config: LossConfig) -> Tensor:
+    return config.l1_weight * matched.mean_by_layer((matched.boxes - matched.targets.boxes).abs().sum(-1))
+
+
+def giou_loss(matched: Matched, config: LossConfig) -> Tensor:
+    _, giou = matched.iou_and_giou
+    return config.giou_weight * matched.mean_by_layer(1 - giou)
+
+
+TERMS: dict[str, Callable[[Matched, LossConfig], Tensor]] = {
+    "class": class_loss,
+    "l1": l1_loss,
+    "giou": giou_loss,
+}

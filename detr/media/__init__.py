@@ -1,0 +1,1 @@
+"""Image and video files: finding, decoding and writing them."""

@@ -70,6 +70,10 @@ class Case:
     def check_auxiliary(self, prefix, predictions, name):
         """The model has these outputs if and only if the authors' has."""
         outputs = predictions.auxiliary.get(name)
+        if (self.name, name) == ("deformable_detr_tiny", "proposals"):
+            # It proposes at every token, and the case holds only the loss over those.
+            assert outputs is not None and "loss_class_enc" in self.facts["losses"]
+            return
         assert (outputs is not None) == (f"{prefix}logits" in self.arrays), prefix
         if outputs is not None:
             self.check(f"{prefix}logits", outputs.logits.squeeze(0))

@@ -1,0 +1,53 @@
+"""Exports that release 0.1.0 wrote, which every later release must run. They are never written anew."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import detr
+
+RUN = Path(__file__).parents[1] / "fixtures" / "format_1"
+EXPORTS = RUN / "exports"
+PICTURE = EXPORTS / "picture.png"  # of another shape than the exports' input, so that the resize matters
+EXPECTED = json.loads((EXPORTS / "expected.json").read_text(encoding="utf-8"))
+
+
+def assert_finds(model, expected, *, score_tolerance, pixel_tolerance):
+    """In any order, since rounding may swap two detections whose scores are close."""
+    found = detr.load(model, device="cpu").predict(PICTURE, threshold=0)
+    assert len(found) == len(expected["names"])
+    close = (
+        (np.array(found.names)[:, None] == expected["names"])
+        & (np.abs(found.scores[:, None] - expected["scores"]) <= score_tolerance)
+        & (np.abs(found.boxes[:, None] - expected["boxes"]).max(-1) <= pixel_tolerance)
+    )
+    assert close.any(0).all() and close.any(1).all(), found.to_list()
+
+
+@pytest.mark.parametrize("name", ["stretch.onnx", "keep-aspect.onnx", "dynamic.onnx"])
+def test_a_float_export_gives_the_detections_that_it_gave(name):
+    assert_finds(EXPORTS / name, EXPECTED[name], score_tolerance=1e-4, pixel_tolerance=0.01)
+
+
+def test_the_int8_export_gives_the_detections_that_it_gave():
+    # Another CPU may round an activation to the neighbouring level.
+    name = "stretch-int8.onnx"
+    assert_finds(EXPORTS / name, EXPECTED[name], score_tolerance=5e-3, pixel_tolerance=0.25)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_an_export_keeps_its_classes_and_thresholds(name):
+    predictor = detr.load(EXPORTS / name, device="cpu")
+    assert predictor.classes.names == ("circle", "square", "triangle")
+    assert list(predictor.classes.ids) == [1, 2, 3]
+    assert len(predictor.predict(PICTURE)) == EXPECTED[name]["above_thresholds"]
+
+
+def test_the_float_export_still_quantizes(tmp_path):
+    output = tmp_path / "int8.onnx"
+    result = detr.quantize(EXPORTS / "stretch.onnx", RUN / "data", output, max_ap_drop=100)
+    assert set(result.blocks.values()) == {"int8"}
+    assert output.stat().st_size < 1.02 * (EXPORTS / "stretch-int8.onnx").stat().st_size
+    assert_finds(output, EXPECTED["stretch.onnx"], score_tolerance=0.02, pixel_tolerance=1)

@@ -1,36 +1,46 @@
-"""Reading and checking one value. OmegaConf parses and converts; users' text is kept out of its reach."""
+"""Parsing, checking and describing the value of one config key."""
 
-import math
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import make_dataclass
-from functools import cache
-from types import NoneType, UnionType
-from typing import Any, Literal, get_args, get_origin
+from types import NoneType
+from typing import Any, get_origin
 
 import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
+from detr.config.annotations import alternatives, choices
 from detr.config.schema import Key
 from detr.errors import InputError, did_you_mean
+
+_NUMBER_NOUNS = {
+    int: "a whole number",
+    float: "a number",
+    list[int]: "a list of whole numbers",
+    list[float]: "a list of numbers",
+}
+_OTHER_NOUNS = {bool: "true or false", str: "text", NoneType: "null"}
 
 
 def parse(key: Key, text: str) -> Any:
     """The value of `key=text`. YAML would turn the folder `010` into 8, so text stays as it was typed."""
-    kinds = _kinds(key.field.type)
+    kinds = alternatives(key.field.type)
+    if text in choices(key.field.type):
+        return text
     if NoneType in kinds and text.lower() in ("null", "none"):
         return None
     if bool in kinds and text.lower() in ("true", "false"):
         return text.lower() == "true"
     if int in kinds and re.fullmatch(r"-?\d+", text):
         return int(text)
-    if str in kinds or get_origin(kinds[0]) is Literal:
+    if str in kinds or all(choices(kind) or kind is NoneType for kind in kinds):
         return text
+    if any(get_origin(kind) is list for kind in kinds) and not text.lstrip().startswith("["):
+        text = f"[{text}]"
+
+    # OmegaConf's YAML reads 1e-4 as a number, which PyYAML's does not. It is slow to import.
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
     try:
-        if get_origin(kinds[0]) is list and not text.lstrip().startswith("["):
-            text = f"[{text}]"
         if list[str] in kinds:
             return yaml.load(text, yaml.BaseLoader)  # builds nothing but strings, lists and dicts
         return OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore
@@ -39,24 +49,14 @@ def parse(key: Key, text: str) -> Any:
 
 
 def assign(key: Key, value: Any) -> None:
-    """Set the key to `value`, converted to the key's type and held against its range."""
+    """Set the key to `value`, converted to the key's type and checked against its range."""
+    from detr.config.validation import validate  # pydantic is slow to import, and --help does not need it
+
     value = _plain(key, value)
-    kinds = _kinds(key.field.type)
-    if value is None:
-        valid = NoneType in kinds
-    elif get_origin(kinds[0]) is Literal:
-        valid = value in get_args(kinds[0])
-    elif str in kinds:
-        valid = type(value) in kinds and value != ""
-    elif get_origin(kinds[0]) is list and get_args(kinds[0])[0] not in (int, float):
-        item = get_args(kinds[0])[0]
-        allowed = tuple(get_origin(kind) or kind for kind in _kinds(item))
-        valid = isinstance(value, list) and (item is Any or all(isinstance(each, allowed) for each in value))
-    else:
-        value, valid = _converted(key, value), True
-    if not valid or not all(_in_range(key, number) for number in _numbers(value)):
-        raise _wrong(key, value)
-    setattr(key.section, key.field.name, value)
+    try:
+        setattr(key.section, key.field.name, validate(key.field, value))
+    except ValueError:
+        raise _wrong(key, value) from None
 
 
 def describe(key: Key) -> str:
@@ -66,21 +66,13 @@ def describe(key: Key) -> str:
         for bound, words in (("least", "from"), ("above", "above"), ("most", "up to"))
         if key.field.metadata[bound] is not None
     ]
-    nouns = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
-    choices: list[str] = []
-    for kind in _kinds(key.field.type):
-        if get_origin(kind) is Literal:
-            choices += get_args(kind)
-        elif kind in (int, float, list[int], list[float]):
-            choices.append(" ".join([nouns.get(kind, "a list of numbers"), *limits]))
+    phrases: list[str] = []
+    for kind in alternatives(key.field.type):
+        if kind in _NUMBER_NOUNS:
+            phrases.append(" ".join([_NUMBER_NOUNS[kind], *limits]))
         else:
-            choices.append(nouns.get(kind, "a list such as [a,b]"))
-    return " or ".join(filter(None, [", ".join(choices[:-1]), choices[-1]]))
-
-
-def _kinds(annotation: Any) -> tuple[Any, ...]:
-    is_union = isinstance(annotation, UnionType) or NoneType in get_args(annotation)
-    return get_args(annotation) if is_union else (annotation,)
+            phrases += choices(kind) or [_OTHER_NOUNS.get(kind, "a list such as [a,b]")]
+    return " or ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
 
 
 def _plain(key: Key, value: Any) -> Any:
@@ -101,41 +93,8 @@ def _plain(key: Key, value: Any) -> Any:
     )
 
 
-@cache
-def _holder(annotation: Any) -> type:
-    return make_dataclass("Holder", [("value", annotation)])
-
-
-def _converted(key: Key, value: Any) -> Any:
-    if isinstance(value, float) and value.is_integer() and int in _kinds(key.field.type):
-        return int(value)  # 1e3
-    if "${" in str(value):  # OmegaConf would expand it
-        raise _wrong(key, value)
-    annotation: Any = key.field.type
-    try:
-        merged = OmegaConf.merge(OmegaConf.structured(_holder(annotation)), {"value": value})
-        return OmegaConf.to_object(merged).value  # type: ignore[union-attr]
-    except (OmegaConfBaseException, TypeError, ValueError):
-        raise _wrong(key, value) from None
-
-
-def _numbers(value: Any) -> Iterator[float]:
-    return (item for item in (value if isinstance(value, list) else [value]) if type(item) in (int, float))
-
-
-def _in_range(key: Key, number: float) -> bool:
-    least, above, most = (key.field.metadata[bound] for bound in ("least", "above", "most"))
-    return (
-        math.isfinite(number)
-        and (least is None or number >= least)
-        and (above is None or number > above)
-        and (most is None or number <= most)
-    )
-
-
 def _wrong(key: Key, value: Any) -> InputError:
-    kind = _kinds(key.field.type)[0]
-    hint = did_you_mean(str(value), get_args(kind)) if get_origin(kind) is Literal else ""
+    hint = did_you_mean(str(value), choices(key.field.type))
     return InputError(
         f"{key.name} cannot be {value!r}.{hint} Give {describe(key)}. ({key.field.metadata['meaning']})"
     )

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from detr.data import images
 from detr.data.headers import read_header
@@ -70,6 +70,22 @@ def test_a_cut_file_is_named_but_trailing_bytes_are_fine(tmp_path, suffix):
     for read in (read_image, read_header):
         with pytest.raises(InputError, match=f"photo.{suffix}"):
             read(str(path))
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_the_header_of_a_whole_file_is_read_without_decoding(tmp_path, suffix, monkeypatch):
+    path = picture(tmp_path / f"photo.{suffix}")
+    monkeypatch.setattr(ImageFile.ImageFile, "load", lambda _: pytest.fail("the image was decoded"))
+    assert read_header(str(path)) == (40, 80, False)
+
+
+def test_a_rotation_after_the_pixels_of_a_png_is_found(tmp_path):
+    path = picture(tmp_path / "photo.png", orientation=6)
+    content = path.read_bytes()
+    start, end = content.index(b"eXIf") - 4, content.index(b"IDAT") - 4
+    path.write_bytes(content[:start] + content[end:-12] + content[start:end] + content[-12:])
+    assert read_header(str(path)) == (40, 80, True)
+    assert read_image(path).size == (40, 80)
 
 
 def test_too_many_pixels_are_refused_before_decoding(tmp_path):

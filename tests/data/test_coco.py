@@ -270,7 +270,7 @@ def test_a_missing_image_is_not_replaced_by_a_namesake(tmp_path):
     assert kinds(load(tmp_path / "other")) == ["missing_image"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_encodings(tmp_path, encoding):
     document = changed("categories", lambda entry: entry.update(name={1: "猫", 2: "café"}[entry["id"]]))
     text = json.dumps(document, ensure_ascii=False, indent=1).replace("\n", "\r\n")

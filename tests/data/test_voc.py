@@ -79,12 +79,20 @@ def test_files_as_tools_write_them(tmp_path, change):
     assert not dataset.split("train").crowd.any()
 
 
-def test_a_declared_encoding_is_followed(tmp_path):
-    write_voc(
-        tmp_path,
-        lambda text: ('<?xml version="1.0" encoding="GB2312"?>' + text.replace("cat", "猫")).encode("gbk"),
-    )
-    assert load(tmp_path).classes.names == ("dog", "猫")
+@pytest.mark.parametrize(
+    ("declared", "actual", "name"),
+    [
+        ("GB2312", "gbk", "猫"),
+        ("GB2312", "gbk", "貓"),  # in GBK only
+        ("ISO-8859-1", "latin-1", "zèbre"),
+        ("UTF-16", "utf-8", "猫"),
+        ("GB2312", "utf-8-sig", "猫"),
+    ],
+)
+def test_a_declared_encoding_is_followed_where_it_can_be_true(tmp_path, declared, actual, name):
+    declaration = f'<?xml version="1.0" encoding="{declared}"?>'
+    write_voc(tmp_path, lambda text: (declaration + text.replace("cat", name)).encode(actual))
+    assert load(tmp_path).classes.names == ("dog", name)
 
 
 def test_filename_is_used_where_the_names_differ(tmp_path):

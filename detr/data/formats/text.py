@@ -1,6 +1,6 @@
 """Reading label files as editors and tools save them, within limits."""
 
-import codecs
+import json
 import math
 import unicodedata
 from pathlib import Path
@@ -10,13 +10,6 @@ from detr.errors import InputError
 
 MAX_JSON_BYTES = 16 * 2**30
 MAX_TEXT_BYTES = 2**30
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
 
 def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
@@ -44,18 +37,9 @@ def peek(path: Path, size: int) -> bytes:
         return b""
 
 
-def _marked_encoding(data: bytes) -> str | None:
-    """The encoding that a byte-order mark, or UTF-16's zero bytes, show."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-le" if data[0] else "utf-16-be"
-    return None
-
-
-def decode(data: bytes, path: Path, encoding: str = "utf-8") -> str:
-    encoding = _marked_encoding(data) or encoding
+def decode(data: bytes, path: Path, encoding: str | None = None) -> str:
+    """The text in `encoding`; by default in UTF-8, -16 or -32, with or without a byte-order mark."""
+    encoding = encoding or json.detect_encoding(data)
     try:
         return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:  # a guess between GBK and cp1252 would garble names in silence

@@ -185,15 +185,18 @@ def _text(element: ElementTree.Element, tag: str) -> str:
     return (element.findtext(tag) or "").strip()
 
 
+def _declared_code_page(data: bytes) -> str | None:
+    """The encoding in the XML declaration, unless it is Unicode. ElementTree cannot decode GBK or Big5."""
+    declared = _DECLARED_ENCODING.match(data)
+    name = codecs.lookup(declared[1].decode()).name if declared else "utf-8"
+    # Tools write GB2312 for its superset GBK, and UTF-16 in files that they then save as UTF-8.
+    return None if name.startswith("utf") else name.replace("gb2312", "gbk")
+
+
 def _parse(path: Path) -> ElementTree.Element:
     data = read_bytes(path, MAX_XML_BYTES)
-    declared = _DECLARED_ENCODING.match(data)
     try:
-        encoding = codecs.lookup(declared[1].decode()).name if declared else "utf-8"
-        # A declaration that reads as ASCII is not UTF-16, whatever it says. GB2312 is often really GBK.
-        text = decode(
-            data, path, "utf-8" if encoding.startswith("utf") else encoding.replace("gb2312", "gbk")
-        )
+        text = decode(data, path, _declared_code_page(data))
     except LookupError:
         raise InputError(f"{path} declares an unknown encoding. Save it as UTF-8.") from None
     if "<!ENTITY" in text:

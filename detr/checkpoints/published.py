@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import torch
 from filelock import FileLock
 
-from detr.data.fetching import fetch
+from detr.downloads.fetching import fetch
 from detr.files import make_folder
 
 RELEASES = "https://github.com/xiuqhou/Relation-DETR/releases/download"

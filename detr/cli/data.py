@@ -107,7 +107,7 @@ def convert(arguments: argparse.Namespace) -> None:
 
 
 def download(arguments: argparse.Namespace) -> None:
-    from detr.data.download import COCO_SITE, download_coco
+    from detr.downloads.coco import COCO_SITE, download_coco
 
     splits = [arguments.split] if arguments.split else ["val", "train"]
     download_coco(arguments.output, splits, arguments.mirror or COCO_SITE)

@@ -40,7 +40,7 @@ def server(tmp_path, monkeypatch):
         server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("DETR_RELEASES_URL", server.url)
         monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-        monkeypatch.setattr("detr.data.fetching.PAUSE", 0)
+        monkeypatch.setattr("detr.downloads.fetching.PAUSE", 0)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()

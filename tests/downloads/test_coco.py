@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from detr.cli import main
-from detr.data import download, fetching
+from detr.downloads import coco, fetching
 from tests.data.files import coco_document, load, picture, snapshot
 
 VAL = "/zips/val2017.zip"
@@ -63,7 +63,7 @@ def site(tmp_path, monkeypatch):
             {f"{split}2017/{n:012}.jpg": server.photo for n in (1, 2)}
         )
     server.url, server.folder = f"http://127.0.0.1:{server.server_port}", tmp_path / "deep" / "coco"
-    monkeypatch.setattr(download, "COCO_SITE", server.url)
+    monkeypatch.setattr(coco, "COCO_SITE", server.url)
     monkeypatch.setattr(fetching, "PAUSE", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

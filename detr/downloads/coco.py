@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from detr.console import log, track
-from detr.data.fetching import fetch, need_room
+from detr.downloads.fetching import fetch, need_room
 from detr.errors import InputError, RunError
 from detr.files import make_folder
 

@@ -5,7 +5,6 @@ import math
 import re
 import struct
 from array import array
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import Listing, split_of, suffix_of
+from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
 from detr.data.formats.text import MAX_JSON_BYTES, class_name, is_set, number, peek, read_text
 from detr.errors import InputError
 
@@ -38,8 +38,8 @@ def find(root: Path, listing: Listing) -> list[Path]:
     return [path for path in found if not path.name.startswith(_OTHER_TASKS)] or found
 
 
-def read_folder(root: Path, files: list[Path], folders: Mapping[str, Path], skip: set[str]) -> list[Draft]:
-    """`folders` holds the images of some splits. Those in `skip` are not read."""
+def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
+    root = request.root
     by_split: dict[str, list[Path]] = {}
     for path in files:
         by_split.setdefault(split_of(path, root) or "", []).append(path)
@@ -48,7 +48,7 @@ def read_folder(root: Path, files: list[Path], folders: Mapping[str, Path], skip
         by_split["train"], unnamed = unnamed, []
     drafts = []
     for split, paths in by_split.items():
-        if split in skip:
+        if split in request.skip:
             continue
         if len(paths) > 1 and split in ("train", "val"):
             raise InputError(
@@ -57,10 +57,14 @@ def read_folder(root: Path, files: list[Path], folders: Mapping[str, Path], skip
             )
         for path in paths:
             name = split if len(paths) == 1 else "-".join(path.relative_to(root).with_suffix("").parts)
-            drafts.append(read(path, name, root, folders.get(name)))
+            drafts.append(read(path, name, root, request.image_folders.get(name)))
     for path in unnamed if drafts else ():
         drafts[0].note("unused_labels", path, "its name says no split; data.val_annotations can name it")
     return drafts
+
+
+def read_split_file(request: SplitRequest) -> Draft:
+    return read(request.labels, request.split, request.root, request.images)
 
 
 def read(path: Path, split: str, root: Path, images: Path | None = None) -> Draft:
@@ -237,3 +241,15 @@ def _looks_like_coco(path: Path) -> bool:
     return not start.lstrip().startswith(b"[") and bool(
         _SECTION.search(start) or _SECTION.search(peek(path, -(2**20)))
     )
+
+
+READERS = (
+    Reader(
+        title="COCO JSON",
+        find=find,
+        read_dataset=read_dataset,
+        precedence=20,
+        split_suffixes=(".json",),
+        read_split_file=read_split_file,
+    ),
+)

@@ -1,15 +1,17 @@
 """From the `data.*` keys to the drafts of a dataset's splits."""
 
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from detr.config import DataConfig
 from detr.console import log
-from detr.data.formats import coco, voc, yolo, yolo_config
 from detr.data.formats.draft import Draft
-from detr.data.formats.layout import images_in, label_files, split_named_in, suffix_of
+from detr.data.formats.layout import label_files, split_named_in, suffix_of
+from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest, format_names, readers, readers_of
 from detr.errors import InputError
 
+_ANY_SUFFIX = "coco"  # the format of a label file whose suffix no reader claims
+_LIST_SUFFIX = ".txt"  # a list of names can stand for a split, but is no dataset by itself
 _WAYS_ON = (
     "There are three ways on:\n"
     "  get COCO (20 GB):     detr data download coco\n"
@@ -25,17 +27,18 @@ def read_drafts(config: DataConfig) -> tuple[list[Draft], bool]:
         raise InputError(f"There is no dataset at {root}. {_WAYS_ON}")
     labels, folders = _given(config, root, "annotations"), _given(config, root, "images")
     named = [
-        _read_named(path, split, root, folders.get(split), config.format) for split, path in labels.items()
+        _read_split(path, split, root, folders.get(split), config.format) for split, path in labels.items()
     ]
     if "train" in labels:
         return named, False
+    request, suffix = DatasetRequest(root, folders, skip=frozenset(labels)), suffix_of(root.name)
     if root.is_dir():
-        detected = _read_folder(root, folders, config.format, skip=set(labels))
-    elif suffix_of(root.name) in (".yaml", ".yml"):
-        detected = yolo.read_described(root, folders)
-    elif suffix_of(root.name) in (".json", ".xml") or config.format == "coco":
+        detected = _read_folder(request, config.format)
+    elif reader := next((each for _, each in readers() if suffix in each.dataset_suffixes), None):
+        detected = reader.read_dataset(root, request)
+    elif config.format == _ANY_SUFFIX or (suffix != _LIST_SUFFIX and _readers_of_files(suffix, "auto")):
         split = split_named_in([root.absolute().parent.name, root.name]) or "train"
-        lone = _read_named(
+        lone = _read_split(
             root, "train" if named else split, _home(root), folders.get("train"), config.format
         )
         return [lone, *named], not named
@@ -44,52 +47,53 @@ def read_drafts(config: DataConfig) -> tuple[list[Draft], bool]:
     return [draft for draft in detected if draft.name not in labels] + named, False
 
 
-def _read_folder(root: Path, folders: Mapping[str, Path], wanted: str, skip: set[str]) -> list[Draft]:
-    listing = label_files(root)
-    described = yolo_config.find_yaml(root, listing) if wanted in ("auto", "yolo") else None
-    json_files = coco.find(root, listing) if wanted in ("auto", "coco") else []
-    xml_files = voc.find(listing) if wanted in ("auto", "voc") else []
-    text_files = wanted in ("auto", "yolo") and not described and yolo.find(listing)
-    present = (("yolo", described), ("coco", json_files), ("voc", xml_files), ("yolo", text_files))
-    formats = [name for name, found in present if found]
-    if len(formats) > 1:
+def has_labels(folder: Path) -> bool:
+    """Whether there are labels of any format in or below `folder`."""
+    listing = label_files(folder)
+    return any(reader.find(folder, listing) for _, reader in readers())
+
+
+def _read_folder(request: DatasetRequest, wanted: str) -> list[Draft]:
+    root, listing = request.root, label_files(request.root)
+    present: dict[str, tuple[Reader, Any]] = {}
+    for name, reader in readers(wanted):
+        if name not in present and (found := reader.find(root, listing)):
+            present[name] = reader, found
+    if not present:
+        *others, last = (readers_of(name)[0].title for name in format_names())
+        kind = f"{', '.join(others)} or {last}" if wanted == "auto" else wanted.upper()
+        raise InputError(f"{root} holds no labels in {kind} form. {_WAYS_ON}")
+    first = next(iter(present))
+    if len(present) > 1:
         log.warning(
-            "%s has labels as %s. Reading %s; data.format chooses.", root, " and ".join(formats), formats[0]
+            "%s has labels as %s. Reading %s; data.format chooses.", root, " and ".join(present), first
         )
-    if described:
-        return yolo.read_described(described, folders)
-    if json_files:
-        return coco.read_folder(root, json_files, folders, skip)
-    if xml_files:
-        return voc.read_folder(root, xml_files, folders)
-    if text_files:
-        return yolo.read_folder(root, folders)
-    kind = "COCO JSON, YOLO or Pascal VOC" if wanted == "auto" else wanted.upper()
-    raise InputError(f"{root} holds no labels in {kind} form. {_WAYS_ON}")
+    reader, found = present[first]
+    return reader.read_dataset(found, request)
 
 
-def _read_named(path: Path, split: str, root: Path, images: Path | None, wanted: str) -> Draft:
-    """One split from a COCO file, a VOC file or list, or a folder of VOC or YOLO labels."""
+def _read_split(path: Path, split: str, root: Path, images: Path | None, wanted: str) -> Draft:
+    """One split, from the file or folder of its labels."""
     if not (root.is_dir() and path.resolve().is_relative_to(root.resolve())):
         root = _home(path) if path.is_file() else path.absolute().parent
+    request = SplitRequest(path, split, root, images)
     if path.is_file():
-        if suffix_of(path.name) == ".xml":
-            return voc.read([path], split, root, images)
-        if suffix_of(path.name) == ".txt":
-            return voc.read_listed(path, voc.find(label_files(root)), split, root, images)
-        return coco.read(path, split, root, images)
-    if wanted in ("auto", "voc") and (files := voc.find(label_files(path))):
-        return voc.read(files, split, root, images)
-    if wanted in ("auto", "yolo") and yolo.find(label_files(path)):
-        if images is None:
-            raise InputError(
-                f"{path} holds YOLO labels. Set data.{split}_images to the folder of their images."
-            )
-        pictures = [str(image) for image in images_in(images)]
-        return yolo.read(pictures, split, images, yolo_config.find_names(path, root), {images: path})
+        suffix = suffix_of(path.name)
+        # The suffix outranks data.format, which may be meant for the dataset's other splits.
+        candidates = _readers_of_files(suffix, wanted) or _readers_of_files(suffix, "auto")
+        for reader in candidates or readers_of(_ANY_SUFFIX):
+            if reader.read_split_file:
+                return reader.read_split_file(request)
+    for _, reader in readers(wanted):
+        if reader.read_split_folder and (draft := reader.read_split_folder(request)):
+            return draft
     raise InputError(
         f"data.{split}_annotations must be a COCO file or a folder of VOC or YOLO labels, not {path}."
     )
+
+
+def _readers_of_files(suffix: str, wanted: str) -> list[Reader]:
+    return [reader for _, reader in readers(wanted) if suffix in reader.split_suffixes]
 
 
 def _given(config: DataConfig, root: Path, what: str) -> dict[str, Path]:

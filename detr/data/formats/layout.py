@@ -9,7 +9,6 @@ from detr.data.images import IMAGE_SUFFIXES
 
 Listing = list[tuple[Path, list[str]]]
 
-_LABELS = (".json", ".xml", ".txt", ".yaml", ".yml")
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trainset", "训练集"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "valset", "minival", "验证集"), "val"),
@@ -82,7 +81,7 @@ def walk(root: Path, depth: int = 32) -> Iterator[tuple[Path, list[str]]]:
 def label_files(root: Path, depth: int = 32) -> Listing:
     """What `walk` finds, less the images: one pass over the disk that serves every format's search."""
     return [
-        (folder, [name for name in names if suffix_of(name) in _LABELS])
+        (folder, [name for name in names if suffix_of(name) not in IMAGE_SUFFIXES])
         for folder, names in walk(root, depth)
     ]
 

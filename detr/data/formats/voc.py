@@ -2,13 +2,22 @@
 
 import codecs
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
 from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
-from detr.data.formats.layout import Listing, child, split_of, stem_of, suffix_of, usual_name, walk
+from detr.data.formats.layout import (
+    Listing,
+    child,
+    label_files,
+    split_of,
+    stem_of,
+    suffix_of,
+    usual_name,
+    walk,
+)
+from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
 from detr.data.formats.text import class_name, decode, is_set, number, peek, read_bytes, read_lines
 from detr.data.images import IMAGE_SUFFIXES
 from detr.data.problems import Problem
@@ -29,8 +38,8 @@ def find(listing: Listing) -> list[Path]:
     return found
 
 
-def read_folder(root: Path, files: list[Path], folders: Mapping[str, Path]) -> list[Draft]:
-    """`folders` holds the images of some splits."""
+def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
+    root, folders = request.root, request.image_folders
     by_split: dict[str, list[Path]] = {}
     absent: list[Problem] = []
     for home, labels in _by_home(root, files).items():
@@ -52,11 +61,20 @@ def read_folder(root: Path, files: list[Path], folders: Mapping[str, Path]) -> l
     return drafts
 
 
-def read_listed(listing: Path, files: list[Path], split: str, root: Path, images: Path | None) -> Draft:
+def read_split_file(request: SplitRequest) -> Draft:
+    """From one XML file, or from a list of names such as ImageSets/Main/val.txt."""
+    files = [request.labels]
     absent: list[Problem] = []
-    draft = read(_listed_files(listing, files, split, absent), split, root, images)
+    if suffix_of(request.labels.name) == ".txt":
+        files = _listed_files(request.labels, find(label_files(request.root)), request.split, absent)
+    draft = read(files, request.split, request.root, request.images)
     draft.problems += absent
     return draft
+
+
+def read_split_folder(request: SplitRequest) -> Draft | None:
+    files = find(label_files(request.labels))
+    return read(files, request.split, request.root, request.images) if files else None
 
 
 def read(files: list[Path], split: str, root: Path, images: Path | None = None) -> Draft:
@@ -208,3 +226,16 @@ def _parse(path: Path) -> ElementTree.Element:
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
     return root
+
+
+READERS = (
+    Reader(
+        title="Pascal VOC",
+        find=lambda root, listing: find(listing),
+        read_dataset=read_dataset,
+        precedence=30,
+        split_suffixes=(".xml", ".txt"),
+        read_split_file=read_split_file,
+        read_split_folder=read_split_folder,
+    ),
+)

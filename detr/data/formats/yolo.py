@@ -14,6 +14,7 @@ from detr.data.formats.layout import (
     child,
     images_in,
     is_remote,
+    label_files,
     split_named_in,
     split_of,
     stem_of,
@@ -21,6 +22,7 @@ from detr.data.formats.layout import (
     usual_name,
     walk,
 )
+from detr.data.formats.reader import Reader, SplitRequest
 from detr.data.formats.text import peek, read_lines
 from detr.errors import InputError
 
@@ -97,6 +99,18 @@ def read_folder(root: Path, folders: Mapping[str, Path], names: dict[int, str] |
     for image in strays:
         drafts[0].note("unlisted_image", image, "no image of its folder has a label file")
     return drafts
+
+
+def read_split_folder(request: SplitRequest) -> Draft | None:
+    labels, split, images = request.labels, request.split, request.images
+    if not find(label_files(labels)):
+        return None
+    if images is None:
+        raise InputError(
+            f"{labels} holds YOLO labels. Set data.{split}_images to the folder of their images."
+        )
+    files = [str(image) for image in images_in(images)]
+    return read(files, split, images, yolo_config.find_names(labels, request.root), {images: labels})
 
 
 def read(
@@ -239,3 +253,22 @@ def _images_at(place: Path) -> list[str]:
         return [str(image) for image in images_in(place.absolute())]
     lines = [line.replace("\\", "/") for _, line in read_lines(place)]
     return [str(place.absolute().parent / line) if line.startswith("./") else line for line in lines]
+
+
+# A data.yaml outranks every other format. Bare text files come last.
+READERS = (
+    Reader(
+        title="YOLO",
+        find=yolo_config.find_yaml,
+        read_dataset=lambda path, request: read_described(path, request.image_folders),
+        precedence=10,
+        dataset_suffixes=(".yaml", ".yml"),
+    ),
+    Reader(
+        title="YOLO",
+        find=lambda root, listing: find(listing),
+        read_dataset=lambda _, request: read_folder(request.root, request.image_folders),
+        precedence=40,
+        read_split_folder=read_split_folder,
+    ),
+)

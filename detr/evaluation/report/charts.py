@@ -1,77 +1,94 @@
-"""The precision-recall curves and the confusion matrix."""
+"""The geometry of the precision-recall curves and the cells of the confusion matrix, for `charts.html`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from detr.evaluation.confusion import Confusion
 from detr.evaluation.curves import RECALLS
-from detr.evaluation.report.markup import Markup, tag
 
-CURVES = {"iou50": (0, "IoU 0.5"), "iou75": (5, "IoU 0.75"), "iou90": (8, "IoU 0.9")}
 MATRIX_CLASSES = 100
 
 
-def curve_chart(
-    precision: np.ndarray, width: int, height: int, point: tuple[float, float] | None = None
-) -> Markup:
-    """`precision` is (IoUs, recalls); `point` is a recall and a precision to mark."""
-    left, top, right, bottom = 40, 8, width - 12, height - 34
-
-    def x(recall: float) -> float:
-        return round(left + recall * (right - left), 1)
-
-    def y(value: float) -> float:
-        return round(bottom - value * (bottom - top), 1)
-
-    parts = [
-        tag("text", "recall", x=x(0.5), y=height - 4, text_anchor="middle"),
-        tag("text", "precision", transform=f"translate(10 {y(0.5)}) rotate(-90)", text_anchor="middle"),
-    ]
-    for tick in np.linspace(0, 1, 6 if width > 300 else 3).tolist():
-        parts += [
-            tag("path", d=f"M{left} {y(tick)}H{right}M{x(tick)} {top}V{bottom}", class_="grid"),
-            tag("text", f"{100 * tick:.0f}", x=x(tick), y=bottom + 15, text_anchor="middle"),
-            tag("text", f"{100 * tick:.0f}", x=left - 5, y=y(tick) + 4, text_anchor="end"),
-        ]
-    for style, (iou, _) in reversed(CURVES.items()):
-        line = " ".join(f"{x(r)},{y(p)}" for r, p in zip(RECALLS, precision[iou], strict=True))
-        parts.append(tag("polyline", points=line, class_=style))
-    if point:
-        parts.append(tag("circle", cx=x(point[0]), cy=y(point[1]), r=4))
-    return tag(
-        "svg", parts, viewBox=f"0 0 {width} {height}", role="img", aria_label="Precision against recall"
-    )
+class Curve(NamedTuple):
+    style: str  # its CSS class
+    iou_index: int  # among COCO's ten thresholds
+    label: str
 
 
-def confusion_matrix(confusion: Confusion) -> Markup:
+CURVES = (Curve("iou50", 0, "IoU 0.5"), Curve("iou75", 5, "IoU 0.75"), Curve("iou90", 8, "IoU 0.9"))
+
+
+class CurveChart:
+    """Precision against recall, in the coordinates of an SVG of `width` by `height`."""
+
+    def __init__(
+        self, precision: np.ndarray, width: int, height: int, marked: tuple[float, float] | None = None
+    ) -> None:
+        """`precision` is (IoUs, recalls); `marked` is the recall and precision of a dot."""
+        self.precision, self.marked = precision, marked
+        self.width, self.height = width, height
+        self.left, self.top, self.right, self.bottom = 40, 8, width - 12, height - 34
+        self.ticks = np.linspace(0, 1, 6 if width > 300 else 3).tolist()
+
+    def x(self, recall: float) -> float:
+        return round(self.left + recall * (self.right - self.left), 1)
+
+    def y(self, precision: float) -> float:
+        return round(self.bottom - precision * (self.bottom - self.top), 1)
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        """Each curve's style and points. IoU 0.5 comes last, so that it is drawn on top."""
+        for curve in reversed(CURVES):
+            pairs = zip(RECALLS, self.precision[curve.iou_index], strict=True)
+            yield curve.style, " ".join(f"{self.x(recall)},{self.y(value)}" for recall, value in pairs)
+
+
+@dataclass(frozen=True)
+class MatrixCell:
+    count: int
+    share: float  # of its row
+    correct: bool
+    meaning: str
+
+
+@dataclass(frozen=True)
+class ConfusionMatrix:
+    names: list[str]
+    rows: list[list[MatrixCell | None]]  # by label, then by detection; the last of each is for no class
+    truncated: bool  # more classes occur than are shown
+
+
+def confusion_matrix(confusion: Confusion) -> ConfusionMatrix:
     """The classes that occur; of very many, those with the most mistakes."""
     names, cells = confusion.split.classes.names, confusion.cells
     counts = {(truth, predicted): count for truth, predicted, count in cells.tolist()}
-    # Label -1, for nothing, indexes the extra last place.
+    # Label -1, for no class, indexes the extra last entry.
     totals, mistakes = np.zeros((2, len(names) + 1), int)
     np.add.at(totals, cells[:, 0], cells[:, 2])
     wrong = cells[cells[:, 0] != cells[:, 1]]
     np.add.at(mistakes, wrong[:, :2], wrong[:, 2:])
     present = np.setdiff1d(cells[:, :2], [-1])
-    labels = [*sorted(present[np.argsort(-mistakes[present], kind="stable")[:MATRIX_CLASSES]].tolist()), -1]
+    shown = sorted(present[np.argsort(-mistakes[present], kind="stable")[:MATRIX_CLASSES]].tolist())
 
-    def cell(truth: int, predicted: int) -> Markup:
+    def cell(truth: int, predicted: int) -> MatrixCell | None:
         if not (count := counts.get((truth, predicted))):
-            return tag("td")
-        strength = 0.15 + 0.6 * count / totals[truth]
-        colour = "--right" if truth == predicted else "--wrong"
-        style = f"background: rgb(var({colour}) / {strength:.2f})"
-        text = f"{count // 1000}k" if count > 999 and len(labels) > 30 else str(count)
-        return tag("td", text, style=style, title=f"{mistake_text(names, truth, predicted)}: {count}")
+            return None
+        return MatrixCell(
+            count=count,
+            share=count / totals[truth],
+            correct=truth == predicted,
+            meaning=mistake_text(names, truth, predicted),
+        )
 
-    def heading(label: int, nothing: str) -> Markup:
-        name = names[label] if label >= 0 else nothing
-        return tag("th", tag("span", name, title=name), class_="class" if label >= 0 else "nothing")
-
-    head = tag("tr", tag("td"), (heading(label, "missed") for label in labels))
-    rows = (tag("tr", heading(truth, "false"), (cell(truth, other) for other in labels)) for truth in labels)
-    density = "dense" if len(labels) > 30 else "roomy" if len(labels) < 10 else ""
-    matrix = tag("table", tag("thead", head), tag("tbody", rows), class_=f"matrix {density}")
-    return tag("div", matrix, class_="scroll")
+    labels = [*shown, -1]
+    return ConfusionMatrix(
+        names=[names[label] for label in shown],
+        rows=[[cell(truth, predicted) for predicted in labels] for truth in labels],
+        truncated=len(present) > len(shown),
+    )
 
 
 def mistake_text(names: tuple[str, ...], truth: int, predicted: int) -> str:

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
@@ -10,7 +11,6 @@ from PIL import Image
 from detr.drawing import draw_boxes
 from detr.errors import InputError
 from detr.evaluation.confusion import Confusion
-from detr.evaluation.report.markup import Markup, tag
 from detr.structures.detections import xywh_to_corners
 
 ReadPicture = Callable[[int], Image.Image]
@@ -21,11 +21,21 @@ _WRONG, _RIGHT, _CROWD = range(3)
 _PALETTE = ((240, 90, 20), (30, 130, 230), (150, 150, 150))
 
 
-def worst_images(confusion: Confusion, read: ReadPicture) -> list[Markup]:
-    return [_figure(confusion, read, *worst) for worst in confusion.worst_images(_IMAGES)]
+@dataclass(frozen=True)
+class WorstImage:
+    name: str
+    missed: int
+    false_positives: int
+    readable: bool  # if not, its boxes are drawn on grey
+    labels_url: str  # each a data: URL of a JPEG
+    detections_url: str
 
 
-def _figure(confusion: Confusion, read: ReadPicture, image: int, missed: int, false: int) -> Markup:
+def worst_images(confusion: Confusion, read: ReadPicture) -> list[WorstImage]:
+    return [_drawn(confusion, read, *worst) for worst in confusion.worst_images(_IMAGES)]
+
+
+def _drawn(confusion: Confusion, read: ReadPicture, image: int, missed: int, false: int) -> WorstImage:
     split, names = confusion.split, confusion.split.classes.names
     rows, mine = split.rows(image), np.flatnonzero(confusion.shown.images == image)
     mine = mine[np.argsort(-confusion.shown.scores[mine], kind="stable")]
@@ -35,32 +45,34 @@ def _figure(confusion: Confusion, read: ReadPicture, image: int, missed: int, fa
     full = split.sizes[image][::-1] if split.sizes[image].min() > 0 else extent
     scale = _LONG_SIDE / full.max()
     size = max(1, round(full[0] * scale)), max(1, round(full[1] * scale))
-    note = f"{missed} missed, {false} false"
     try:
-        picture = read(image).resize(size, Image.Resampling.BICUBIC)
+        picture, readable = read(image).resize(size, Image.Resampling.BICUBIC), True
     except InputError:
-        picture, note = Image.new("RGB", size, (236, 238, 241)), f"{note}; the image could not be read"
+        picture, readable = Image.new("RGB", size, (236, 238, 241)), False
 
-    def panel(title: str, boxes: np.ndarray, kinds: np.ndarray, captions: list[str]) -> Markup:
+    def panel(boxes: np.ndarray, kinds: np.ndarray, captions: list[str]) -> str:
         order = np.argsort(kinds, kind="stable")  # mistakes on top
         # Among many boxes, the captions of the right ones would hide the picture.
         captions = [captions[row] if kinds[row] != _RIGHT or len(kinds) <= 8 else "" for row in order]
         drawn = draw_boxes(picture, xywh_to_corners(boxes[order]) * scale, kinds[order], captions, _PALETTE)
         drawn.save(file := io.BytesIO(), "JPEG", quality=82, subsampling=0)
-        source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode('ascii')}"
-        return tag("div", tag("img", src=source, alt=title), tag("small", title))
+        return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode('ascii')}"
 
     truth = panel(
-        "Labels",
         split.boxes[rows],
         np.select([split.crowd[rows], confusion.missed[rows]], [_CROWD, _WRONG], _RIGHT),
         [names[label] for label in split.labels[rows]],
     )
     detections = panel(
-        "Detections",
         shown.boxes,
         np.where(confusion.right[mine], _RIGHT, _WRONG),
         [f"{names[label]} {score:.2f}" for label, score in zip(shown.labels, shown.scores, strict=True)],
     )
-    caption = tag("figcaption", tag("b", split.path(image).name), " ", tag("small", note))
-    return tag("figure", caption, tag("div", truth, detections, class_="pair"))
+    return WorstImage(
+        name=split.path(image).name,
+        missed=missed,
+        false_positives=false,
+        readable=readable,
+        labels_url=truth,
+        detections_url=detections,
+    )

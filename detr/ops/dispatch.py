@@ -1,4 +1,4 @@
-"""The choice between an operator's definition and a kernel, and the kernels' registration with torch."""
+"""The choice between an operator's definition and a kernel."""
 
 import importlib
 from contextlib import AbstractContextManager, nullcontext
@@ -6,6 +6,8 @@ from types import ModuleType
 
 import torch
 from torch import Tensor
+
+from detr.ops.gpu import check
 
 KERNELS = ("auto", "reference")
 
@@ -23,8 +25,6 @@ def use_kernel(operator: str, kernels: str, *tensors: Tensor) -> bool:
     if any(tensor.numel() == 0 for tensor in tensors):  # nothing to speed up
         return False
     if device.type == "cuda":
-        from detr.ops.gpu import check
-
         return check.passes(operator, device, tensors[0].dtype)
     return device.type == "cpu"
 

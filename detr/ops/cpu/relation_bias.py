@@ -14,7 +14,7 @@ from torch import Tensor
 
 from detr.ops.cpu.runtime import helper, kernel, run_tasks
 from detr.ops.cpu.vectors import LANES, aligned_zeros, load, spread, store, total
-from detr.ops.relation_bias import EPS, FEATURES, RATES, size_waves
+from detr.ops.definitions.relation_bias import EPS, FEATURES, RATES, size_waves
 
 INPUTS = 4 * FEATURES + 1  # the last is a constant 1, which the bias multiplies
 BLOCK = 128  # attended queries whose features fit the first-level cache

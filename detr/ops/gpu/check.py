@@ -1,4 +1,7 @@
-"""A kernel has to match its definition on a device before it is used there."""
+"""A kernel has to match its definition on a device before it is used there.
+
+The kernels are reached through `torch.ops.detr`, where the operator that asks for the check has registered them.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +12,7 @@ from torch import Tensor
 
 from detr.console import log
 from detr.errors import first_line
-from detr.ops import deformable_attention, relation_bias
+from detr.ops.definitions import deformable_attention, relation_bias
 
 _warned: set[torch.device] = set()
 

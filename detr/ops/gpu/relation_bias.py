@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from detr.ops import relation_bias
+from detr.ops.definitions import relation_bias
 
 TILE = {"HEADS": 16, "BLOCK": 32}  # 16 is the least that tl.dot takes
 EPS = tl.constexpr(relation_bias.EPS)

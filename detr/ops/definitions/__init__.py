@@ -1,0 +1,1 @@
+"""Each operator in plain PyTorch: its specification, what its kernels are tested against, and what is exported."""

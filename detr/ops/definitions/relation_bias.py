@@ -1,0 +1,37 @@
+"""The position relation of Relation-DETR: an attention bias from the geometry of two boxes."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from detr.ops.sine import sine
+
+FEATURES = 16  # for each of the four terms
+SCALE = 100.0
+EPS = 1e-5
+RATES = tuple(SCALE / 10000 ** (k / FEATURES) for k in range(0, FEATURES, 2))  # radians per unit of a term
+
+
+def definition(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """The specification, and what is exported.
+
+    source: (B, I, 4) cx, cy, w, h of the attending queries; no gradient
+    target: (B, J, 4) likewise, of the attended ones
+    weight: (heads, 4·FEATURES), and bias: (heads,)
+    returns (B, heads, I, J)
+    """
+    source, target = source[:, :, None], target[:, None]
+    sides = source[..., 2:] + EPS
+    distance = torch.log((source[..., :2] - target[..., :2]).abs() / sides + 1)
+    proportion = torch.log(sides / (target[..., 2:] + EPS))
+    features = sine(torch.cat([distance, proportion], -1), FEATURES, SCALE)
+    return F.linear(features, weight, bias).relu().permute(0, 3, 1, 2)
+
+
+def size_waves(boxes: Tensor) -> Tensor:
+    """(B, N, 2·FEATURES): the sine embedding of each box's log width and log height.
+
+    A proportion is the difference of two such logs, so the kernels get its features by the angle-difference
+    identities, with no sine for each pair. Double precision keeps the large angles' rounding out of it.
+    """
+    return sine((boxes[..., 2:] + EPS).double().log(), FEATURES, SCALE).float()

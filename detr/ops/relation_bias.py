@@ -61,7 +61,7 @@ def _backward_shapes(grad: Tensor, source: Tensor, target: Tensor, weight: Tenso
     return weight.new_empty(weight.shape), bias.new_empty(bias.shape)
 
 
-def _remember(ctx: Any, inputs: tuple, output: Tensor) -> None:
+def _save_for_backward(ctx: Any, inputs: tuple, output: Tensor) -> None:
     ctx.save_for_backward(*inputs)
 
 
@@ -69,4 +69,4 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple:
     return None, None, *torch.ops.detr.relation_bias_backward(grad, *ctx.saved_tensors)
 
 
-torch.library.register_autograd("detr::relation_bias", _gradients, setup_context=_remember)
+torch.library.register_autograd("detr::relation_bias", _gradients, setup_context=_save_for_backward)

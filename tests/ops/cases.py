@@ -7,14 +7,14 @@ from detr.ops.relation_bias import relation_bias
 
 
 def attention_inputs(shapes=((7, 9), (4, 5)), batch=2, queries=11, heads=2, depth=16, points=4, seed=0):
-    """Places reach past every edge, and keep off the cell centres, where the gradient jumps."""
+    """Locations reach past every edge, and keep off the cell centres, where the gradient jumps."""
     random = torch.Generator().manual_seed(seed)
     values = torch.randn(batch, sum(h * w for h, w in shapes), heads, depth, generator=random)
     size = batch, queries, heads, len(shapes), points, 2
     sides = torch.tensor([(w, h) for h, w in shapes])[:, None]
     cells = (torch.rand(size, generator=random) * (sides + 7) - 4).floor()
-    places = (cells + 0.51 + 0.98 * torch.rand(size, generator=random)) / sides
-    return [values, list(shapes), places, torch.rand(size[:-1], generator=random)]
+    locations = (cells + 0.51 + 0.98 * torch.rand(size, generator=random)) / sides
+    return [values, list(shapes), locations, torch.rand(size[:-1], generator=random)]
 
 
 def relation_inputs(batch=2, sources=9, targets=13, heads=4, seed=0):

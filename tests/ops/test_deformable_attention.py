@@ -12,10 +12,10 @@ sides = st.integers(1, 12)
 @pytest.mark.parametrize("kernels", ["auto", "reference"])
 def test_a_sample_blends_its_four_cells_and_fades_outside(kernels):
     values = torch.tensor([1.0, 2, 3, 4]).view(1, 4, 1, 1)
-    places = torch.tensor([[0.25, 0.25], [0.75, 0.25], [0.5, 0.5], [1, 0.75], [1.25, 0.5]]).view(
+    locations = torch.tensor([[0.25, 0.25], [0.75, 0.25], [0.5, 0.5], [1, 0.75], [1.25, 0.5]]).view(
         1, 5, 1, 1, 1, 2
     )
-    out = deformable_attention(values, [(2, 2)], places, torch.full((1, 5, 1, 1, 1), 2.0), kernels)
+    out = deformable_attention(values, [(2, 2)], locations, torch.full((1, 5, 1, 1, 1), 2.0), kernels)
     assert out.flatten().tolist() == [2, 4, 5, 4, 0]
 
 
@@ -41,7 +41,7 @@ def test_other_precisions_come_back_in_the_dtype_of_the_values(dtype):
 
 
 @given(st.sampled_from([float("nan"), float("inf"), -float("inf")]), st.integers(0, 1))
-def test_a_place_that_is_no_number_spoils_its_own_output_only(bad, axis):
+def test_a_location_that_is_no_number_spoils_its_own_output_only(bad, axis):
     inputs = attention_inputs()
     expected = deformable_attention(*inputs)
     inputs[2][1, 3, 1, 0, 2, axis] = bad
@@ -53,7 +53,7 @@ def test_a_place_that_is_no_number_spoils_its_own_output_only(bad, axis):
 
 
 @given(st.floats(5, 2.0**120, width=32), st.sampled_from([-1, 1]), st.integers(0, 1))
-def test_far_places_sample_zero(distance, sign, axis):
+def test_far_locations_sample_zero(distance, sign, axis):
     inputs = attention_inputs()
     inputs[0][:] = float("nan")  # so that reading any cell shows
     inputs[2][..., axis] = sign * distance
@@ -77,7 +77,7 @@ def test_empty_inputs(empty):
         (0, lambda values: values.flatten(2)),
         (1, lambda shapes: [(-7, -9), (4, 5)]),
         (1, lambda shapes: [(83, 1)]),
-        (2, lambda places: places[..., :1]),
+        (2, lambda locations: locations[..., :1]),
         (3, lambda weights: weights[:, 1:]),
     ],
 )

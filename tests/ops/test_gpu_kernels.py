@@ -66,12 +66,12 @@ def test_relation_matches(device, sizes):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("place", [float("nan"), float("inf"), -1e30, 1e30, 2.0**31])
-def test_wild_places_stay_in_bounds(device, place):
+@pytest.mark.parametrize("location", [float("nan"), float("inf"), -1e30, 1e30, 2.0**31])
+def test_wild_locations_stay_in_bounds(device, location):
     inputs = on(device, attention_inputs(queries=2, points=1))
-    inputs[2][..., 0] = place
+    inputs[2][..., 0] = location
     out, d_values, *_ = results(attention.deformable_attention, inputs)
-    assert (out == 0).all() if abs(place) < float("inf") else out.isnan().all()
+    assert (out == 0).all() if abs(location) < float("inf") else out.isnan().all()
     assert not d_values.any()
 
 

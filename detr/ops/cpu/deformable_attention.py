@@ -1,8 +1,8 @@
 """Deformable attention on the CPU.
 
 A task is one head of one image, so no two threads add to the same gradient and the order of every sum is
-fixed. It copies its cells into a table where each level has a border of zeros, and clamps every place into
-that border: the loops then need no branch, and no place can lead outside the table.
+fixed. It copies its cells into a table where each level has a border of zeros, and clamps every sampling
+location into that border: the loops then need no branch, and no location can lead outside the table.
 """
 
 from collections.abc import Sequence
@@ -20,27 +20,40 @@ BORDER = 2  # so that a sample can have all four corners outside
 AHEAD = 4  # queries to prefetch: one head's data lie too far apart for the processor to guess
 
 
-def forward(values: Tensor, shapes: Sequence[tuple[int, int]], places: Tensor, weights: Tensor) -> Tensor:
-    batch, _, heads, depth = values.shape
+def forward(
+    values: Tensor,
+    spatial_shapes: Sequence[tuple[int, int]],
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+) -> Tensor:
+    batch, _, heads, head_dim = values.shape
     dtype, values = values.dtype, _whole_vectors(values)
-    out = values.new_empty(batch, places.shape[1], heads, values.shape[-1])
-    layout = np.array(shapes, np.int64), heads, values.shape[-1], weights.shape[-1]
-    images = _flat_images(values, places, weights, out)
+    out = values.new_empty(batch, sampling_locations.shape[1], heads, values.shape[-1])
+    layout = np.array(spatial_shapes, np.int64), heads, values.shape[-1], attention_weights.shape[-1]
+    images = _flat_images(values, sampling_locations, attention_weights, out)
     run_tasks(lambda task: _forward(*images[task // heads], *layout, task % heads), batch * heads)
-    return out[..., :depth].flatten(2).to(dtype).contiguous()
+    return out[..., :head_dim].flatten(2).to(dtype).contiguous()
 
 
 def backward(
-    grad: Tensor, values: Tensor, shapes: Sequence[tuple[int, int]], places: Tensor, weights: Tensor
+    grad: Tensor,
+    values: Tensor,
+    spatial_shapes: Sequence[tuple[int, int]],
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    batch, _, heads, depth = values.shape
+    batch, _, heads, head_dim = values.shape
     dtype, values = values.dtype, _whole_vectors(values)
-    grad = _whole_vectors(grad.unflatten(-1, (heads, depth)))
-    d_values, d_places, d_weights = (torch.empty_like(tensor) for tensor in (values, places, weights))
-    layout = np.array(shapes, np.int64), heads, values.shape[-1], weights.shape[-1]
-    images = _flat_images(values, places, weights, grad, d_values, d_places, d_weights)
+    grad = _whole_vectors(grad.unflatten(-1, (heads, head_dim)))
+    grad_values, grad_locations, grad_weights = (
+        torch.empty_like(tensor) for tensor in (values, sampling_locations, attention_weights)
+    )
+    layout = np.array(spatial_shapes, np.int64), heads, values.shape[-1], attention_weights.shape[-1]
+    images = _flat_images(
+        values, sampling_locations, attention_weights, grad, grad_values, grad_locations, grad_weights
+    )
     run_tasks(lambda task: _backward(*images[task // heads], *layout, task % heads), batch * heads)
-    return d_values[..., :depth].to(dtype).contiguous(), d_places, d_weights
+    return grad_values[..., :head_dim].to(dtype).contiguous(), grad_locations, grad_weights
 
 
 def _whole_vectors(tensor: Tensor) -> Tensor:
@@ -53,13 +66,13 @@ def _flat_images(*tensors: Tensor) -> list[tuple[ndarray, ...]]:
 
 
 @helper
-def _layout(shapes: ndarray, points: int) -> tuple[ndarray, ndarray, ndarray, int]:
+def _layout(spatial_shapes: ndarray, points: int) -> tuple[ndarray, ndarray, ndarray, int]:
     """The width, height and first cell in the table of each sample's level; and the table's length."""
-    samples = len(shapes) * points
+    samples = len(spatial_shapes) * points
     widths, heights, origins = np.empty(samples, int32), np.empty(samples, int32), np.empty(samples, int32)
     cells = 0
-    for level in range(len(shapes)):
-        height, width = shapes[level, 0], shapes[level, 1]
+    for level in range(len(spatial_shapes)):
+        height, width = spatial_shapes[level, 0], spatial_shapes[level, 1]
         for sample in range(level * points, (level + 1) * points):
             widths[sample], heights[sample] = width, height
             origins[sample] = cells + BORDER * (width + 2 * BORDER) + BORDER
@@ -69,29 +82,29 @@ def _layout(shapes: ndarray, points: int) -> tuple[ndarray, ndarray, ndarray, in
 
 @helper
 def _copy(
-    values: ndarray, table: ndarray, shapes: ndarray, heads: int, depth: int, head: int, back: bool
+    values: ndarray, table: ndarray, spatial_shapes: ndarray, heads: int, head_dim: int, head: int, back: bool
 ) -> None:
     """Copy one head's cells into the table, or `back` out of it."""
-    outer, cell = head * depth, 0
-    for level in range(len(shapes)):
-        height, width = shapes[level, 0], shapes[level, 1]
+    outer, cell = head * head_dim, 0
+    for level in range(len(spatial_shapes)):
+        height, width = spatial_shapes[level, 0], spatial_shapes[level, 1]
         for y in range(height):
             for x in range(width):
-                inner = (cell + (y + BORDER) * (width + 2 * BORDER) + x + BORDER) * depth
-                for lane in range(0, depth, LANES):
-                    prefetch(values, outer + 4 * AHEAD * heads * depth + lane)
+                inner = (cell + (y + BORDER) * (width + 2 * BORDER) + x + BORDER) * head_dim
+                for lane in range(0, head_dim, LANES):
+                    prefetch(values, outer + 4 * AHEAD * heads * head_dim + lane)
                     if back:
                         store(values, outer + lane, load(table, inner + lane))
                     else:
                         store(table, inner + lane, load(values, outer + lane))
-                outer += heads * depth
+                outer += heads * head_dim
         cell += (height + 2 * BORDER) * (width + 2 * BORDER)
 
 
 @helper
-def _split(place: float32, size: int32) -> tuple[int32, float32]:
-    """The cell at or before a place, clamped into the border, and the fraction beyond it (NaN stays NaN)."""
-    pixel = place * float32(size) - float32(0.5)
+def _split(location: float32, size: int32) -> tuple[int32, float32]:
+    """The cell at or before a location, clamped into the border, and the fraction beyond it (NaN stays NaN)."""
+    pixel = location * float32(size) - float32(0.5)
     whole = np.floor(pixel)
     cell = whole if whole > float32(-BORDER) else float32(-BORDER)
     return int32(cell if cell < float32(size) else float32(size)), pixel - whole
@@ -106,82 +119,87 @@ def _prefetch(array: ndarray, row: int, length: int) -> None:
 @kernel("void(f4[::1], f4[::1], f4[::1], f4[::1], i8[:, ::1], i8, i8, i8, i8)")
 def _forward(
     values: ndarray,
-    places: ndarray,
-    weights: ndarray,
+    sampling_locations: ndarray,
+    attention_weights: ndarray,
     out: ndarray,
-    shapes: ndarray,
+    spatial_shapes: ndarray,
     heads: int,
-    depth: int,
+    head_dim: int,
     points: int,
     head: int,
 ) -> None:
-    widths, heights, origins, cells = _layout(shapes, points)
+    widths, heights, origins, cells = _layout(spatial_shapes, points)
     samples = len(origins)
-    table = aligned_zeros(cells * depth)
-    _copy(values, table, shapes, heads, depth, head, False)
+    table = aligned_zeros(cells * head_dim)
+    _copy(values, table, spatial_shapes, heads, head_dim, head, False)
     corners, fx, fy = np.empty(samples, int32), np.empty(samples, float32), np.empty(samples, float32)
 
-    for row in range(head, len(out) // depth, heads):  # a row is one head of one query
-        _prefetch(places, row + AHEAD * heads, 2 * samples)
-        _prefetch(weights, row + AHEAD * heads, samples)
-        _prefetch(out, row + AHEAD * heads, depth)
-        place, weight = places[2 * row * samples :], weights[row * samples :]
+    for row in range(head, len(out) // head_dim, heads):  # a row is one head of one query
+        _prefetch(sampling_locations, row + AHEAD * heads, 2 * samples)
+        _prefetch(attention_weights, row + AHEAD * heads, samples)
+        _prefetch(out, row + AHEAD * heads, head_dim)
+        location, weight = sampling_locations[2 * row * samples :], attention_weights[row * samples :]
         for s in range(samples):
-            x, fx[s] = _split(place[2 * s], widths[s])
-            y, fy[s] = _split(place[2 * s + 1], heights[s])
+            x, fx[s] = _split(location[2 * s], widths[s])
+            y, fy[s] = _split(location[2 * s + 1], heights[s])
             corners[s] = origins[s] + y * (widths[s] + 2 * BORDER) + x
-        for lane in range(0, depth, LANES):
+        for lane in range(0, head_dim, LANES):
             summed = spread(0)
             for s in range(samples):
-                above = corners[s] * depth + lane
-                below = above + (widths[s] + 2 * BORDER) * depth
-                a, b = load(table, above), load(table, above + depth)
-                c, d = load(table, below), load(table, below + depth)
+                above = corners[s] * head_dim + lane
+                below = above + (widths[s] + 2 * BORDER) * head_dim
+                a, b = load(table, above), load(table, above + head_dim)
+                c, d = load(table, below), load(table, below + head_dim)
                 top, bottom = a + spread(fx[s]) * (b - a), c + spread(fx[s]) * (d - c)
                 summed += spread(weight[s]) * (top + spread(fy[s]) * (bottom - top))
-            store(out, row * depth + lane, summed)
+            store(out, row * head_dim + lane, summed)
 
 
 @kernel("void(f4[::1], f4[::1], f4[::1], f4[::1], f4[::1], f4[::1], f4[::1], i8[:, ::1], i8, i8, i8, i8)")
 def _backward(
     values: ndarray,
-    places: ndarray,
-    weights: ndarray,
+    sampling_locations: ndarray,
+    attention_weights: ndarray,
     grad: ndarray,
-    d_values: ndarray,
-    d_places: ndarray,
-    d_weights: ndarray,
-    shapes: ndarray,
+    grad_values: ndarray,
+    grad_locations: ndarray,
+    grad_weights: ndarray,
+    spatial_shapes: ndarray,
     heads: int,
-    depth: int,
+    head_dim: int,
     points: int,
     head: int,
 ) -> None:
-    widths, heights, origins, cells = _layout(shapes, points)
+    widths, heights, origins, cells = _layout(spatial_shapes, points)
     samples = len(origins)
-    table, d_table = aligned_zeros(cells * depth), aligned_zeros(cells * depth)
-    _copy(values, table, shapes, heads, depth, head, False)
+    table, grad_table = aligned_zeros(cells * head_dim), aligned_zeros(cells * head_dim)
+    _copy(values, table, spatial_shapes, heads, head_dim, head, False)
     corners, fx, fy = np.empty(samples, int32), np.empty(samples, float32), np.empty(samples, float32)
 
-    for row in range(head, len(grad) // depth, heads):
-        for array, length in (places, 2), (d_places, 2), (weights, 1), (d_weights, 1):
+    for row in range(head, len(grad) // head_dim, heads):
+        for array, length in (
+            (sampling_locations, 2),
+            (grad_locations, 2),
+            (attention_weights, 1),
+            (grad_weights, 1),
+        ):
             _prefetch(array, row + AHEAD * heads, length * samples)
-        _prefetch(grad, row + AHEAD * heads, depth)
-        place, weight = places[2 * row * samples :], weights[row * samples :]
-        d_place, d_weight = d_places[2 * row * samples :], d_weights[row * samples :]
+        _prefetch(grad, row + AHEAD * heads, head_dim)
+        location, weight = sampling_locations[2 * row * samples :], attention_weights[row * samples :]
+        grad_location, grad_weight = grad_locations[2 * row * samples :], grad_weights[row * samples :]
         for s in range(samples):
-            x, fx[s] = _split(place[2 * s], widths[s])
-            y, fy[s] = _split(place[2 * s + 1], heights[s])
+            x, fx[s] = _split(location[2 * s], widths[s])
+            y, fy[s] = _split(location[2 * s + 1], heights[s])
             corners[s] = origins[s] + y * (widths[s] + 2 * BORDER) + x
         for s in range(samples):
             right, down = spread(fx[s]), spread(fy[s])
             by_weight = by_x = by_y = spread(0)
-            for lane in range(0, depth, LANES):
-                above = corners[s] * depth + lane
-                below = above + (widths[s] + 2 * BORDER) * depth
-                g = load(grad, row * depth + lane)
-                a, b = load(table, above), load(table, above + depth)
-                c, d = load(table, below), load(table, below + depth)
+            for lane in range(0, head_dim, LANES):
+                above = corners[s] * head_dim + lane
+                below = above + (widths[s] + 2 * BORDER) * head_dim
+                g = load(grad, row * head_dim + lane)
+                a, b = load(table, above), load(table, above + head_dim)
+                c, d = load(table, below), load(table, below + head_dim)
                 top, bottom = a + right * (b - a), c + right * (d - c)
                 by_weight += g * (top + down * (bottom - top))
                 by_x += g * ((b - a) + down * ((d - c) - (b - a)))
@@ -189,9 +207,9 @@ def _backward(
 
                 g = g * spread(weight[s])
                 for left, share in (above, g - g * down), (below, g * down):
-                    store(d_table, left, load(d_table, left) + (share - share * right))
-                    store(d_table, left + depth, load(d_table, left + depth) + share * right)
-            d_weight[s] = total(by_weight)
-            d_place[2 * s] = total(by_x) * weight[s] * float32(widths[s])
-            d_place[2 * s + 1] = total(by_y) * weight[s] * float32(heights[s])
-    _copy(d_values, d_table, shapes, heads, depth, head, True)
+                    store(grad_table, left, load(grad_table, left) + (share - share * right))
+                    store(grad_table, left + head_dim, load(grad_table, left + head_dim) + share * right)
+            grad_weight[s] = total(by_weight)
+            grad_location[2 * s] = total(by_x) * weight[s] * float32(widths[s])
+            grad_location[2 * s + 1] = total(by_y) * weight[s] * float32(heights[s])
+    _copy(grad_values, grad_table, spatial_shapes, heads, head_dim, head, True)

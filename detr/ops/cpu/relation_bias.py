@@ -14,13 +14,13 @@ from torch import Tensor
 
 from detr.ops.cpu.runtime import helper, kernel, run_tasks
 from detr.ops.cpu.vectors import LANES, aligned_zeros, load, spread, store, total
-from detr.ops.definitions.relation_bias import EPS, FEATURES, RATES, size_waves
+from detr.ops.definitions.relation_bias import EPS, FEATURES, FREQUENCIES, size_embedding
 
 INPUTS = 4 * FEATURES + 1  # the last is a constant 1, which the bias multiplies
 BLOCK = 128  # attended queries whose features fit the first-level cache
 GROUP = 4  # heads that are summed together, in registers
 PAIRS_PER_TASK = 16384
-_RATES = np.array(RATES, float32)
+_FREQUENCIES = np.array(FREQUENCIES, float32)
 
 
 def forward(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -40,8 +40,10 @@ def backward(
 
 def _run(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor, pairs: Tensor, sums: ndarray) -> None:
     batch, _, height, width = pairs.shape
-    sources = torch.cat([source, size_waves(source)], -1).numpy()
-    targets = F.pad(torch.cat([target, size_waves(target)], -1).mT, (0, -width % BLOCK)).contiguous().numpy()
+    sources = torch.cat([source, size_embedding(source)], -1).numpy()
+    targets = (
+        F.pad(torch.cat([target, size_embedding(target)], -1).mT, (0, -width % BLOCK)).contiguous().numpy()
+    )
     matrix = F.pad(torch.cat([weight, bias[:, None]], 1), (0, 0, 0, -len(bias) % GROUP)).detach().numpy()
     images = pairs.detach().numpy()
     step = math.ceil(PAIRS_PER_TASK / width)
@@ -101,20 +103,23 @@ def _fill_features(
     features: ndarray, source: ndarray, targets: ndarray, start: int, distances: ndarray
 ) -> None:
     """The (INPUTS, BLOCK) features of one box against the targets from `start` on."""
-    width, waves = targets.shape[1], targets.reshape(-1)
+    width, embeddings = targets.shape[1], targets.reshape(-1)
     for axis in range(2):
         centre, side, others = source[axis], source[2 + axis] + float32(EPS), targets[axis, start:]
         for j in range(BLOCK):
             distances[j] = _log(abs(centre - others[j]) / side + float32(1))
         for k in range(FEATURES // 2):
             for j in range(0, BLOCK, LANES):
-                sin, cos = _sin_and_cos(load(distances, j) * _RATES[k])
+                sin, cos = _sin_and_cos(load(distances, j) * _FREQUENCIES[k])
                 store(features, (axis * FEATURES + 2 * k) * BLOCK + j, sin)
                 store(features, (axis * FEATURES + 2 * k + 1) * BLOCK + j, cos)
     for k in range(0, 2 * FEATURES, 2):  # the sine and cosine of a difference
         sin_a, cos_a = spread(source[4 + k]), spread(source[5 + k])
         for j in range(0, BLOCK, LANES):
-            sin_b, cos_b = load(waves, (4 + k) * width + start + j), load(waves, (5 + k) * width + start + j)
+            sin_b, cos_b = (
+                load(embeddings, (4 + k) * width + start + j),
+                load(embeddings, (5 + k) * width + start + j),
+            )
             store(features, (2 * FEATURES + k) * BLOCK + j, sin_a * cos_b - cos_a * sin_b)
             store(features, (2 * FEATURES + k + 1) * BLOCK + j, cos_a * cos_b + sin_a * sin_b)
 

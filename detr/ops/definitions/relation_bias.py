@@ -9,7 +9,9 @@ from detr.ops.sine import sine
 FEATURES = 16  # for each of the four terms
 SCALE = 100.0
 EPS = 1e-5
-RATES = tuple(SCALE / 10000 ** (k / FEATURES) for k in range(0, FEATURES, 2))  # radians per unit of a term
+FREQUENCIES = tuple(
+    SCALE / 10000 ** (k / FEATURES) for k in range(0, FEATURES, 2)
+)  # radians per unit of a term
 
 
 def definition(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -28,7 +30,7 @@ def definition(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> 
     return F.linear(features, weight, bias).relu().permute(0, 3, 1, 2)
 
 
-def size_waves(boxes: Tensor) -> Tensor:
+def size_embedding(boxes: Tensor) -> Tensor:
     """(B, N, 2·FEATURES): the sine embedding of each box's log width and log height.
 
     A proportion is the difference of two such logs, so the kernels get its features by the angle-difference

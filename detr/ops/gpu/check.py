@@ -44,12 +44,16 @@ def _check_attention(device: torch.device, dtype: torch.dtype) -> None:
     random = torch.Generator().manual_seed(0)
     values = torch.randn(2, 43, 2, 32, generator=random).to(device, dtype)
     # Past every edge, and never on a cell's centre, where the gradient jumps.
-    places = (torch.randint(-20, 84, (2, 5, 2, 2, 2, 2), generator=random) + 0.25).to(device) / 64
-    weights = torch.rand(places.shape[:-1], generator=random).to(device)
+    sampling_locations = (torch.randint(-20, 84, (2, 5, 2, 2, 2, 2), generator=random) + 0.25).to(device) / 64
+    attention_weights = torch.rand(sampling_locations.shape[:-1], generator=random).to(device)
+
+    def exact(values: Tensor, *sampling: Tensor) -> Tensor:
+        return deformable_attention.definition(values.float(), [(5, 7), (2, 4)], *sampling).to(dtype)
+
     _compare(
-        lambda v, p, w: torch.ops.detr.deformable_attention(v, [5, 7, 2, 4], p, w),
-        lambda v, p, w: deformable_attention.definition(v.float(), [(5, 7), (2, 4)], p, w).to(dtype),
-        [values, places, weights],
+        lambda values, *sampling: torch.ops.detr.deformable_attention(values, [5, 7, 2, 4], *sampling),
+        exact,
+        [values, sampling_locations, attention_weights],
         tolerance=max(1e-4, 2 * torch.finfo(dtype).eps),
     )
 

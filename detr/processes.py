@@ -1,5 +1,6 @@
 """Starting several processes, joining them into one group, and sharing the machine among them."""
 
+import inspect
 import multiprocessing
 import os
 import re
@@ -17,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
+from detr import accelerate_internals
 from detr.allocator import keep_freed_memory
 from detr.console import use_utf8
 from detr.errors import InputError, RunError, first_line
@@ -128,7 +130,7 @@ def handling_stop_signals(handler: Callable[[int, Any], None]) -> Iterator[None]
 
 def refuse_unguarded_script() -> None:
     """A spawned process imports the user's script again. Without a guard, that would start a second run."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_globals.get("__name__") == "__mp_main__" and frame.f_code.co_name == "<module>":
             raise SystemExit(
                 f"Error: a new process ran {frame.f_code.co_filename} again, up to its call of detr. "
@@ -141,7 +143,6 @@ def join(timeout_minutes: float = 30) -> Iterator["PartialState"]:
     """This process's place in its group, under `launch`, under `accelerate launch`, or alone."""
     import torch
     from accelerate import PartialState
-    from accelerate.state import AcceleratorState
 
     expected = int(os.environ.get("WORLD_SIZE", "1"))
     cpu = not torch.cuda.is_available() or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
@@ -181,8 +182,7 @@ def join(timeout_minutes: float = 30) -> Iterator["PartialState"]:
             state.destroy_process_group()
     finally:
         torch.set_num_threads(threads)
-        # Accelerate's state is process-wide, and would refuse a second run with another precision.
-        AcceleratorState._reset_state(reset_partial_state=True)
+        accelerate_internals.reset_state()
 
 
 def cores() -> int:
@@ -200,7 +200,7 @@ def default_workers(cpu: bool) -> int:
 def _threads(cpu: bool) -> int:
     # The launchers set OMP_NUM_THREADS=1 by themselves. Any other setting is the user's.
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    launched = "ACCELERATE_DYNAMO_BACKEND" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ
+    launched = accelerate_internals.started_by_its_launcher() or "TORCHELASTIC_RUN_ID" in os.environ
     if asked.isdigit() and int(asked) > launched:
         return int(asked)
     # By the default workers, not data.workers: the thread count changes rounding, and that key must not.

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from detr.ops.cpu import runtime
+from detr.ops.cpu import openmp, runtime
 from detr.ops.deformable_attention import deformable_attention
 from detr.ops.relation_bias import relation_bias
 from tests.ops.cases import attention_inputs, relation_inputs, results
@@ -17,7 +17,7 @@ from tests.ops.cases import attention_inputs, relation_inputs, results
 def threads(request, monkeypatch):
     """Sets the number of threads for one test."""
     if "pool" in request.param:
-        monkeypatch.setattr(runtime, "_openmp_parallel", None)
+        monkeypatch.setattr(openmp, "available", False)
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)

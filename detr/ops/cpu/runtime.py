@@ -1,8 +1,6 @@
 """Compiling a kernel on first use, and running it on torch's threads."""
 
-import ctypes
 import pickle
-import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,9 +8,10 @@ from typing import Any
 import numba
 import torch
 
+from detr.ops.cpu import openmp
+
 # Multiplications and additions may fuse. The rest of fast math would assume that there are no NaNs.
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
-_TeamWork = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 helper: Any = numba.njit(forceinline=True, **_OPTIONS)
 
@@ -42,7 +41,7 @@ def run_tasks(task: Callable[[int], object], count: int) -> None:
     waiting = iter(range(count))
     errors: list[BaseException] = []
 
-    def work(_: object = None) -> None:
+    def work() -> None:
         try:
             for index in waiting:
                 task(index)
@@ -52,8 +51,8 @@ def run_tasks(task: Callable[[int], object], count: int) -> None:
     threads = torch.get_num_threads()
     if min(threads, count) <= 1:
         work()
-    elif _openmp_parallel is not None:
-        _openmp_parallel(_TeamWork(work), None, threads, 0)
+    elif openmp.available:
+        openmp.run_on_each_thread(work, threads)
     else:
         with ThreadPoolExecutor(threads - 1) as pool:
             for _ in range(min(threads, count) - 1):
@@ -61,17 +60,3 @@ def run_tasks(task: Callable[[int], object], count: int) -> None:
             work()
     if errors:
         raise errors[0]
-
-
-def _find_openmp() -> Callable | None:
-    """The entry to torch's OpenMP team, whose idle threads spin and would take the cores from any others."""
-    if sys.platform != "linux" or not torch.backends.openmp.is_available():
-        return None
-    parallel = getattr(ctypes.CDLL(None), "GOMP_parallel", None)
-    if parallel is not None:
-        parallel.argtypes = [_TeamWork, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
-        parallel.restype = None
-    return parallel
-
-
-_openmp_parallel = _find_openmp()

@@ -28,6 +28,5 @@ def definition(
     for level, (cells, shape) in enumerate(zip(levels, spatial_shapes, strict=True)):
         samples = F.grid_sample(cells.unflatten(-1, shape), grids[:, :, level], align_corners=False)
         sums.append((samples * weights[:, :, :, level]).sum(-1))  # (B·heads, D, Q)
-    return (
-        sum(sums[1:], sums[0]).reshape(batch, heads * head_dim, sampling_locations.shape[1]).transpose(1, 2)
-    )
+    summed = sum(sums[1:], sums[0])
+    return summed.reshape(batch, heads * head_dim, sampling_locations.shape[1]).transpose(1, 2)

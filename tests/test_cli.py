@@ -28,11 +28,13 @@ assert "torch" not in sys.modules
         (["relation_detr", "--processes", "0"], ["Give 1 or more"]),
     ],
 )
-def test_a_mistake_exits_2_with_its_remedy(tmp_path, monkeypatch, capsys, words, remedies):
-    monkeypatch.chdir(tmp_path)
-    assert main(["train", *words]) == 2
-    message = capsys.readouterr().err
-    assert all(remedy in message for remedy in remedies) and "Traceback" not in message
+def test_a_mistake_exits_2_with_its_remedy(tmp_path, words, remedies):
+    # In a real process, since only the interpreter prints a traceback.
+    command = [sys.executable, "-m", "detr", "train", *words]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8", check=False)
+    assert run.returncode == 2, run.stderr
+    assert all(remedy in run.stderr for remedy in remedies)
+    assert "Traceback" not in run.stdout + run.stderr
     assert not list(tmp_path.iterdir())
 
 

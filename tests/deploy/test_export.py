@@ -17,6 +17,7 @@ from detr.data.synthetic import write_shapes
 from detr.deploy import rewrites
 from detr.inference.predictor import Predictor
 from tests.deploy.conftest import SIZE
+from tests.deploy.labelling import own_labels
 from tests.tiny import lively_model
 
 ROOT = Path(__file__).parents[2]
@@ -49,6 +50,11 @@ def assert_same_detections(runner, original, photos, batch_size=None):
 @pytest.mark.parametrize("flags", FORMS[:3])
 def test_an_export_predicts_as_pytorch_on_photos_of_any_size(exported, weights, photos, flags):
     assert_predicts_as_pytorch(exported("relation_detr", *flags), weights(), photos, batch_size=4)
+
+
+@pytest.mark.parametrize("name", ["deformable_detr", "dab_deformable_pp", "dn_deformable_pp", "dino_pp"])
+def test_a_sibling_exports_and_predicts_as_pytorch(exported, weights, photos, name):
+    assert_predicts_as_pytorch(exported(name), weights(name), photos)
 
 
 def test_the_default_export_pads_as_the_model_itself_does(weights, tmp_path, capsys):
@@ -217,8 +223,10 @@ def test_the_commands_export_evaluate_and_predict(weights, shapes, tmp_path, cap
     assert main(["export", str(weights("detr")), "-o", file, "--data", str(shapes)]) == 0
     assert "4 of your images" in capsys.readouterr().out
     assert detr.load(file).backend.preprocessing.size == SIZE
-    assert main(["eval", file, "--data", str(shapes), "--json", str(figures)]) == 0
-    expected = detr.evaluate(weights("detr"), shapes).to_dict()
+    data = own_labels(weights("detr"), shapes, tmp_path / "data")
+    assert main(["eval", file, "--data", str(data), "--json", str(figures)]) == 0
+    expected = detr.evaluate(weights("detr"), data).to_dict()
+    assert expected["AP"] > 0.95 and expected["threshold"] > 0
     found = json.loads(figures.read_text(encoding="utf-8"))
     assert (found["AP"], found["threshold"]) == pytest.approx(
         (expected["AP"], expected["threshold"]), abs=1e-4

@@ -17,8 +17,8 @@ from detr.deploy.qdq import Precision, Quantizer, round_weights
 from detr.deploy.quantization import read_export
 from detr.deploy.search import Ladder
 from detr.deploy.statistics import Statistics
-from detr.files import write_json
 from detr.inference.onnx_backend import OnnxBackend
+from tests.deploy.labelling import own_labels
 
 
 def constants_of(model):
@@ -31,13 +31,16 @@ def read_json(path):
 
 def test_the_command_writes_per_channel_qdq_and_reports_what_eval_finds(exported, shapes, tmp_path, capsys):
     output, figures = tmp_path / "int8.onnx", tmp_path / "figures.json"
-    options = ["--data", str(shapes), "-o", str(output), "--json", str(figures), "--max-ap-drop", "200"]
+    data = own_labels(exported(), shapes, tmp_path / "data")
+    options = ["--data", str(data), "-o", str(output), "--json", str(figures), "--max-ap-drop", "200"]
     assert main(["quantize", str(exported()), *options]) == 0
     assert "on this machine's CPU" in capsys.readouterr().out
     report = read_json(figures)
     for key, file in (("float", exported()), ("int8", output)):
-        assert report[key]["AP"] == pytest.approx(detr.evaluate(file, shapes).to_dict()["AP"], abs=1e-9)
+        assert report[key]["AP"] == pytest.approx(detr.evaluate(file, data).to_dict()["AP"], abs=1e-9)
         assert report[key]["bytes"] == file.stat().st_size and report[key]["latency_ms"] > 0
+    assert report["float"]["AP"] > 0.95 and 0.1 < report["int8"]["AP"] < report["float"]["AP"], report
+    assert report["loss"] == pytest.approx(100 * (report["float"]["AP"] - report["int8"]["AP"]))
     assert report["int8"]["bytes"] < 0.6 * report["float"]["bytes"]
     assert report["images"] == {"calibration": 6, "search": 6, "report": 4}
 
@@ -80,25 +83,6 @@ def test_the_symmetric_form_has_no_zero_points_and_says_where_it_ran(exported, p
     constants = constants_of(model)
     zeros = [constants[node.input[2]] for node in model.graph.node if "uantizeLinear" in node.op_type]
     assert zeros and all(zero.dtype == np.int8 and not zero.any() for zero in zeros)
-
-
-def own_labels(file, shapes, folder):
-    """The shapes, labelled with what the model finds, so that an untrained one has AP to lose."""
-    predictor = detr.load(file)
-    for split in ("train", "val"):
-        document = read_json(shapes / "annotations" / f"instances_{split}.json")
-        document["annotations"] = []
-        (folder / split).mkdir(parents=True)
-        for image in document["images"]:
-            (path := folder / split / image["file_name"]).write_bytes(
-                (shapes / split / path.name).read_bytes()
-            )
-            for row in predictor.predict(path, threshold=0).to_list():
-                document["annotations"].append(
-                    row | {"image_id": image["id"], "id": len(document["annotations"])}
-                )
-        write_json(folder / "annotations" / f"instances_{split}.json", document)
-    return folder
 
 
 def test_a_sensitive_block_is_found_and_alone_leaves_int8(weights, shapes, tmp_path):

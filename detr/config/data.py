@@ -11,41 +11,48 @@ class DataConfig:
     root: str = setting("datasets/coco", "The dataset's folder, annotation file or data.yaml.")
     format: Literal["auto", "coco", "yolo", "voc"] = setting("auto", "The format of the labels.")
     train_annotations: str | None = setting(None, "The training labels, where they cannot be detected.")
-    train_images: str | None = setting(None, "The folder of the training images, likewise.")
+    train_images: str | None = setting(
+        None, "The folder of the training images, where it cannot be detected."
+    )
     val_annotations: str | None = setting(None, "The validation labels, where they cannot be detected.")
-    val_images: str | None = setting(None, "The folder of the validation images, likewise.")
+    val_images: str | None = setting(
+        None, "The folder of the validation images, where it cannot be detected."
+    )
     train_split: str = setting("train", "The split to train on.")
     val_split: str = setting("val", "The split to validate on.")
     hold_out: float = setting(
         0.1,
-        "The share held out if there is no validation split; 0 validates on the training images.",
+        "The fraction of images held out if there is no validation split; 0 validates on the training images.",
         least=0,
         most=0.9,
     )
-    skip_unreadable: bool = setting(
-        False, "Leave out and count images that cannot be used, in place of stopping."
-    )
+    skip_unreadable: bool = setting(False, "Skip and count images that cannot be used, instead of stopping.")
     wrong_size: Literal["stop", "scale_boxes", "keep_boxes"] = setting(
-        "stop", "What to do where the labels declare another size than the image has."
+        "stop", "What to do when the size declared in the labels is not the image's."
     )
-    classes: list[str] | None = setting(None, "Train on the classes of these names only.")
+    classes: list[str] | None = setting(None, "Train only on the classes with these names.")
     keep_empty: bool = setting(True, "Train on images without boxes, as negatives.")
-    preset: str = setting("detr", "The training augmentation.")
-    flip: bool = setting(True, "Let the preset mirror images.")
-    albumentations: list[dict[str, Any]] = setting([], "Added transforms, such as [{name: Blur, p: 0.2}].")
+    preset: str = setting("detr", "The augmentation preset for training.")
+    flip: bool = setting(True, "Let the preset flip images horizontally.")
+    albumentations: list[dict[str, Any]] = setting(
+        [], "Extra albumentations transforms, such as [{name: Blur, p: 0.2}]."
+    )
     transforms: list[str] = setting([], "Import paths of your own transforms.")
-    plain_epochs: int = setting(0, "The last epochs, in which heavy augmentation is off.", least=0)
+    plain_epochs: int = setting(0, "The number of final epochs without heavy augmentation.", least=0)
     collate: str = setting(
-        "pad", "pad (to the batch's largest image), fixed (to one size) or an import path."
+        "pad",
+        "How images are batched: pad (to the largest in the micro-batch), fixed (to one size) or an import path.",
     )
     image_size: int = setting(800, "The short side at evaluation. Training sizes scale with it.", least=16)
     max_size: int | None = setting(
         None, "The limit on the long side; null is 1333/800 of image_size.", least=16
     )
     workers: int | None = setting(
-        None, "Loading workers for each process; null shares out the cores.", least=0
+        None, "Data-loading workers per process; null chooses by the number of cores.", least=0
     )
-    start_method: Literal["auto", "spawn", "fork", "forkserver"] = setting("auto", "How workers are started.")
+    start_method: Literal["auto", "spawn", "fork", "forkserver"] = setting(
+        "auto", "The multiprocessing start method of the workers."
+    )
 
     @property
     def long_side(self) -> int:

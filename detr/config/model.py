@@ -13,7 +13,7 @@ class BackboneConfig:
     )
     pretrained: bool = setting(True, "Start from the backbone's published weights.")
     weights: str | None = setting(
-        None, "A local file of those weights, in timm's layout, in place of a download."
+        None, "A local file of the backbone's pretrained weights, in timm's layout, instead of a download."
     )
     maps: int = setting(3, "How many of the backbone's last feature maps are used.", least=1, most=4)
     dilated: bool = setting(False, "Dilate the last stage, so that its stride is 16 and not 32.")
@@ -21,42 +21,46 @@ class BackboneConfig:
         4, "Freeze the layers up to this stride; 4 is the stem and first stage.", least=0
     )
     freeze_norm: bool = setting(True, "Keep batch norm's statistics and weights fixed.")
-    drop_path: float = setting(0.0, "Stochastic depth.", least=0, most=0.9)
+    drop_path: float = setting(0.0, "The drop rate of stochastic depth.", least=0, most=0.9)
 
 
 @dataclass(slots=True)
 class DenoisingConfig:
     kind: Literal["contrastive", "simple", "none"] = setting(
-        "contrastive", "Which noisy copies of boxes are added."
+        "contrastive", "The denoising queries: contrastive as in DINO, or simple as in DN-DETR."
     )
     queries: int = setting(
-        100, "Contrastive: positive slots for each image, filled by whole groups.", least=1
+        100, "For contrastive denoising: positive queries per image, filled with whole groups.", least=1
     )
-    groups: int = setting(5, "Simple: the number of groups.", least=1)
-    label_noise: float = setting(0.25, "The chance that a slot's label is drawn anew.", least=0, most=1)
-    box_noise: float = setting(1.0, "The scale of the noise on a slot's box.", least=0)
+    groups: int = setting(5, "For simple denoising: the number of groups.", least=1)
+    label_noise: float = setting(
+        0.25, "The probability that a denoising query gets a random label.", least=0, most=1
+    )
+    box_noise: float = setting(1.0, "The scale of the noise on a denoising query's box.", least=0)
     max_boxes: int = setting(
-        100, "A random choice of this many boxes of a crowded image gets slots.", least=1
+        100, "At most this many boxes per image, chosen at random, get denoising queries.", least=1
     )
 
 
 @dataclass(slots=True)
 class LossConfig:
     classification: Literal["varifocal", "matchability", "focal", "softmax"] = setting(
-        "varifocal", "The class loss. softmax is for the dense architecture."
+        "varifocal", "The classification loss. softmax is for the dense architecture."
     )
-    class_weight: float = setting(1.0, "The weight of the class loss.", least=0)
-    class_cost: float = setting(2.0, "The weight of the class in matching.", least=0)
+    class_weight: float = setting(1.0, "The weight of the classification loss.", least=0)
+    class_cost: float = setting(2.0, "The weight of the classification cost in matching.", least=0)
     l1_weight: float = setting(
         5.0, "The weight of the L1 box distance, in the loss and in matching.", least=0
     )
     giou_weight: float = setting(2.0, "The weight of GIoU, in the loss and in matching.", least=0)
-    no_object_weight: float = setting(0.1, "Softmax: the weight of an unmatched query.", above=0)
+    no_object_weight: float = setting(0.1, "For softmax: the loss weight of an unmatched query.", above=0)
 
 
 @dataclass(slots=True)
 class ModelConfig:
-    architecture: Literal["deformable", "dense"] = setting("deformable", "dense is the original DETR.")
+    architecture: Literal["deformable", "dense"] = setting(
+        "deformable", "The transformer's kind; dense is the original DETR."
+    )
     backbone: BackboneConfig = field(default_factory=BackboneConfig)
     width: int = setting(256, "Channels of the transformer; a multiple of 32.", least=64, most=4096)
     heads: int = setting(8, "Attention heads.", least=1, most=128)
@@ -64,31 +68,36 @@ class ModelConfig:
     encoder_layers: int = setting(6, "Encoder layers.", least=1, most=64)
     decoder_layers: int = setting(6, "Decoder layers.", least=1, most=64)
     levels: int = setting(4, "Feature levels; the neck adds those beyond backbone.maps.", least=1, most=8)
-    points: int = setting(4, "Sampling points for each head and level.", least=1, most=64)
+    points: int = setting(4, "Sampling points per head and level in deformable attention.", least=1, most=64)
     dropout: float = setting(0.0, "Dropout in the dense architecture.", least=0, most=0.9)
     queries: int = setting(
-        900, "Queries, which is the most objects found on one image.", least=1, most=100_000
+        900, "Object queries; no more objects than this can be found in one image.", least=1, most=100_000
     )
     query_source: Literal["mixed", "tokens", "anchors", "boxes"] = setting(
         "mixed",
-        "Where queries start. mixed: learned content on proposals; tokens: the proposals' own features; "
+        "How queries are initialised. mixed: learned content on proposals; tokens: the proposals' own features; "
         "anchors: learned content and boxes; boxes: an embedding of class-agnostic proposals.",
     )
-    query_scale: bool = setting(True, "Scale a query's position by a function of its content.")
+    query_scale: bool = setting(
+        True, "Scale a query's positional embedding by a learned function of its content."
+    )
     look_forward_twice: bool = setting(
         True, "Norm before the heads, and train a box head by the next layer too."
     )
     relation: bool = setting(True, "Add the position-relation bias to the decoder's self-attention.")
     memory_fusion: bool = setting(True, "Fuse all encoder layers' outputs into the memory.")
     hybrid_queries: int = setting(
-        1500, "Queries of the training-only hybrid branch; 0 is off.", least=0, most=100_000
+        1500,
+        "Queries of the training-only hybrid (one-to-many) branch; 0 turns it off.",
+        least=0,
+        most=100_000,
     )
     hybrid_repeats: int = setting(6, "How many hybrid queries are matched to each box.", least=1)
     denoising: DenoisingConfig = field(default_factory=DenoisingConfig)
     loss: LossConfig = field(default_factory=LossConfig)
     detections: int = setting(300, "Detections kept for each image.", least=1)
     kernels: Literal["auto", "reference"] = setting(
-        "auto", "Fused kernels, or the plain PyTorch definitions."
+        "auto", "auto uses the fused kernels, and reference the plain PyTorch definitions."
     )
 
     def conflict(self) -> str | None:

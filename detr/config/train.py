@@ -9,49 +9,64 @@ from detr.config.setting import setting
 @dataclass(slots=True)
 class TrainConfig:
     output_dir: str | None = setting(None, "The run folder; null makes a new one under runs/.")
-    seed: int = setting(0, "Fixes the initial weights, the order, the augmentation and the noise.", least=0)
+    seed: int = setting(
+        0, "Seeds the initial weights, the sample order, the augmentation and the denoising noise.", least=0
+    )
 
     epochs: int | None = setting(
-        12, "The length of the schedule; null derives it from train.samples.", least=1
+        12, "The length of the schedule in epochs; null derives it from train.samples.", least=1
     )
     samples: int = setting(
-        6000, "With epochs=null: train on about this many images, in 4 epochs or more.", least=1
+        6000,
+        "With train.epochs=null: train on about this many images in total, but for at least 4 epochs.",
+        least=1,
     )
     max_steps: int | None = setting(
-        None, "Stop at this step, evaluate and save. The schedule stays.", least=1
+        None, "Stop at this step, evaluate and save. The learning-rate schedule is not shortened.", least=1
     )
     max_minutes: float | None = setting(
-        None, "Likewise, this long after the command began training.", above=0
+        None,
+        "Stop this many minutes after the command began training, evaluate and save. The schedule is not shortened.",
+        above=0,
     )
     patience: int | None = setting(None, "Stop after this many evaluations with no better AP.", least=1)
 
     batch_size: int | str = setting(
-        2, "Images for each process; auto finds the most that fit a GPU.", least=1
+        2,
+        "The micro-batch size: images per process and forward pass. auto finds the largest that fits a GPU.",
+        least=1,
     )
-    accumulate: int = setting(1, "Batches that make one optimizer step.", least=1)
-    lr: float = setting(1e-4, "AdamW's rate.", above=0)
-    lr_batch: int | None = setting(None, "If set, the rate is lr × √(total batch / lr_batch).", least=1)
-    backbone_lr_factor: float = setting(0.1, "The backbone's share of the rate.", least=0)
-    offsets_lr_factor: float = setting(0.1, "The sampling offsets' share of the rate.", least=0)
-    weight_decay: float = setting(1e-4, "On all but norms and biases.", least=0)
-    clip_norm: float = setting(0.1, "The limit on the gradient's norm; 0 is none.", least=0)
+    accumulate: int = setting(1, "Micro-batches accumulated into one optimizer step.", least=1)
+    lr: float = setting(1e-4, "AdamW's learning rate.", above=0)
+    lr_batch: int | None = setting(
+        None, "If set, the learning rate is lr × √(total batch / lr_batch).", least=1
+    )
+    backbone_lr_factor: float = setting(0.1, "The learning-rate multiplier for the backbone.", least=0)
+    offsets_lr_factor: float = setting(0.1, "The learning-rate multiplier for the sampling offsets.", least=0)
+    weight_decay: float = setting(1e-4, "AdamW's weight decay. Norm layers and biases have none.", least=0)
+    clip_norm: float = setting(0.1, "Clip the gradient to this norm; 0 turns clipping off.", least=0)
     warmup_steps: int = setting(
-        1000, "Steps of linear warm-up, but at most a tenth of the schedule.", least=0
+        1000, "Steps of linear learning-rate warm-up, but at most a tenth of the schedule.", least=0
     )
-    schedule: Literal["step", "cosine"] = setting("step", "How the rate falls.")
+    schedule: Literal["step", "cosine"] = setting("step", "How the learning rate decays.")
     decay_at: list[float] = setting(
         [10 / 12],
-        "Shares of the schedule at which step divides the rate by 10. cosine starts at the first.",
+        "Fractions of the run at which the step schedule divides the learning rate by 10. "
+        "Cosine decay starts at the first.",
         least=0,
         most=1,
     )
     ema: float = setting(
-        0.0, "Decay of a moving average, which is then what is scored and saved; 0 is off.", least=0, most=1
+        0.0,
+        "The decay of an exponential moving average of the weights, which is then evaluated and saved; "
+        "0 turns it off.",
+        least=0,
+        most=1,
     )
     freeze: list[str] = setting([], "Parts that are not trained, such as [backbone,encoder].")
 
     precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
-        "auto", "auto is accelerate launch's choice, or fp32."
+        "auto", "The training precision; auto follows accelerate launch, and is otherwise fp32."
     )
     activation_checkpointing: bool = setting(
         False, "Recompute activations in backward: less memory, more time."
@@ -63,17 +78,21 @@ class TrainConfig:
 
     init_from: str | None = setting(None, "A MODEL to fine-tune.")
     init_mode: Literal["weights", "architecture", "backbone"] = setting(
-        "weights", "Take the weights that fit this config; the architecture as well; or the backbone alone."
+        "weights",
+        "What to take from train.init_from: the weights that fit this config, its architecture too, "
+        "or only its backbone.",
     )
-    keep_classes: bool = setting(False, "Keep that model's classes beside the dataset's.")
+    keep_classes: bool = setting(False, "Keep the classes of train.init_from as well as the dataset's.")
 
     resume: bool | str = setting(
-        False, "true goes on from the output folder's newest checkpoint; or give a path."
+        False, "true resumes from the newest checkpoint in the run folder; a path names a checkpoint."
     )
-    checkpoint_every: int | None = setting(None, "Also save a checkpoint every so many steps.", least=1)
-    keep_checkpoints: int = setting(2, "How many of the newest checkpoints stay.", least=1)
+    checkpoint_every: int | None = setting(
+        None, "Also save a checkpoint at this interval, in steps.", least=1
+    )
+    keep_checkpoints: int = setting(2, "How many of the newest checkpoints are kept.", least=1)
     eval_every: int | None = setting(
-        1, "Epochs between evaluations; null makes about six in the run.", least=1
+        1, "Epochs between evaluations; null evaluates about six times in the run.", least=1
     )
     log_every: int = setting(20, "Steps between entries in metrics.jsonl and the trackers.", least=1)
     trackers: list[str] = setting(["tensorboard"], "Accelerate's trackers, such as [tensorboard,wandb].")

@@ -14,12 +14,13 @@ Bounds = tuple[float | None, float | None, float | None]  # least, above, most
 
 def validate(field: dataclasses.Field, value: Any) -> Any:
     """`value` in the field's type. Raises ValueError if it has no such form, or is out of range."""
+    annotation: Any = field.type
     if value == "":
         raise ValueError("the text is empty")
     bounds = field.metadata["least"], field.metadata["above"], field.metadata["most"]
     # A key that takes text converts nothing: in `train.resume=1`, the 1 is a folder and not true.
-    strict = str in alternatives(field.type)
-    return _adapter(field.type, bounds, strict).validate_python(value, strict=strict)
+    strict = str in alternatives(annotation)
+    return _adapter(annotation, bounds, strict).validate_python(value, strict=strict)
 
 
 @cache

@@ -4,6 +4,8 @@ import os
 import struct
 from typing import IO, NamedTuple
 
+from PIL.ImageFile import ImageFile
+
 from detr.data.images import opened, orientation
 
 _JPEG_END = b"\xff\xd9"
@@ -22,6 +24,7 @@ def read_header(path: str, decode: bool = False) -> Header:
     Damage in the middle of a JPEG or PNG only shows with `decode`.
     """
     with opened(path) as image:
+        assert isinstance(image, ImageFile) and image.fp is not None
         width, height = image.size
         if not decode and image.format == "PNG" and _is_whole_png_without_rotation(image.fp):
             return Header(height, width, False)

@@ -10,8 +10,7 @@ import numpy as np
 from detr.config import DataConfig
 from detr.console import log
 from detr.data.datasets import open_dataset
-from detr.data.formats import coco, voc, yolo, yolo_config
-from detr.data.formats.layout import label_files
+from detr.data.formats.detect import has_labels
 from detr.errors import InputError
 from detr.media.images import read_image
 from detr.media.sources import find_sources
@@ -76,22 +75,12 @@ def _spare_and_reported(path: str | Path, name: str) -> tuple[Split | None, Spli
 def _bare_photos(path: str | Path) -> list[Path]:
     """The photos, shuffled, if `path` is a folder with no labels."""
     folder = Path(path).expanduser()
-    if not folder.is_dir() or _has_labels(folder):
+    if not folder.is_dir() or has_labels(folder):
         return []
     photos = [source.path for source in find_sources([str(folder)]) if not source.is_video]
     if not photos:
         raise InputError(f"{folder} holds only videos. Save some of their frames as images, and name those.")
     return [photos[place] for place in shuffled(len(photos))]
-
-
-def _has_labels(folder: Path) -> bool:
-    files = label_files(folder)
-    return bool(
-        yolo_config.find_yaml(folder, files)
-        or coco.find(folder, files)
-        or voc.find(files)
-        or yolo.find(files)
-    )
 
 
 def _unlabelled(photos: Sequence[Path]) -> Split:

@@ -8,7 +8,7 @@ from typing import get_args
 from detr.checkpoints import load_model
 from detr.console import log
 from detr.data.calibration_images import any_images, divide_images
-from detr.deploy.calibration import CalibrationLoader, Form, at_one_size, usual_size
+from detr.deploy.calibration import CalibrationLoader, Form, loader_for, model_view, usual_size, view_sizes
 from detr.deploy.export import ExportOptions, export_model
 from detr.deploy.quantization import SEARCH_IMAGES, Quantization, quantize_model, read_export
 from detr.errors import InputError, RunError
@@ -54,7 +54,7 @@ def export(
                 "This model was trained at one size, and resizes every image to it. Leave out --dynamic."
             )
         keep_aspect = keep_aspect or not trained.preprocessing.stretch
-    usual = usual_size(trained.preprocessing, images)
+    usual = usual_size(trained.settings, images)
     height, width = size or (trained.preprocessing.padded(*usual) if keep_aspect or dynamic else usual)
     if dynamic:
         log.info("Exporting for any batch, height and width.")
@@ -62,13 +62,23 @@ def export(
         fit = "fitted into" if keep_aspect else "stretched to"
         log.info("Exporting for pictures %s a height of %d and a width of %d.", fit, height, width)
         if images and not keep_aspect and not trained.preprocessing.stretch:
-            _warn_of_stretching(images.sizes.tolist(), height / width)
-    pictures = [images.picture(image) for image in range(len(images))[:_CHECKED_IMAGES]] if images else []
+            _warn_of_stretching(view_sizes(trained.settings, images).tolist(), height / width)
+    pictures = (
+        [model_view(images, image, trained.settings.tiling) for image in range(len(images))[:_CHECKED_IMAGES]]
+        if images
+        else []
+    )
     options = ExportOptions(
         size=(height, width), keep_aspect=keep_aspect, dynamic=dynamic, fp16=fp16, portable=portable
     )
     graph = export_model(trained, options, pictures)
     _write(path, graph.SerializeToString())
+    if trained.settings.tiling or trained.settings.nms is not None:
+        log.info(
+            "This model predicts with %s, outside the graph. `detr predict` follows the file's metadata, "
+            "and your own app must do the same.",
+            f"tiles of {trained.settings.tiling.side} pixels" if trained.settings.tiling else "NMS",
+        )
     return path
 
 
@@ -130,7 +140,8 @@ def calibration_loader(
         raise InputError(f"form cannot be {form!r}. Give one of: {', '.join(get_args(Form))}.")
     _check_count("images", images)
     _check_count("batch_size", batch_size)
-    steps = read_export(Path(model).expanduser())[1].settings.preprocessing
+    settings = read_export(Path(model).expanduser())[1].settings
+    steps = settings.preprocessing
     if form == "tensor" and not steps.stretch:
         raise InputError(
             f"{model} takes images and sizes, and a tensor is only one. Give form tuple or named."
@@ -140,7 +151,7 @@ def calibration_loader(
     split = any_images(data, images)
     if len(split) < batch_size:
         raise InputError(f"A batch of {batch_size} needs more than {len(split)} images. Lower batch_size.")
-    return CalibrationLoader(split, at_one_size(steps, split), batch_size, form)
+    return loader_for(settings, split, batch_size, form)
 
 
 def _check_count(name: str, value: int) -> None:

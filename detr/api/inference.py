@@ -63,6 +63,8 @@ def evaluate(
     batch_size: int | None = None,
     device: "str | torch.device | None" = None,
     backbone: str | None = None,
+    tile: int | None = None,
+    nms: float | None = None,
 ) -> Evaluation:
     """Score `model`, or the COCO results file `results`, on a split of `data`, and print the figures.
 
@@ -71,6 +73,8 @@ def evaluate(
     refuse_unguarded_script()
     if (model is None) == (results is None) or data is None:
         raise InputError("Name a dataset, and either a model or a results file: one of the two.")
+    if results is not None and (tile is not None or nms is not None):
+        raise InputError("--tile and --nms change how a model predicts. Leave them out with --results.")
     for name, value in (
         ("max_detections", max_detections),
         ("processes", processes),
@@ -108,6 +112,8 @@ def evaluate(
                 batch_size=batch_size,
                 workers=workers,
                 limit=max_detections,
+                tile=tile,
+                nms=nms,
             ).run(processes)
         elif results is not None:
             table = read_results(Path(results), whole).relabelled(
@@ -147,6 +153,8 @@ class _SplitDetection:
     batch_size: int | None
     workers: int
     limit: int
+    tile: int | None
+    nms: float | None
 
     def run(self, processes: int) -> DetectionTable:
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:  # a launcher has started the others already
@@ -175,4 +183,7 @@ class _SplitDetection:
         )
         compare_classes(predictor.classes, self.split)
         count = predictor.checked_batch_size(self.batch_size)
-        return detect_split(predictor, self.split, batch_size=count, workers=self.workers, limit=self.limit)
+        settings = predictor.settings_with(nms=self.nms, tile=self.tile)
+        return detect_split(
+            predictor, self.split, settings, batch_size=count, workers=self.workers, limit=self.limit
+        )

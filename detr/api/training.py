@@ -1,6 +1,7 @@
 """`detr.train`."""
 
 import os
+import time
 from pathlib import Path
 
 from detr.config import Config, load_config
@@ -19,6 +20,7 @@ def train(config: str | Path | Config, overrides: Overrides = (), *, processes: 
     overrides: a list of `key=value`, or a dict from dotted keys to values.
     processes: how many to start on this machine: one for each GPU, or any number on a CPU.
     """
+    started = time.time()
     refuse_unguarded_script()
     if processes < 1:
         raise InputError(f"--processes is {processes}. Give 1 or more.")
@@ -35,6 +37,7 @@ def train(config: str | Path | Config, overrides: Overrides = (), *, processes: 
         name=name,
         train=train_split,
         val=val_split,
+        started=started,
     )
     return launch(processes, _run, request) if processes > 1 else _run(request)
 

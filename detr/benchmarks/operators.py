@@ -39,7 +39,7 @@ def _calls(case: Case) -> Iterator[tuple[str, Callable, list]]:
     if not isinstance(detector, DeformableDetector):
         return
     height, width = (side + -side % detector.pad_multiple for side in case.size)
-    strides = detector.neck.strides
+    strides = detector.strides
     shapes = [(math.ceil(height / stride), math.ceil(width / stride)) for stride in strides]
     queries = model.queries + (0 if model.denoising.kind == "none" else 2 * model.denoising.queries)
 
@@ -55,7 +55,8 @@ def _calls(case: Case) -> Iterator[tuple[str, Callable, list]]:
     centres = [
         torch.cartesian_prod(*((torch.arange(n) + 0.5) / n for n in shape)).flip(1) for shape in shapes
     ]
-    yield "encoder_attention", deformable_attention, attention(torch.cat(centres))
+    if model.encoder == "deformable":
+        yield "encoder_attention", deformable_attention, attention(torch.cat(centres))
     yield "decoder_attention", deformable_attention, attention(torch.rand(queries, 2))
     if model.relation:
         boxes = torch.rand(2, batch, queries, 4, device=device)

@@ -14,7 +14,7 @@ from detr.structures.detections import Decoded
 from detr.training.average import Average
 from detr.training.initial_model import freeze
 from detr.training.precision import autocast
-from detr.training.step import LOSSES, Stepper, build_accelerator, save_memory
+from detr.training.step import LOSS_PREFIX, Stepper, build_accelerator, save_memory
 
 CLASSES = 91  # as in the paper's checkpoints
 _SMALLEST_SIDE = 64
@@ -82,7 +82,11 @@ class Workload:
         self._steps += 1
         if self._average:
             self._average.update(self._steps)
-        return torch.stack([figures[name] for name in LOSSES]).sum() if figures else torch.tensor(torch.nan)
+        return (
+            torch.stack([x for name, x in figures.items() if name.startswith(LOSS_PREFIX)]).sum()
+            if figures
+            else torch.tensor(torch.nan)
+        )
 
     def infer(self) -> Decoded[Tensor]:
         self.model.eval()

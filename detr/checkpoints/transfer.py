@@ -50,8 +50,7 @@ def joined_classes(old: Classes, new: Classes) -> Classes:
 
 def backbone_fits(source: Backbone, target: Backbone) -> bool:
     """All or nothing: the layers that a ResNet-18 happens to share with a ResNet-50 are worth nothing."""
-    old, new = source.body.state_dict(), target.body.state_dict()
-    return all(name in old and old[name].shape == tensor.shape for name, tensor in new.items())
+    return target.pretrained_shapes().items() <= source.pretrained_shapes().items()
 
 
 @torch.no_grad()

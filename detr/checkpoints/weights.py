@@ -34,7 +34,8 @@ def save_weights(
 ) -> None:
     """Write the file atomically. `training` holds a checkpoint's further values and tensors."""
     # How the backbone was fetched and which kernels ran belong to a machine, not to the weights.
-    config = replace(model.config, kernels="auto", backbone=replace(model.config.backbone, weights=None))
+    backbone = replace(model.config.backbone, weights=None, context_weights=None)
+    config = replace(model.config, kernels="auto", backbone=backbone)
     header = {
         "format_version": FORMAT_VERSION,
         "written_by": __version__,

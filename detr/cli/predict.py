@@ -29,14 +29,24 @@ def add_to(commands: Any) -> None:
     add("--json", metavar="FILE", type=Path, help="write the detections to this file")
     add("--threshold", metavar="T", type=float, help="the least score (default: the model's own, or 0.5)")
     add("--classes", metavar="NAME", nargs="+", action="extend", help="keep only these classes")
-    add("--nms", metavar="IOU", type=float, help="drop a box that overlaps a better one of its class by more")
-    add("--tile", metavar="SIZE", type=int, help="also look at tiles of SIZE pixels, to find small objects")
     add_model_options(parser)
     parser.set_defaults(run=run)
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add(
+        "--nms",
+        metavar="IOU",
+        type=float,
+        help="drop a box that overlaps a better one of its class by more (default: the model's own; 1 is none)",
+    )
+    add(
+        "--tile",
+        metavar="SIZE",
+        type=int,
+        help="look at tiles of SIZE pixels, to find small objects (default: the model's own; 0 is none)",
+    )
     add("--batch-size", metavar="N", type=int, help="images at once (default: 1 on a CPU, 4 on a GPU)")
     add("--device", help="such as cpu or cuda:1 (default: a CUDA GPU if there is one)")
     add("--backbone", metavar="IMPORT_PATH", help="your own backbone, if the model was trained with one")

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from detr.config.setting import setting
 from detr.structures.resize import Fit, Resize, ShortSide, Stretch
+from detr.structures.tiling import SMALLEST_TILE, InputScale
 
 
 @dataclass(slots=True)
@@ -59,12 +60,46 @@ class DataConfig:
         "short_side keeps the aspect ratio. fit (which pads) and stretch give every image the height "
         "data.image_size and the width data.max_size, or a square if that is null.",
     )
+    tile: int | Literal["auto"] | None = setting(
+        None,
+        "Train on crops, and predict on tiles, of this side in the image's own pixels; data.image_size is then "
+        "unused. auto does so if objects would be too small otherwise.",
+        least=SMALLEST_TILE,
+    )
+    tile_scale: float = setting(
+        1.0, "The factor by which a tile is resized for the model; 1 is full resolution.", least=0.01, most=16
+    )
+    crop: int | None = setting(
+        None, "For the preset crops: their side in input pixels; null is the whole input.", least=32
+    )
+    cache_gb: float = setting(
+        0.0,
+        "Memory for each process in which to keep decoded images (for crops and tiles) and the features of a frozen "
+        "model.backbone.context.",
+        least=0,
+    )
+    train_limit: int | None = setting(
+        None, "Train on at most this many images, the same ones every time.", least=1
+    )
+    val_limit: int | None = setting(None, "Likewise for the validation during training.", least=1)
 
     @property
     def long_side(self) -> int:
         return self.max_size or self.image_size * 1333 // 800
 
+    @property
+    def tile_side(self) -> int | None:
+        """None too while `auto` has not been planned."""
+        return self.tile if isinstance(self.tile, int) else None
+
+    def input_scale(self) -> InputScale:
+        return InputScale(self.resize_rule(), self.tile_side)
+
     def resize_rule(self) -> Resize:
+        """How a picture, or with `tile` one tile, becomes the model's input."""
+        if self.tile_side:
+            side = max(SMALLEST_TILE, round(self.tile_side * self.tile_scale))
+            return ShortSide(side, side)
         if self.resize == "short_side":
             return ShortSide(self.image_size, self.long_side)
         size = self.image_size, self.max_size or self.image_size

@@ -22,6 +22,18 @@ class BackboneConfig:
     )
     freeze_norm: bool = setting(True, "Keep batch norm's statistics and weights fixed.")
     drop_path: float = setting(0.0, "The drop rate of stochastic depth.", least=0, most=0.9)
+    last_stride: int | None = setting(
+        None, "Leave out a timm model's stages beyond this stride; null keeps them all.", least=2
+    )
+    context: str | None = setting(
+        None, "A plain ViT, such as facebook/dinov2-small, whose features join the backbone's at stride 16."
+    )
+    context_weights: str | None = setting(None, "A local file of that ViT's weights, instead of a download.")
+    context_blocks: list[int] = setting(
+        [6, 12], "The ViT's blocks whose outputs are used, counted from 1. Later ones are dropped.", least=1
+    )
+    context_patch: int = setting(16, "The input pixels that one patch of the ViT spans.", least=8, most=128)
+    freeze_context: bool = setting(True, "Keep that ViT fixed, so that its features can be cached.")
 
 
 @dataclass(slots=True)
@@ -44,7 +56,7 @@ class DenoisingConfig:
 
 @dataclass(slots=True)
 class LossConfig:
-    classification: Literal["varifocal", "matchability", "focal", "softmax"] = setting(
+    classification: Literal["varifocal", "matchability", "focal", "softmax", "quality"] = setting(
         "varifocal", "The classification loss. softmax is for the dense architecture."
     )
     class_weight: float = setting(1.0, "The weight of the classification loss.", least=0)
@@ -54,6 +66,9 @@ class LossConfig:
     )
     giou_weight: float = setting(2.0, "The weight of GIoU, in the loss and in matching.", least=0)
     no_object_weight: float = setting(0.1, "For softmax: the loss weight of an unmatched query.", above=0)
+    distribution_weight: float = setting(
+        1.0, "For dense proposals: the weight of the distribution focal loss on their edges.", least=0
+    )
 
 
 @dataclass(slots=True)
@@ -73,10 +88,11 @@ class ModelConfig:
     queries: int = setting(
         900, "Object queries; no more objects than this can be found in one image.", least=1, most=100_000
     )
-    query_source: Literal["mixed", "tokens", "anchors", "boxes"] = setting(
+    query_source: Literal["mixed", "tokens", "anchors", "boxes", "dense"] = setting(
         "mixed",
         "How queries are initialised. mixed: learned content on proposals; tokens: the proposals' own features; "
-        "anchors: learned content and boxes; boxes: an embedding of class-agnostic proposals.",
+        "anchors: learned content and boxes; boxes: an embedding of class-agnostic proposals; "
+        "dense: the distinct best of densely supervised proposals, which the decoder only corrects.",
     )
     query_scale: bool = setting(
         True, "Scale a query's positional embedding by a learned function of its content."
@@ -99,11 +115,21 @@ class ModelConfig:
     kernels: Literal["auto", "reference"] = setting(
         "auto", "auto uses the fused kernels, and reference the plain PyTorch definitions."
     )
-    encoder: Literal["deformable"] = setting(
+    encoder: Literal["deformable", "convolutional"] = setting(
         "deformable", "The kind of encoder in the deformable architecture."
     )
     decoder_norm: bool | None = setting(
         None, "Apply a layer norm before the decoder's heads; null follows model.look_forward_twice."
+    )
+    neck: Literal["deformable", "light"] = setting(
+        "deformable",
+        "How the backbone's maps become levels: with group norms as in Deformable DETR, or batch norms.",
+    )
+    edge_search: int = setting(
+        0,
+        "How many times each final box has its edges searched for in the finest level; 0 has no such head.",
+        least=0,
+        most=4,
     )
 
     @property
@@ -127,4 +153,12 @@ class ModelConfig:
             return "The hybrid branch needs model.query_source=mixed. Set that, or model.hybrid_queries=0."
         if self.query_source == "boxes" and (self.query_scale or self.denoising.kind != "none"):
             return "With model.query_source=boxes, set model.query_scale=false and model.denoising.kind=none."
+        if self.query_source == "dense" and self.denoising.kind != "none":
+            return "With model.query_source=dense, set model.denoising.kind=none."
+        if self.edge_search and self.query_source != "dense":
+            return "model.edge_search needs model.query_source=dense. Set that, or model.edge_search=0."
+        if self.backbone.context and (dense or not self.backbone.context_blocks):
+            return (
+                "model.backbone.context needs the deformable architecture, and model.backbone.context_blocks."
+            )
         return None

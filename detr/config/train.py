@@ -13,8 +13,8 @@ class TrainConfig:
         0, "Seeds the initial weights, the sample order, the augmentation and the denoising noise.", least=0
     )
 
-    epochs: int | None = setting(
-        12, "The length of the schedule in epochs; null derives it from train.samples.", least=1
+    epochs: int | float | None = setting(
+        12, "The length of the schedule in epochs; null derives it from train.samples.", above=0
     )
     samples: int = setting(
         6000,
@@ -48,11 +48,11 @@ class TrainConfig:
     warmup_steps: int = setting(
         1000, "Steps of linear learning-rate warm-up, but at most a tenth of the schedule.", least=0
     )
-    schedule: Literal["step", "cosine"] = setting("step", "How the learning rate decays.")
+    schedule: Literal["step", "cosine", "linear"] = setting("step", "How the learning rate decays.")
     decay_at: list[float] = setting(
         [10 / 12],
         "Fractions of the run at which the step schedule divides the learning rate by 10. "
-        "Cosine decay starts at the first.",
+        "Cosine and linear decay start at the first.",
         least=0,
         most=1,
     )
@@ -97,12 +97,38 @@ class TrainConfig:
     log_every: int = setting(20, "Steps between entries in metrics.jsonl and the trackers.", least=1)
     trackers: list[str] = setting(["tensorboard"], "Accelerate's trackers, such as [tensorboard,wandb].")
 
+    minutes: float | None = setting(
+        None,
+        "Time the machine, and choose train.epochs so that the whole command takes about this long.",
+        above=0,
+    )
+    auto: bool = setting(
+        False,
+        "Also choose the input size, the model's size and what is frozen, from the data and train.minutes.",
+    )
+    muon_lr: float = setting(
+        0.0,
+        "If above 0, hidden layers that start from random weights train with Muon at this learning rate.",
+        least=0,
+    )
+    context_lr_factor: float = setting(
+        0.01, "The learning-rate multiplier for model.backbone.context, unless that is frozen.", least=0
+    )
+    nms: float | Literal["auto"] | None = setting(
+        None,
+        "Validate with NMS at this IoU, and save that with the weights. auto uses NMS only if it raises the AP.",
+        least=0,
+        most=1,
+    )
+
     def conflict(self) -> str | None:
         """What is wrong with these values taken together, and the remedy."""
         if isinstance(self.batch_size, str) and self.batch_size != "auto":
             return f"train.batch_size cannot be {self.batch_size!r}. Give a whole number, or auto."
         if self.init_from is None and (self.init_mode != "weights" or self.keep_classes):
             return "This config fine-tunes a model. Name it with train.init_from=MODEL."
+        if self.auto and self.minutes is None:
+            return "train.auto plans for a given time. Set train.minutes, such as 15."
         if self.keep_classes and self.init_mode == "backbone":
             return "A backbone alone has no classes to keep. Set train.keep_classes=false."
         return None

@@ -67,7 +67,10 @@ def describe(key: Key) -> str:
         if key.field.metadata[bound] is not None
     ]
     phrases: list[str] = []
-    for kind in alternatives(key.field.type):
+    kinds = alternatives(key.field.type)
+    for kind in kinds:
+        if kind is int and float in kinds:
+            continue
         if kind in _NUMBER_NOUNS:
             phrases.append(" ".join([_NUMBER_NOUNS[kind], *limits]))
         else:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import warnings
+from collections import ChainMap
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from detr.console import log, show_table, track
+from detr.data.box_sizes import median_boxes
 from detr.data.datasets import Dataset
 from detr.data.problems import Problem, summarise
 from detr.media.images import UnreadableImage, read_image
@@ -41,7 +43,7 @@ def examine(dataset: Dataset, queries: int) -> Dataset:
         splits[name] = split.select(sound)
         problems += _box_problems(splits[name], queries)
     if "train" in splits:
-        counts = {name: _class_counts(split) for name, split in splits.items()}
+        counts = {name: split.class_counts() for name, split in splits.items()}
         for label in np.flatnonzero((sum(counts.values()) > 0) & (counts["train"] == 0)):
             problems.append(
                 Problem("untrained_class", "train", dataset.config.root, dataset.classes.names[label])
@@ -64,10 +66,18 @@ def show_report(dataset: Dataset, examples: int) -> None:
         ["split", *(column.replace("_", " ") for column in columns)],
         [[name, *(f"{figures[column]:,}" for column in columns)] for name, figures in splits.items()],
     )
+    # From the first split that has the class, which is usually the training split.
+    medians = ChainMap(*(figures["median_box"] for figures in splits.values()))
+    boxes = {name: f"{width:.0f}×{height:.0f}" for name, (width, height) in medians.items()}
     show_table(
-        ["class", "id", *splits],
+        ["class", "id", *splits, "median box"],
         [
-            [name, own, *(f"{figures['per_class'][name]:,}" for figures in splits.values())]
+            [
+                name,
+                own,
+                *(f"{figures['per_class'][name]:,}" for figures in splits.values()),
+                boxes.get(name, "-"),
+            ]
             for name, own in zip(dataset.classes.names, dataset.classes.ids, strict=True)
         ],
     )
@@ -89,12 +99,9 @@ def _figures(split: Split) -> dict[str, Any]:
         **dict(zip(_SIZES, by_size.tolist(), strict=True)),
         "median_side": round(float(np.median(np.sqrt(boxes[:, 2] * boxes[:, 3])))) if len(boxes) else 0,
         "most_boxes": int(counts.max(initial=0)),
-        "per_class": dict(zip(split.classes.names, _class_counts(split).tolist(), strict=True)),
+        "per_class": dict(zip(split.classes.names, split.class_counts().tolist(), strict=True)),
+        "median_box": {name: [round(w, 1), round(h, 1)] for name, (w, h) in median_boxes(split).items()},
     }
-
-
-def _class_counts(split: Split) -> np.ndarray:
-    return np.bincount(split.labels[~split.crowd], minlength=len(split.classes))
 
 
 def _box_problems(split: Split, queries: int) -> list[Problem]:

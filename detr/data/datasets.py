@@ -139,6 +139,15 @@ def hold_out(split: Split, share: float) -> tuple[Split, Split]:
     return split.select(np.flatnonzero(~held)), replace(split.select(np.flatnonzero(held)), name="val")
 
 
+def limited(split: Split, most: int | None) -> Split:
+    """At most so many of the images, chosen at random but the same every time. Those with boxes are never all lost."""
+    if most is None or most >= len(split):
+        return split
+    order = np.random.default_rng(0).permutation(len(split))
+    first_with_boxes = int(np.argmax(split.box_counts()[order] > 0))
+    return split.select(np.sort(np.roll(order, -first_with_boxes)[:most]))
+
+
 def _without_trainval(drafts: list[Draft]) -> list[Draft]:
     """VOC's `trainval` repeats two other splits. Where both are lacking, it is the training split."""
     names = {draft.name for draft in drafts}

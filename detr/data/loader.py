@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ class BatchMaker:
                 for position, index in enumerate(order.indices, order.position)
             ]
             batch = self.collate(samples, self.preprocessing)
-        batch.indices = order.indices
+        batch.indices, batch.views = order.indices, [sample.view for sample in samples]
         return batch
 
     def _sample(self, epoch: int, position: int, index: int) -> Sample:
@@ -101,13 +102,21 @@ class TrainLoader:
         epochs: int,
         device: torch.device | str,
         workers: int,
+        cache_bytes: float = 0,
     ) -> None:
         self._batch_size, self._device, self.workers = batch_size, torch.device(device), workers
         self.total_batch = batch_size * accumulate * processes
         self._starts = range(rank * accumulate * batch_size, (rank + 1) * accumulate * batch_size, batch_size)
         self.steps_per_epoch = -(-len(split) // self.total_batch)
-        augmentation = build_augmentation(config, preprocessing)
-        plain = build_augmentation(config, preprocessing, plain=True) if config.plain_epochs else augmentation
+        build = partial(
+            build_augmentation,
+            config,
+            preprocessing,
+            class_counts=split.class_counts().tolist(),
+            cache_bytes=cache_bytes / max(1, workers) / (2 if config.plain_epochs else 1),  # each has its own
+        )
+        augmentation = build()
+        plain = build(plain=True) if config.plain_epochs else augmentation
         self._largest = largest_input(split, config, preprocessing, batch_size)
         self._maker = BatchMaker(
             split=split,

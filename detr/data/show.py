@@ -28,7 +28,9 @@ def draw_sheet(split: Split, config: DataConfig | None, count: int, seed: int) -
     from detr.data.seeding import global_generators_restored, seed_sample  # these import torch
     from detr.data.transforms.presets import build_augmentation
 
-    augment = build_augmentation(config, Preprocessing(config.resize_rule()))
+    augment = build_augmentation(
+        config, Preprocessing(config.resize_rule()), class_counts=split.class_counts().tolist()
+    )
     with global_generators_restored():
         places = enumerate(np.resize(order, count).tolist())
         return _grid(

@@ -4,11 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+from PIL import Image
+
 from detr.data.preprocessing import resize
 from detr.inference.onnx_backend import model_inputs
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Fit
+from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
+from detr.structures.tiling import Tiling
 
 Form = Literal["tensor", "tuple", "named", "numpy"]
 
@@ -21,6 +26,7 @@ class CalibrationLoader:
     preprocessing: Preprocessing
     batch_size: int = 1
     form: Form = "numpy"
+    tiling: Tiling | None = None
 
     def __len__(self) -> int:
         return len(self.split) // self.batch_size
@@ -30,7 +36,9 @@ class CalibrationLoader:
 
     def __getitem__(self, index: int) -> Any:
         start = range(len(self))[index] * self.batch_size
-        pictures = (self.split.picture(image) for image in range(start, start + self.batch_size))
+        pictures = (
+            model_view(self.split, image, self.tiling) for image in range(start, start + self.batch_size)
+        )
         steps = self.preprocessing
         inputs = model_inputs(
             [resize(each, steps.resized(each.height, each.width)) for each in pictures], steps
@@ -42,14 +50,35 @@ class CalibrationLoader:
         return tuple(inputs.values()) if self.form == "tuple" else next(iter(inputs.values()))
 
 
-def at_one_size(preprocessing: Preprocessing, split: Split) -> Preprocessing:
+def loader_for(
+    settings: InferenceSettings, split: Split, batch_size: int = 1, form: Form = "numpy"
+) -> CalibrationLoader:
     """A model that takes any size gets each image fitted into the size that is usual for `split`."""
-    if preprocessing.size:
-        return preprocessing
-    return replace(preprocessing, resize=Fit(preprocessing.padded(*usual_size(preprocessing, split))))
+    preprocessing = settings.preprocessing
+    if not preprocessing.size:
+        preprocessing = replace(preprocessing, resize=Fit(preprocessing.padded(*usual_size(settings, split))))
+    return CalibrationLoader(split, preprocessing, batch_size, form, settings.tiling)
 
 
-def usual_size(preprocessing: Preprocessing, split: Split | None) -> tuple[int, int]:
-    """The size, before padding, that `preprocessing` gives the median shape in `split`, or a 4:3 photo."""
-    shapes = sorted(split.sizes.tolist() if split else [[3, 4]], key=lambda size: size[0] / size[1])
-    return preprocessing.resized(*shapes[len(shapes) // 2])
+def model_view(split: Split, image: int, tiling: Tiling | None) -> Image.Image:
+    """The picture; or for a model that sees tiles, the one with the most objects. Without labels, tiles take turns."""
+    picture = split.picture(image)
+    if not tiling:
+        return picture
+    tiles = np.roll(tiling.tiles(picture.height, picture.width), -image, axis=0)
+    boxes = split.boxes[split.rows(image)]
+    centres = boxes[:, :2] + boxes[:, 2:] / 2
+    inside = ((tiles[:, None, :2] <= centres) & (centres < tiles[:, None, 2:])).all(2)
+    return picture.crop(tiles[inside.sum(1).argmax()].tolist())
+
+
+def view_sizes(settings: InferenceSettings, split: Split | None) -> np.ndarray:
+    """(N, 2) the sizes of what the model is shown of each image; without `split`, of a large 4:3 photo."""
+    sizes = split.sizes if split else np.array([[30_000, 40_000]])
+    return sizes.clip(max=settings.tiling.side) if settings.tiling else sizes
+
+
+def usual_size(settings: InferenceSettings, split: Split | None) -> tuple[int, int]:
+    """The input's size, before padding, for the median shape of those."""
+    shapes = sorted(view_sizes(settings, split).tolist(), key=lambda size: size[0] / size[1])
+    return settings.preprocessing.resized(*shapes[len(shapes) // 2])

@@ -11,7 +11,7 @@ from onnx import ModelProto
 from detr.console import log, show_table, silenced, track
 from detr.data.calibration_images import QuantizationImages, first
 from detr.data.scored_split import compare_classes
-from detr.deploy.calibration import CalibrationLoader, at_one_size
+from detr.deploy.calibration import loader_for
 from detr.deploy.qdq import Precision, Precisions, Quantizer
 from detr.deploy.scoring import OutputDistance, Scorer, latencies_ms
 from detr.deploy.search import MixedPrecisionSearch
@@ -130,7 +130,7 @@ def quantize_model(
         reported.name,
     )
     size, original = model.ByteSize(), OnnxBackend(model.SerializeToString())
-    loader = CalibrationLoader(calibrating, at_one_size(metadata.settings.preprocessing, calibrating))
+    loader = loader_for(metadata.settings, calibrating)
     quantizer = Quantizer(model, metadata, track(loader, "Calibrating", len(loader)), symmetric)
     guide = Scorer(original, guiding, labelled and bool(guiding.box_counts().any()))
     distance = OutputDistance(original, first(guiding, _SENSITIVITY_IMAGES))

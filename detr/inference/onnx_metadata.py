@@ -9,7 +9,7 @@ from detr.errors import InputError, first_line
 from detr.structures.detections import Decoded
 from detr.structures.settings import InferenceSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEY = "relation_detr"
 IMAGES, SIZES = "images", "sizes"
 OUTPUTS = Decoded._fields
@@ -24,7 +24,9 @@ class Metadata:
     precision: str = "float32"  # or float16, int8, int8-symmetric
 
     def to_json(self) -> str:
-        header = {"format_version": FORMAT_VERSION, "written_by": __version__, **self.settings.to_json()}
+        # A reader of version 1 would pass over tiles and NMS, and find other objects. Any other file suits it.
+        version = FORMAT_VERSION if self.settings.tiling or self.settings.nms is not None else 1
+        header = {"format_version": version, "written_by": __version__, **self.settings.to_json()}
         header["preprocessing"] |= dict(zip(("short_side", "long_side"), self.trained_sides, strict=True))
         return json.dumps(header | {"precision": self.precision, "float_only": self.float_only})
 

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,17 +16,32 @@ from torch import Tensor
 from detr.checkpoints import TrainedModel
 from detr.data.preprocessing import resize
 from detr.errors import InputError, RunError
-from detr.inference import tiling
 from detr.inference.backends import Backend, TorchBackend
 from detr.inference.pictures import Picture, as_picture
 from detr.inference.selection import check_fraction, least_scores, suppress
+from detr.inference.tiling import merge
 from detr.media.images import read_image
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections
 from detr.structures.settings import InferenceSettings
+from detr.structures.tiling import SMALLEST_TILE, Tiling
 
 T = TypeVar("T")
-_SMALLEST_TILE = 32
+
+
+@dataclass(frozen=True)
+class Views:
+    """What a model found on each window of one picture, before those are joined."""
+
+    windows: np.ndarray  # (V, 4) corners
+    parts: list[Detections]  # each in the pixels of its window
+
+    def joined(self, settings: InferenceSettings) -> Detections:
+        """A pass over the whole picture is left out if `settings` does not ask for it."""
+        has_whole = len(self.parts) > 1 and (self.windows[0, 2:] == self.windows[:, 2:].max(0)).all()
+        first = int(has_whole and settings.tiling is not None and not settings.tiling.whole_picture)
+        found = merge(self.windows[first:], self.parts[first:])
+        return found if settings.nms is None else suppress(found, settings.nms)
 
 
 class Predictor:
@@ -59,8 +74,10 @@ class Predictor:
 
         threshold: the least score. By default the model's own for each class, or 0.5 if it has none.
         classes: keep only the classes of these names.
-        nms: drop a box that overlaps a better one of its class by more than this IoU.
-        tile: also look at overlapping squares of this many pixels, to find small objects.
+        nms: drop a box that overlaps a better one of its class by more than this IoU. By default as the model
+            was validated; 1 drops none.
+        tile: look at overlapping squares of this many pixels, to find small objects. By default as the model was
+            trained; 0 looks at the whole picture alone.
         """
         is_batch = isinstance(images, np.ndarray | Tensor) and images.ndim == 4
         many: Any = is_batch or (isinstance(images, Iterable) and not isinstance(images, Picture))
@@ -84,45 +101,56 @@ class Predictor:
         if isinstance(images, str | os.PathLike):
             raise InputError(f"stream takes several images. For the one file {images}, call predict.")
         least = least_scores(self.settings, threshold, classes)
-        if nms is not None:
-            check_fraction("The IoU for NMS", nms)
-        if tile is not None and tile < _SMALLEST_TILE:
-            raise InputError(
-                f"Tiles of {tile} pixels are too small. Give {_SMALLEST_TILE} or more, such as 640."
-            )
-        count = self.checked_batch_size(batch_size)
-
-        def confident(pictures: Sequence[Image.Image]) -> list[Detections]:
-            sizes = [(picture.height, picture.width) for picture in pictures]
-            resized = [
-                resize(picture, self.settings.preprocessing.resized(*size))
-                for picture, size in zip(pictures, sizes, strict=True)
-            ]
-            return [found[found.scores >= least[found.labels]] for found in self.detect(resized, sizes)]
-
-        def tiled(picture: Image.Image, side: int) -> Detections:
-            windows = tiling.views(picture.width, picture.height, side)
-            crops = (picture.crop(window) for window in windows.tolist())
-            return tiling.merge(
-                windows, [found for some in _batches(crops, count) for found in confident(some)]
-            )
+        settings, count = self.settings_with(nms=nms, tile=tile), self.checked_batch_size(batch_size)
 
         def results() -> Iterator[Detections]:
             # Each is copied as it arrives, since a camera may fill the same array for every frame.
-            for batch in _batches(((image, as_picture(image)) for image in images), 1 if tile else count):
+            pairs = ((image, as_picture(image)) for image in images)
+            for batch in _batches(pairs, 1 if settings.tiling else count):
                 values, pictures = zip(*batch, strict=True)
-                each = [tiled(pictures[0], tile)] if tile else confident(pictures)
-                for value, picture, found in zip(values, pictures, each, strict=True):
+                each = self.look(pictures, settings.tiling, batch_size=count)
+                for value, picture, views in zip(values, pictures, each, strict=True):
+                    confident = [found[found.scores >= least[found.labels]] for found in views.parts]
                     on_disk = isinstance(value, str | os.PathLike)
                     again = partial(read_image, Path(value).absolute()) if on_disk else picture.copy
-                    yield replace(found if nms is None else suppress(found, nms), _picture=again)
+                    yield replace(replace(views, parts=confident).joined(settings), _picture=again)
 
         return results()
 
-    def detect(
-        self, images: Sequence[Tensor], sizes: Sequence[Sequence[int]], limit: int = 0
-    ) -> list[Detections]:
-        """Every detection, however unsure, on resized `images`. `sizes` are (height, width) before that."""
+    def settings_with(self, *, nms: float | None, tile: int | None) -> InferenceSettings:
+        """The model's own settings, with a caller's checked choices in place of those that are not None."""
+        settings = self.settings
+        if nms is not None:
+            check_fraction("The IoU for NMS", nms)
+            settings = replace(settings, nms=nms)
+        if tile is None:
+            return settings
+        if tile and tile < SMALLEST_TILE:
+            raise InputError(
+                f"Tiles of {tile} pixels are too small. Give {SMALLEST_TILE} or more, such as 640."
+            )
+        return replace(settings, tiling=replace(settings.tiling or Tiling(tile), side=tile) if tile else None)
+
+    def look(
+        self, pictures: Sequence[Image.Image], tiling: Tiling | None, *, batch_size: int, limit: int = 0
+    ) -> list[Views]:
+        """Every detection, however unsure, on every window of each picture."""
+        windows = [
+            tiling.windows(picture.height, picture.width) if tiling else np.array([(0, 0, *picture.size)])
+            for picture in pictures
+        ]
+        crops = (
+            picture.crop(window) if len(own) > 1 else picture
+            for picture, own in zip(pictures, windows, strict=True)
+            for window in own.tolist()
+        )
+        parts = chain.from_iterable(self._detect(batch, limit) for batch in _batches(crops, batch_size))
+        return [Views(own, list(islice(parts, len(own)))) for own in windows]
+
+    def _detect(self, pictures: Sequence[Image.Image], limit: int) -> list[Detections]:
+        sizes = [(picture.height, picture.width) for picture in pictures]
+        rule = self.settings.preprocessing.resize
+        images = [resize(picture, rule(*size)) for picture, size in zip(pictures, sizes, strict=True)]
         # Padding changes a model's outputs, so only images of one padded size share a batch.
         groups: dict[tuple[int, int], list[int]] = {}
         for index, image in enumerate(images):

@@ -1,63 +1,86 @@
 """Running a predictor over a split, in one process or several."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor, distributed
+from PIL import Image
+from torch import distributed
 
 from detr.console import Progress
-from detr.data.preprocessing import resize
 from detr.errors import InputError, RunError
 from detr.inference.predictor import Predictor
 from detr.media.read_ahead import read_ahead
 from detr.structures.detections import DetectionTable
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
 
 
 def detect_split(
-    predictor: Predictor, split: Split, *, batch_size: int = 1, workers: int = 0, limit: int = 0
+    predictor: Predictor,
+    split: Split,
+    settings: InferenceSettings | None = None,
+    *,
+    batch_size: int = 1,
+    workers: int = 0,
+    limit: int = 0,
 ) -> DetectionTable:
-    """Every detection of the split's classes, joined by name. `limit` asks for more on each image.
+    """Every detection of the split's classes, joined by name, with the model's own tiles and NMS or `settings`.
 
-    `workers` threads read ahead. Under torch.distributed all processes must call this: they share the
-    images, and each gets the whole table.
+    `workers` threads read ahead, and `limit` asks for more detections on each image. Under torch.distributed all
+    processes must call this: they share the images, and each gets the whole table.
     """
+    variants = [settings or predictor.settings]
+    return detect_variants(predictor, split, variants, batch_size=batch_size, workers=workers, limit=limit)[0]
+
+
+def detect_variants(
+    predictor: Predictor,
+    split: Split,
+    variants: Sequence[InferenceSettings],
+    *,
+    batch_size: int = 1,
+    workers: int = 0,
+    limit: int = 0,
+) -> list[DetectionTable]:
+    """`detect_split` for each of `variants`, from one run of the model over the windows of the first."""
     shared = distributed.is_available() and distributed.is_initialized()
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
-    batches = _batches_of_one_size(split, predictor.settings.preprocessing, batch_size)[rank::processes]
-    parts: list[Any] = [None] * processes
-    try:
-        tables = [DetectionTable.empty()]
+    tiling, labels = variants[0].tiling, predictor.classes.labels_in(split.classes)
+    batches = _batches_of_one_size(split, predictor.settings.preprocessing, 1 if tiling else batch_size)
+
+    def read(images: list[int]) -> list[Image.Image]:
+        return [split.picture(image) for image in images]
+
+    def tables_of_each_image(own: list[list[int]]) -> Iterator[list[DetectionTable]]:
+        yield [DetectionTable.empty()] * len(variants)  # a process may have no image
         with Progress(f"Detecting on {split.name}", len(split)) as progress:
-            for table in _detect(predictor, split, batches, workers, limit):
-                tables.append(table)
-                progress.advance(processes)
-        parts[rank] = DetectionTable.join(tables)
+            for images, pictures in zip(own, read_ahead(read, own, workers), strict=True):
+                each = predictor.look(pictures, tiling, batch_size=batch_size, limit=limit)
+                for image, views in zip(images, each, strict=True):
+                    yield [
+                        DetectionTable.of(image, views.joined(variant)).relabelled(labels)
+                        for variant in variants
+                    ]
+                    progress.advance(processes)
+
+    shares: list[Any] = [None] * processes
+    try:
+        shares[rank] = _joined(list(tables_of_each_image(batches[rank::processes])))
     except (InputError, RunError) as error:  # passed on to the others, who would wait for ever
-        parts[rank] = error
+        shares[rank] = error
     if shared:
-        distributed.all_gather_object(parts, parts[rank])
-    for part in parts:
-        if isinstance(part, Exception):
-            raise part
-    table = DetectionTable.join(parts)
-    return table[np.argsort(table.images, kind="stable")]
+        distributed.all_gather_object(shares, shares[rank])
+    for share in shares:
+        if isinstance(share, Exception):
+            raise share
+    return [table[np.argsort(table.images, kind="stable")] for table in _joined(shares)]
 
 
-def _detect(
-    predictor: Predictor, split: Split, batches: list[list[int]], workers: int, limit: int
-) -> Iterator[DetectionTable]:
-    def load(images: list[int]) -> list[Tensor]:
-        rule = predictor.settings.preprocessing.resize
-        return [resize(split.picture(image), rule(*split.sizes[image].tolist())) for image in images]
-
-    labels = predictor.classes.labels_in(split.classes)
-    for images, pixels in zip(batches, read_ahead(load, batches, workers), strict=True):
-        results = predictor.detect(pixels, split.sizes[images].tolist(), limit)
-        for image, found in zip(images, results, strict=True):
-            yield DetectionTable.of(image, found).relabelled(labels)
+def _joined(parts: Sequence[Sequence[DetectionTable]]) -> list[DetectionTable]:
+    """Each part has one table for each variant."""
+    return [DetectionTable.join(tables) for tables in zip(*parts, strict=True)]
 
 
 def _batches_of_one_size(split: Split, preprocessing: Preprocessing, batch_size: int) -> list[list[int]]:

@@ -24,19 +24,27 @@ def focal_loss(matched: Matched, config: LossConfig) -> Tensor:
 
 def varifocal_loss(matched: Matched, config: LossConfig) -> Tensor:
     """VarifocalNet (arXiv 2008.13367): a positive's target, and its weight, is its IoU."""
-    p, iou = matched.outputs.logits.detach().sigmoid(), matched.iou_and_giou[0].detach()
+    p, iou = matched.outputs.logits.detach().sigmoid(), matched.quality
     return _weighted_entropy(matched, target=iou, weight=iou, negative_weight=(1 - _ALPHA) * p**_GAMMA)
 
 
 def matchability_loss(matched: Matched, config: LossConfig) -> Tensor:
     """DEIM (arXiv 2412.04234): as varifocal, but a poor match still teaches at full weight."""
-    p, iou = matched.outputs.logits.detach().sigmoid(), matched.iou_and_giou[0].detach()
+    p, iou = matched.outputs.logits.detach().sigmoid(), matched.quality
     return _weighted_entropy(
         matched,
         target=iou**_MATCHABILITY_GAMMA,
         weight=torch.ones_like(iou),
         negative_weight=p**_MATCHABILITY_GAMMA,
     )
+
+
+def quality_loss(matched: Matched, config: LossConfig) -> Tensor:
+    """Plain binary cross-entropy, in which a positive's target is its quality."""
+    logits = matched.outputs.logits
+    targets = torch.zeros_like(logits).index_put(_positives(matched), matched.quality)
+    entropy = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    return entropy.sum((1, 2, 3)) / matched.normaliser
 
 
 def softmax_loss(matched: Matched, config: LossConfig) -> Tensor:
@@ -73,6 +81,11 @@ def focal_cost(logits: Tensor, labels: Tensor) -> Tensor:
     return as_positive - as_negative
 
 
+def quality_cost(logits: Tensor, labels: Tensor) -> Tensor:
+    """Bounded, so that a confident query on another object cannot outbid the one with the right box."""
+    return -logits[:, labels].sigmoid().sqrt()
+
+
 def softmax_cost(logits: Tensor, labels: Tensor) -> Tensor:
     return -logits.softmax(-1)[:, labels]
 
@@ -87,5 +100,6 @@ CLASS_LOSSES = {
     "focal": ClassLoss(focal_loss, focal_cost),
     "varifocal": ClassLoss(varifocal_loss, focal_cost),
     "matchability": ClassLoss(matchability_loss, focal_cost),
+    "quality": ClassLoss(quality_loss, quality_cost),
     "softmax": ClassLoss(softmax_loss, softmax_cost),
 }

@@ -9,19 +9,28 @@ from torch import Tensor
 from detr.config import LossConfig
 from detr.losses.hungarian import AssignmentProblem, hungarian_matches
 from detr.losses.matched import Matched, Matches, Totals
+from detr.losses.task_aligned import TOKENS_A_BOX, task_aligned_matches
 from detr.losses.terms import TERMS
 from detr.structures.batch import Targets
-from detr.structures.predictions import DenoisingMatching, HungarianMatching, Outputs, Predictions
+from detr.structures.predictions import (
+    DenoisingMatching,
+    HungarianMatching,
+    Outputs,
+    Predictions,
+    TaskAlignedMatching,
+)
 
 Losses = dict[str, dict[str, Tensor]]
 """By the outputs' name and then the term's, one weighted value for each layer: `losses["decoder"]["giou"]`."""
 
 _CERTAINLY_ABSENT = -1e4  # a logit that gives neither loss nor gradient
+_ALIGNED_POSITIVES = TOKENS_A_BOX / 2  # about what the qualities of a box's matches add up to
 
 
 def sum_by_term(losses: Losses) -> dict[str, Tensor]:
-    """Each term, summed over all outputs and layers."""
-    return {term: torch.cat([terms[term] for terms in losses.values()]).sum() for term in losses["decoder"]}
+    """Each term that occurs, summed over all outputs and layers."""
+    by_term = {term: [terms[term] for terms in losses.values() if term in terms] for term in TERMS}
+    return {term: torch.cat(values).sum() for term, values in by_term.items() if values}
 
 
 def total_loss(losses: Losses) -> Tensor:
@@ -39,10 +48,11 @@ class Criterion:
         """This micro-batch's share of the step's loss. Without `totals`, the micro-batch is the whole step."""
         with torch.autocast(predictions.decoder.logits.device.type, enabled=False):
             matched = self._match(predictions.by_name(), targets, totals or Totals.of(targets))
-            return {
-                name: {term: loss(each, self.config) for term, loss in TERMS.items()}
-                for name, each in matched.items()
-            }
+            return {name: self._terms(each) for name, each in matched.items()}
+
+    def _terms(self, matched: Matched) -> dict[str, Tensor]:
+        values = {term: loss(matched, self.config) for term, loss in TERMS.items()}
+        return {term: value for term, value in values.items() if value is not None}
 
     def _match(
         self, outputs: Mapping[str, Outputs], targets: Sequence[Targets], totals: Totals
@@ -64,17 +74,20 @@ class Criterion:
                 case DenoisingMatching() as known:
                     matches = _denoising_matches(known, targets, layers=len(each.logits))
                     positives = max(1, totals.boxes * known.coverage) * known.groups
+                case TaskAlignedMatching() as tokens:
+                    matches = task_aligned_matches(each, tokens, targets)
+                    positives = max(1, totals.boxes) * _ALIGNED_POSITIVES
             matched[name] = Matched(
                 outputs=self._without_unlabelled(each),
                 matches=matches,
                 targets=Targets.join(wanted)[matches.targets],
-                normaliser=positives,
+                normaliser=positives / each.weight,
                 totals=totals,
             )
         return matched
 
     def _without_unlabelled(self, outputs: Outputs) -> Outputs:
-        if not self.unlabelled:
+        if not self.unlabelled or not outputs.has_classes:
             return outputs
         columns = torch.tensor(self.unlabelled, device=outputs.logits.device)
         return replace(outputs, logits=outputs.logits.index_fill(-1, columns, _CERTAINLY_ABSENT))

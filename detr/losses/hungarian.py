@@ -59,7 +59,7 @@ def _solve(costs: Sequence[np.ndarray], repeats: int, device: torch.device) -> M
                 np.stack([np.full_like(queries, layer), np.full_like(queries, image), queries, targets])
             )
         first_box += boxes
-    return Matches(*torch.from_numpy(np.concatenate(pairs, 1)).to(device, non_blocking=True))
+    return Matches(*torch.from_numpy(np.concatenate(pairs, 1)).to(device, non_blocking=True).unbind())
 
 
 def _costs(outputs: Outputs, image: int, targets: Targets, config: LossConfig) -> Tensor:

@@ -28,12 +28,13 @@ class Totals:
 
 @dataclass(frozen=True, eq=False)
 class Matches(Instances):
-    """Pairs of a query and a true box. Every column is (pairs,) int64."""
+    """Pairs of a query and a true box. Every column is (pairs,)."""
 
     layers: Tensor
     images: Tensor
     queries: Tensor
     targets: Tensor  # indices into the batch's boxes, image after image
+    quality: Tensor | None = None  # from 0 to 1, where the assignment gives some pairs more say than others
 
     @property
     def index(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -58,7 +59,14 @@ class Matched:
     def iou_and_giou(self) -> tuple[Tensor, Tensor]:
         return iou_and_giou(to_corners(self.boxes), to_corners(self.targets.boxes))
 
+    @property
+    def quality(self) -> Tensor:
+        """(pairs,) the score that each match should get: as its assignment says, or else its IoU."""
+        return self.iou_and_giou[0].detach() if self.matches.quality is None else self.matches.quality
+
     def mean_by_layer(self, values: Tensor) -> Tensor:
         """From (pairs,) to (L,): this micro-batch's share of each layer's mean over the step."""
+        if self.matches.quality is not None:
+            values = values * self.matches.quality
         layers = torch.arange(len(self.outputs.logits), device=values.device)
         return ((self.matches.layers == layers[:, None]) * values).sum(1) / self.normaliser

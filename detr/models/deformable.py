@@ -1,22 +1,35 @@
 """The one deformable detector. A family is a choice of its parts: backbone, encoder, queries and decoder."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from detr.config import ModelConfig
+from detr.errors import InputError
 from detr.models.backbones import Backbone
 from detr.models.decoder import Decoder
 from detr.models.denoising import Denoising, denoising_attn_mask
+from detr.models.dense_queries import DenseQueries
 from detr.models.detector import Detector
+from detr.models.edge_search import EdgeSearch
 from detr.models.encoders import ENCODERS
 from detr.models.grid import Grid
-from detr.models.neck import Neck
-from detr.models.queries import QUERY_SOURCES, Queries
+from detr.models.neck import NECKS
+from detr.models.queries import AnchorQueries, BoxQueries, ProposedQueries, Queries
+from detr.models.residual_decoder import ResidualDecoder
 from detr.models.scoring import SigmoidScoring
 from detr.structures.batch import Batch, Targets
 from detr.structures.predictions import HungarianMatching, Outputs, Predictions
+
+QUERY_SOURCES: dict[str, Callable[[ModelConfig, int], nn.Module]] = {
+    "mixed": ProposedQueries,
+    "tokens": ProposedQueries,
+    "anchors": AnchorQueries,
+    "boxes": BoxQueries,
+    "dense": DenseQueries,
+}
 
 
 class DeformableDetector(Detector):
@@ -25,17 +38,27 @@ class DeformableDetector(Detector):
 
     def __init__(self, config: ModelConfig, classes: int, backbone: Backbone) -> None:
         super().__init__(config, backbone)
-        self.neck = Neck(config, backbone.channels, backbone.strides)
+        if config.levels < len(backbone.channels):
+            raise InputError(f"The backbone gives {len(backbone.channels)} maps. Raise model.levels to that.")
+        further = range(1, 1 + config.levels - len(backbone.strides))
+        self.strides = [*backbone.strides, *(backbone.strides[-1] * 2**level for level in further)]
+        self._dense = (
+            config.query_source == "dense"
+        )  # then tokens must lie exactly, and logits are carried on
+        if self._dense:
+            self.pad_multiple = max(self.pad_multiple, self.strides[-1])
+        self.neck = NECKS[config.neck](config, backbone.channels)
         self.encoder = ENCODERS[config.encoder](config)
         self.queries = QUERY_SOURCES[config.query_source](config, classes)
-        self.decoder = Decoder(config, classes)
+        self.decoder = ResidualDecoder(config, classes) if self._dense else Decoder(config, classes)
         denoise = config.denoising.kind != "none"
         self.denoising = Denoising(config.denoising, config.width, classes) if denoise else None
+        self.edge_search = EdgeSearch(config.width, config.edge_search) if config.edge_search else None
         self._one_to_many = HungarianMatching(repeats=config.hybrid_repeats)
 
     def forward(self, batch: Batch) -> Predictions:
-        levels = self.neck(self.backbone(batch.images))
-        grid = Grid.of(batch, levels)
+        levels = self.neck(self.backbone.maps_of(batch))
+        grid = Grid.of(batch, levels, exact=self._dense)
         memory = self.encoder(levels, grid)
         queries, *hybrid = self.queries(memory, grid)
         values = self.decoder.values(memory, grid)
@@ -51,6 +74,10 @@ class DeformableDetector(Detector):
             decoded = self.decoder(extra, values, grid, relate=False)
             auxiliary["hybrid"] = replace(decoded, matching=self._one_to_many)
             auxiliary["hybrid_proposals"] = replace(extra.proposals, matching=self._one_to_many)
+        if self.edge_search and not self.training:
+            outputs = self.edge_search(outputs, memory, grid)
+        elif self.edge_search and batch.targets:
+            auxiliary["edges"] = self.edge_search.denoise(batch.targets, memory, grid)
         return Predictions(outputs, {name: each for name, each in auxiliary.items() if each is not None})
 
     def _decode_with_denoising(

@@ -46,12 +46,17 @@ class Grid:
     centres: Tensor  # (B, S, 2): x and y as fractions of the unpadded image
 
     @classmethod
-    def of(cls, batch: Batch, levels: Sequence[Tensor]) -> "Grid":
+    def of(cls, batch: Batch, levels: Sequence[Tensor], exact: bool = False) -> "Grid":
+        """In the papers an image ends with its last unpadded cell. With `exact` it ends where its pixels do."""
         shapes = [(level.shape[-2], level.shape[-1]) for level in levels]
         cells = [unpadded_cells(batch, shape) for shape in shapes]
         ratios, cell_sizes, centres = [], [], []
         for (h, w), level in zip(shapes, cells, strict=True):
             columns, rows = level[:, 0].sum(1), level[:, :, 0].sum(1)  # (B,)
+            if exact:
+                rows, columns = (
+                    batch.sizes[:, axis] * n / batch.images.shape[2 + axis] for axis, n in enumerate((h, w))
+                )
             ratios.append(torch.stack([columns / w, rows / h], -1))
             cell_sizes.append(torch.cat([level.new_ones(1) / w, level.new_ones(1) / h]))
             x = (torch.arange(w, device=level.device) + 0.5) / columns[:, None, None]
@@ -66,6 +71,21 @@ class Grid:
             cell_sizes=torch.stack(cell_sizes),
             centres=torch.cat(centres, 1),
         )
+
+    def token_sizes(self) -> Tensor:
+        """(B, S, 2): the width and height of each token's cell, as fractions of the unpadded image."""
+        sizes = (self.cell_sizes / self.ratios).unbind(1)
+        return torch.cat(
+            [size[:, None].expand(-1, h * w, -1) for size, (h, w) in zip(sizes, self.shapes, strict=True)], 1
+        )
+
+    def finest_cell(self) -> Tensor:
+        """(B, 1, 2): the width and height of a cell of the finest level, as fractions of the unpadded image."""
+        return (self.cell_sizes[0] / self.ratios[:, 0])[:, None]
+
+    def least_sides(self) -> Tensor:
+        """(B, 1, 2): what the sides of an empty or inverted box are taken to be."""
+        return self.finest_cell() / 8
 
     def on_levels(self, references: Tensor) -> Tensor:
         """Points (B, N, 2) or boxes (B, N, 4) as fractions of each padded level: (B, N, levels, ·)."""

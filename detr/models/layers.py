@@ -99,3 +99,15 @@ class Attention(nn.Module):
         else:
             attended = F.scaled_dot_product_attention(q, k, v, bias)
         return self.output(attended.transpose(1, 2).flatten(2))
+
+
+def conv_norm(
+    inputs: int, outputs: int, kernel: int = 3, stride: int = 1, activation: bool = False
+) -> nn.Sequential:
+    """A convolution, a batch norm and perhaps a ReLU, which an export folds into one operator."""
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    if kernel > 1:  # as the maps are, or each step would copy the weights over and their gradients back
+        convolution.weight.data = convolution.weight.data.contiguous(memory_format=torch.channels_last)
+    return nn.Sequential(
+        convolution, nn.BatchNorm2d(outputs), *([nn.ReLU(inplace=True)] if activation else [])
+    )

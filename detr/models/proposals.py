@@ -16,6 +16,11 @@ def top_indices(scores: Tensor, count: int) -> Tensor:
     return scores.topk(torch.sym_min(count, scores.shape[1]), 1).indices[..., None]
 
 
+def take(tokens: Tensor, indices: Tensor) -> Tensor:
+    """The rows of `tokens` (B, N, C) that `top_indices` chose."""
+    return tokens.gather(1, indices.expand(-1, -1, tokens.shape[-1]))
+
+
 @dataclass
 class Candidates:
     """Tokens with their anchors."""
@@ -35,10 +40,7 @@ class Candidates:
 
     def best(self, scores: Tensor, count: int) -> "Candidates":
         chosen = top_indices(scores, count)
-        memory, anchors, valid = (
-            x.gather(1, chosen.expand(-1, -1, x.shape[-1])) for x in (self.memory, self.anchors, self.valid)
-        )
-        return Candidates(memory, anchors, valid)
+        return Candidates(*(take(x, chosen) for x in (self.memory, self.anchors, self.valid)))
 
 
 class ProposalFeatures(nn.Module):

@@ -3,7 +3,6 @@
 Each module maps the memory to a list: the main queries and, where there are any, the hybrid ones.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,7 +13,7 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.grid import Grid
 from detr.models.layers import linear
-from detr.models.proposals import Candidates, ProposalFeatures, ProposalHead, top_indices
+from detr.models.proposals import Candidates, ProposalFeatures, ProposalHead, take, top_indices
 from detr.models.roles import Role
 from detr.ops.sine import sine
 from detr.structures.predictions import Outputs
@@ -26,6 +25,7 @@ class Queries:
     references: Tensor  # (B, Q, 4) float32
     proposals: Outputs | None = None  # what the first stage's loss is taken over
     positions: Tensor | None = None  # (B, Q, C), where they are the same in every layer
+    logits: Tensor | None = None  # (B, Q, classes), where the decoder goes on from the proposals' own
 
 
 class ProposedQueries(nn.Module):
@@ -78,7 +78,7 @@ class BoxQueries(nn.Module):
         candidates = Candidates.of(memory, grid)
         proposals = self.heads[0](self.features(candidates), candidates)  # of every token
         chosen = top_indices(proposals.logits[0, ..., 0], self.count)
-        references = proposals.boxes[0].detach().gather(1, chosen.expand(-1, -1, 4))
+        references = take(proposals.boxes[0].detach(), chosen)
         embedded = sine(references, self.width // 2)
         return [Queries(self.content(embedded), references, proposals, self.position(embedded))]
 
@@ -96,11 +96,3 @@ class AnchorQueries(nn.Module):
     def forward(self, memory: Tensor, grid: Grid) -> list[Queries]:
         content, references = F.pad(self.contents[0], (0, 1)), self.anchors.float().sigmoid()
         return [Queries(content.expand(memory.shape[0], -1, -1), references.expand(memory.shape[0], -1, -1))]
-
-
-QUERY_SOURCES: dict[str, Callable[[ModelConfig, int], nn.Module]] = {
-    "mixed": ProposedQueries,
-    "tokens": ProposedQueries,
-    "anchors": AnchorQueries,
-    "boxes": BoxQueries,
-}

@@ -13,6 +13,7 @@ class Role(Enum):
     OBJECTNESS_ROW = auto()  # a class head of which only row 0 is used, and means "an object"
     QUERY_ROWS = auto()  # one row for each query; fine-tuning cuts or extends the table
     PRETRAINED = auto()  # trains at the backbone's learning rate
+    CONTEXT = auto()  # pretrained too, but a ViT, which needs a lower learning rate still
     SAMPLING_OFFSETS = auto()  # trains at the offsets' learning rate
     FLOAT_ONLY = auto()  # stays in float32 in half-precision and int8 exports
 

@@ -34,3 +34,13 @@ def iou_and_giou(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 def _area(low: Tensor, high: Tensor) -> Tensor:
     sides = (high - low).clamp(min=0)
     return sides[..., 0] * sides[..., 1]
+
+
+def pairwise_iou(a: Tensor, b: Tensor) -> Tensor:
+    """Corners (..., I, 4) and (..., J, 4) give (..., I, J). Axis by axis, which is several times as fast."""
+    ax0, ay0, ax1, ay1 = a[..., :, None, :].unbind(-1)
+    bx0, by0, bx1, by1 = (side.contiguous() for side in b[..., None, :, :].unbind(-1))
+    width = (torch.minimum(ax1, bx1) - torch.maximum(ax0, bx0)).relu()
+    overlap = width * (torch.minimum(ay1, by1) - torch.maximum(ay0, by0)).relu()
+    areas = (ax1 - ax0).relu() * (ay1 - ay0).relu() + (bx1 - bx0).relu() * (by1 - by0).relu()
+    return overlap / (areas - overlap).clamp(min=1e-12)

@@ -23,7 +23,11 @@ class Batch:
     images: Tensor  # (B, 3, H, W): uint8 from a collate function; normalised float32 for a model
     sizes: Tensor  # (B, 2) int64: height and width before padding
     targets: list[Targets] = field(default_factory=list)  # one for each image, in training only
-    indices: list[int] = field(default_factory=list)  # each image's place in its split
+    indices: list[int] = field(default_factory=list)  # each image's index in its split
+    views: list[tuple[float, ...]] = field(
+        default_factory=list
+    )  # the part of it that is shown: `Sample.view`
+    context: Tensor | None = None  # (B, C, H/16, W/16) the backbone's frozen features, if they were cached
 
     def __len__(self) -> int:
         return len(self.images)
@@ -31,7 +35,10 @@ class Batch:
     def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         """The batch with `change` applied to every tensor."""
         targets = [each.map(change) for each in self.targets]
-        return replace(self, images=change(self.images), sizes=change(self.sizes), targets=targets)
+        context = None if self.context is None else change(self.context)
+        return replace(
+            self, images=change(self.images), sizes=change(self.sizes), targets=targets, context=context
+        )
 
     def pin_memory(self) -> "Batch":
         """Called by torch's DataLoader."""

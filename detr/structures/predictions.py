@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import torch
 from torch import Tensor
 
 
@@ -24,7 +25,35 @@ class DenoisingMatching:
     coverage: float = 1.0  # the share of the batch's boxes that were copied; below 1 on crowded images
 
 
-Matching = HungarianMatching | DenoisingMatching
+@dataclass(frozen=True)
+class TaskAlignedMatching:
+    """There is one query for each of S tokens, and a box gets several of those that lie inside it."""
+
+    centres: Tensor  # (B, S, 2): x and y as fractions of the unpadded image
+    sizes: Tensor  # (B, S, 2): of each token's cell, likewise; the first token is of the finest level
+    padding: Tensor  # (B, S) bool
+
+
+Matching = HungarianMatching | DenoisingMatching | TaskAlignedMatching
+
+
+@dataclass(frozen=True)
+class EdgeDistributions:
+    """For each query, how far the left, top, right and bottom edge of its box lie from its origin."""
+
+    logits: Tensor  # (L, B, Q, 4, bins)
+    bins: Tensor  # (bins,) rising distances, in `units`
+    origins: Tensor  # (B, Q, 2): x and y as fractions of the unpadded image
+    units: Tensor  # (B, Q, 2) likewise
+
+    def corners(self) -> Tensor:
+        """(L, B, Q, 4): each edge at the mean of its distribution (GFL, arXiv 2006.04388)."""
+        distances = (self.logits.softmax(-1) * self.bins).sum(-1)
+        low, high = (
+            self.origins - distances[..., :2] * self.units,
+            self.origins + distances[..., 2:] * self.units,
+        )
+        return torch.cat([low, high], -1)
 
 
 @dataclass(frozen=True)
@@ -34,6 +63,13 @@ class Outputs:
     logits: Tensor  # (L, B, Q, classes), and one more column for "no object" under a softmax
     boxes: Tensor  # (L, B, Q, 4): cx, cy, w, h as fractions of the unpadded image
     matching: Matching = field(default_factory=HungarianMatching)  # how the loss pairs them with the targets
+    edges: EdgeDistributions | None = None  # where the boxes are the means of distributions
+    weight: float = 1.0  # of their loss
+
+    @property
+    def has_classes(self) -> bool:
+        """False for outputs that only place boxes, whose logits have no column."""
+        return self.logits.shape[-1] > 0
 
     def queries(self, which: slice) -> Self:
         return replace(self, logits=self.logits[:, :, which], boxes=self.boxes[:, :, which])

@@ -109,6 +109,10 @@ class Split:
         """(N,) the boxes of each image, crowds left out."""
         return np.bincount(self.box_images()[~self.crowd], minlength=len(self))
 
+    def class_counts(self) -> np.ndarray:
+        """(classes,) the boxes of each label, crowds left out."""
+        return np.bincount(self.labels[~self.crowd], minlength=len(self.classes))
+
     def select(self, images: Sequence[int] | np.ndarray) -> "Split":
         """The split of these images alone, in this order."""
         images = np.asarray(images, np.int64)

@@ -23,7 +23,7 @@ from detr.training.request import Request
 # These change when a run stops, what it reports and where its files are, but not its weights.
 _HARMLESS = re.compile(
     r"data\.(root|format|(train|val)_(annotations|images)|workers|start_method)"
-    r"|model\.backbone\.(pretrained|weights)"
+    r"|model\.backbone\.(pretrained|weights|context_weights)"
     r"|train\.(output_dir|max_steps|max_minutes|patience|timeout_minutes|resume|init_from|init_mode)"
     r"|train\.(keep_classes|checkpoint_every|keep_checkpoints|eval_every|log_every|trackers)"
 )
@@ -34,7 +34,7 @@ class Stateful(Protocol):
     def state_dict(self) -> dict[str, Tensor]: ...
 
 
-def origin(request: Request, config: Config, processes: int) -> dict[str, Any]:
+def provenance(request: Request, config: Config, processes: int) -> dict[str, Any]:
     """What a later run is compared with: the settings as asked for and as planned, and the data."""
     return {
         "asked": values_of(request.config),

@@ -1,27 +1,26 @@
 """The training loop: step, validate, save."""
 
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import count, islice
 
 import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
 from detr.console import Progress, log
-from detr.data.loader import TrainLoader
 from detr.errors import RunError
 from detr.losses import Totals
 from detr.optimization import Schedule
 from detr.structures.batch import Batch
 from detr.training.average import Average
+from detr.training.feeding import Feed
 from detr.training.meter import Meter
 from detr.training.plan import Plan
 from detr.training.position import Position
 from detr.training.records import Records
-from detr.training.step import LOSSES, Stepper
+from detr.training.step import LOSS_PREFIX, Stepper
 from detr.training.stopping import Stopping
 
 _SKIPS_ALLOWED = 20  # enough for an fp16 scaler to come down from its first scale
@@ -32,7 +31,7 @@ _SECONDS_BETWEEN_EPOCH_CHECKPOINTS = 60  # an epoch of a small dataset can be sh
 class Engine:
     plan: Plan
     accelerator: Accelerator
-    loader: TrainLoader
+    feed: Feed
     schedule: Schedule
     stepper: Stepper
     average: Average
@@ -51,7 +50,11 @@ class Engine:
 
     def run(self) -> None:
         progress = Progress("Training", self._last_step(), self.position.step)
-        with progress, closing(self._micro_batches_of_each_step()) as steps:
+        # A resume with a larger total batch may find its epoch used up. It then repeats the last step of it.
+        first_step = min(
+            self.position.samples // self.schedule.total_batch, self.feed.loader.steps_per_epoch - 1
+        )
+        with progress, closing(self.feed.steps(self.position.epoch, first_step)) as steps:
             while True:
                 validates = self._validation_is_due()
                 if validates or self._checkpoint_is_due():
@@ -69,11 +72,12 @@ class Engine:
                 epoch = self.position.epoch + 1
                 self._step(next(steps))
                 self._record_losses()
-                progress.advance(note=f"epoch {epoch}/{self.plan.epochs}  {self._loss_note}")
+                progress.advance(note=f"epoch {epoch}/{self.plan.epochs:g}  {self._loss_note}")
 
     def reason_to_stop(self) -> str | None:
         config, position = self._config, self.position
-        if position.epoch >= self.plan.epochs:
+        epochs = self.plan.epochs
+        if position.epoch >= epochs or (epochs % 1 and self._scheduled_step() >= self.schedule.total_steps):
             return "the schedule is complete"
         if config.max_steps and position.step >= config.max_steps:
             return "train.max_steps is reached"
@@ -98,16 +102,6 @@ class Engine:
         is_old = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_EPOCH_CHECKPOINTS
         return position.samples == 0 and bool(self._sum_over_processes(is_old)[0])
 
-    def _micro_batches_of_each_step(self) -> Generator[list[Batch]]:
-        # A resume with a larger total batch may find its epoch used up. It then repeats the last step of it.
-        first_step = min(self.position.samples // self.schedule.total_batch, self.loader.steps_per_epoch - 1)
-        for epoch in count(self.position.epoch):
-            with self.loader.epoch(epoch, first_step) as prefetcher:
-                batches = iter(prefetcher)
-                while micro_batches := list(islice(batches, self._config.accumulate)):
-                    yield micro_batches
-            first_step = 0
-
     def _step(self, micro_batches: Sequence[Batch]) -> None:
         own = Totals.of([targets for batch in micro_batches for targets in batch.targets])
         # One exchange tells every process the step's boxes, and whether any of them wants to stop.
@@ -120,7 +114,7 @@ class Engine:
         totals = replace(own, boxes=boxes / self.accelerator.num_processes)
         figures = self.stepper(micro_batches, totals, self.position.step)
         self.position = self.position.after_step(
-            self.schedule.total_batch, self.loader.steps_per_epoch, skipped=figures is None
+            self.schedule.total_batch, self.feed.loader.steps_per_epoch, skipped=figures is None
         )
         if figures is None:
             self._report_skipped(micro_batches)
@@ -144,7 +138,7 @@ class Engine:
         step = self.position.step
         is_due = step == 1 or step % self._config.log_every == 0 or self.reason_to_stop()
         if is_due and (means := self.meter.take()):
-            loss = sum(means[name] for name in LOSSES)
+            loss = sum(mean for name, mean in means.items() if name.startswith(LOSS_PREFIX))
             self._loss_note = f"loss {loss:.2f}"
             if self.records:
                 learning_rate = self.schedule.learning_rate(self._scheduled_step() - 1)
@@ -159,10 +153,12 @@ class Engine:
     def _scheduled_step(self) -> int:
         """The step on the schedule. It is `position.step` unless the run was resumed at another total batch."""
         position = self.position
-        return position.epoch * self.loader.steps_per_epoch + position.samples // self.schedule.total_batch
+        return (
+            position.epoch * self.feed.loader.steps_per_epoch + position.samples // self.schedule.total_batch
+        )
 
     def _epoch(self) -> float:
-        return self._scheduled_step() / self.loader.steps_per_epoch
+        return self._scheduled_step() / self.feed.loader.steps_per_epoch
 
     def _last_step(self) -> int:
         last = self.position.step + self.schedule.total_steps - self._scheduled_step()

@@ -1,21 +1,65 @@
 """The model that a run starts with: fresh, fine-tuned from another, or resumed."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 
 from detr.checkpoints import TrainedModel
-from detr.checkpoints.transfer import transfer
+from detr.checkpoints.transfer import backbone_fits, joined_classes, transfer
 from detr.checkpoints.weights import load_weights
 from detr.config import Config
 from detr.console import log
 from detr.errors import InputError, did_you_mean
-from detr.models import Detector, build_model
+from detr.models import Detector, build_backbone, build_model
 from detr.models.roles import is_inside
 from detr.structures.classes import Classes
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.settings import InferenceSettings
+from detr.structures.split import Split
+from detr.structures.tiling import Tiling
 from detr.training.checkpoint import Checkpoint
+from detr.training.old_classes import OldClasses
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a new model is made from."""
+
+    classes: Classes
+    old_classes: OldClasses
+    source: TrainedModel | None = None  # the model that `train.init_from` names
+    inherits_backbone: bool = False  # its backbone fits, so no other is downloaded
+
+    @classmethod
+    def of(cls, source: TrainedModel | None, config: Config, train: Split, device: torch.device) -> Self:
+        """All processes call this together."""
+        if source is None:
+            return cls(train.classes, OldClasses.none())
+        classes = (
+            joined_classes(source.classes, train.classes) if config.train.keep_classes else train.classes
+        )
+        backbone = build_backbone(config.model.backbone, pretrained=False)
+        return cls(
+            classes=classes,
+            old_classes=OldClasses.found_by(source, classes, train, device),
+            source=source,
+            inherits_backbone=backbone_fits(source.module.backbone, backbone),
+        )
+
+    def model(self, config: Config) -> TrainedModel:
+        pretrained = config.model.backbone.pretrained and not self.inherits_backbone
+        model = new_model(config, self.classes, pretrained=pretrained)
+        if self.source is None:
+            return model
+        if self.inherits_backbone:
+            own = self.source.preprocessing
+            model = model.with_settings(
+                preprocessing=replace(model.preprocessing, mean=own.mean, std=own.std)
+            )
+        report = transfer(self.source, model, backbone_only=config.train.init_mode == "backbone")
+        log.info("Starting from %s:\n%s", config.train.init_from, report.summary())
+        return model
 
 
 def new_model(config: Config, classes: Classes, *, pretrained: bool) -> TrainedModel:
@@ -28,26 +72,22 @@ def new_model(config: Config, classes: Classes, *, pretrained: bool) -> TrainedM
         pad_multiple=module.pad_multiple,
     )
     freeze(module, config.train.freeze)
-    return TrainedModel(module, config.model, InferenceSettings(classes=classes, preprocessing=preprocessing))
-
-
-def fine_tuned_model(
-    config: Config, classes: Classes, source: TrainedModel, with_backbone: bool
-) -> TrainedModel:
-    """`with_backbone` says that the source's backbone fits, so that no other is downloaded."""
-    model = new_model(config, classes, pretrained=config.model.backbone.pretrained and not with_backbone)
-    if with_backbone:
-        own = source.preprocessing
-        model = model.with_settings(preprocessing=replace(model.preprocessing, mean=own.mean, std=own.std))
-    report = transfer(source, model, backbone_only=config.train.init_mode == "backbone")
-    log.info("Starting from %s:\n%s", config.train.init_from, report.summary())
-    return model
+    settings = InferenceSettings(classes=classes, preprocessing=preprocessing)
+    return _predicting_as_in(config, TrainedModel(module, config.model, settings))
 
 
 def resumed_model(config: Config, checkpoint: Checkpoint) -> TrainedModel:
     model = load_weights(checkpoint.path, config.model.backbone.name, config.model.kernels)
     freeze(model.module, config.train.freeze)
-    return model.with_settings(preprocessing=replace(model.preprocessing, resize=config.data.resize_rule()))
+    return _predicting_as_in(config, model)
+
+
+def _predicting_as_in(config: Config, model: TrainedModel) -> TrainedModel:
+    return model.with_settings(
+        preprocessing=replace(model.preprocessing, resize=config.data.resize_rule()),
+        tiling=Tiling(config.data.tile_side) if config.data.tile_side else None,
+        nms=None if config.train.nms == "auto" else config.train.nms,
+    )
 
 
 def freeze(module: Detector, parts: list[str]) -> None:

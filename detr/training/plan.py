@@ -1,21 +1,25 @@
 """From what the user asked for to a plan in which nothing is left open. Nothing changes a config after this."""
 
 import math
+import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
 from detr.checkpoints import TrainedModel, load_model
-from detr.checkpoints.transfer import backbone_fits, joined_classes
-from detr.config import Config, load_config
-from detr.console import log
+from detr.config import Config, load_config, read_config
+from detr.console import log, silenced
+from detr.data.datasets import limited
 from detr.data.loader import largest_input
+from detr.errors import InputError
 from detr.losses import Criterion
-from detr.models import build_backbone
 from detr.structures.split import Split
-from detr.training.initial_model import fine_tuned_model, new_model, resumed_model
+from detr.training.auto import Choices, Machine, Trial, choose_recipe, choose_tile, fit_length
+from detr.training.checkpoint import Checkpoint
+from detr.training.initial_model import Origin, new_model, resumed_model
 from detr.training.memory import MemoryProbe, largest_fitting
 from detr.training.old_classes import OldClasses
 from detr.training.precision import mixed_precision
@@ -35,16 +39,15 @@ class Plan:
     precision: str  # Accelerate's name for what the device really gives
     train: Split  # with the model's classes, and any pseudo-labels
     val: Split
-    old_classes: OldClasses
-    source: TrainedModel | None  # the model that `train.init_from` names, unless the run is resumed
-    inherits_backbone: bool
+    origin: Origin
+    reasons: tuple[str, ...]  # for the keys that were chosen, as lines to print
 
     @property
     def batch_size(self) -> int:
         return int(self.config.train.batch_size)
 
     @property
-    def epochs(self) -> int:
+    def epochs(self) -> float:
         settings = self.config.train
         return settings.epochs or max(_LEAST_EPOCHS, math.ceil(settings.samples / len(self.train)))
 
@@ -55,68 +58,103 @@ class Plan:
     def initial_model(self) -> TrainedModel:
         if self.start.checkpoint:
             return resumed_model(self.config, self.start.checkpoint)
-        if self.source:
-            return fine_tuned_model(self.config, self.train.classes, self.source, self.inherits_backbone)
-        return new_model(self.config, self.train.classes, pretrained=self.config.model.backbone.pretrained)
+        return self.origin.model(self.config)
 
 
 def make_plan(request: Request, state: PartialState) -> Plan:
     """All processes call this together, and get equal plans."""
     start = agree_on_start(request, state)
-    config, classes = request.config, request.train.classes
-    source, inherits_backbone, old_classes = None, False, OldClasses.none()
-
     if start.checkpoint:
-        config, classes = (
-            start.checkpoint.continued_config(request, state.num_processes),
-            start.checkpoint.classes,
-        )
-        old_classes = OldClasses.restored(classes, request.train, start.checkpoint.tensors("old_classes"))
+        choices, origin = _continued(request, start.checkpoint, state)
     else:
-        if config.train.init_from:
-            with state.local_main_process_first():  # one download for each machine
-                source = load_model(config.train.init_from, backbone=config.model.backbone.name)
-            if config.train.init_mode == "architecture":
-                config = _with_architecture_of(source, request)
-            if config.train.keep_classes:
-                classes = joined_classes(source.classes, classes)
-                old_classes = OldClasses.found_by(source, classes, request.train, state.device)
-            backbone = build_backbone(config.model.backbone, pretrained=False)
-            inherits_backbone = backbone_fits(source.module.backbone, backbone)
-        if not inherits_backbone:
-            config = _without_frozen_random_layers(config)
+        choices, origin = _new(request, state)
+    train = origin.old_classes.added_to(request.train.with_classes(origin.classes))
+    val = request.val.with_classes(origin.classes)
 
-    train = old_classes.added_to(request.train.with_classes(classes))
+    def splits(config: Config) -> tuple[Split, Split]:
+        return limited(train, config.data.train_limit), limited(val, config.data.val_limit)
+
+    config = choices.config
     precision = mixed_precision(config.train.precision, state.device)
     if config.train.batch_size == "auto":
         config = load_config(config, {"train.batch_size": _largest_batch(config, train, precision, state)})
+    if config.train.minutes and not start.checkpoint and choices.leaves_open("train.epochs"):
+        spent = time.time() - request.started  # a download, which comes next, is not counted
+        with state.local_main_process_first(), silenced():
+            trial = Trial(config=config, model=origin.model(config), precision=precision, state=state)
+        choices = fit_length(replace(choices, config=config), trial, *splits(config), spent=spent)
+        config = choices.config
+    config = load_config(
+        config, {"train.output_dir": start.folder.path, "train.auto": False, "train.minutes": None}
+    )
+    train, val = splits(config)
     return Plan(
         request=request,
-        config=load_config(config, {"train.output_dir": start.folder.path}),
+        config=config,
         start=start,
         precision=precision,
         train=train,
-        val=request.val.with_classes(classes),
-        old_classes=old_classes,
-        source=source,
-        inherits_backbone=inherits_backbone,
+        val=val,
+        origin=origin,
+        reasons=choices.reasons,
     )
 
 
-def _with_architecture_of(source: TrainedModel, request: Request) -> Config:
-    """The source's model and input size, but for the keys that the user has set."""
-    own, data = request.own_values(base=Config()), request.config.data
+def _continued(request: Request, checkpoint: Checkpoint, state: PartialState) -> tuple[Choices, Origin]:
+    config = checkpoint.continued_config(request, state.num_processes)
+    if config.train.minutes:
+        raise InputError(
+            "A resumed run keeps the schedule that it began with. Repeat its train.minutes; to make it longer, "
+            "set train.epochs."
+        )
+    old_classes = OldClasses.restored(checkpoint.classes, request.train, checkpoint.tensors("old_classes"))
+    return Choices(config, own=()), Origin(checkpoint.classes, old_classes)
+
+
+def _new(request: Request, state: PartialState) -> tuple[Choices, Origin]:
+    config, source = request.config, None
+    if config.train.init_from:
+        with state.local_main_process_first():  # one download for each machine
+            source = load_model(config.train.init_from, backbone=config.model.backbone.name)
+
+    own = request.own_values(base=read_config("auto" if config.train.auto else Config()))
+    if source and (
+        config.train.init_mode == "architecture"
+        or (config.train.auto and config.train.init_mode == "weights")
+    ):
+        config = _with_architecture_of(source, config, own)
+    keys = set(own) if config.train.auto else set(request.overridden)
+    choices = Choices(config, own=keys - {"data.tile"} if config.data.tile == "auto" else keys)
+    if config.train.auto:
+        choices = choose_recipe(choices, request.train, request.val, Machine.measure(state), source)
+    choices = choose_tile(choices, request.train)
+
+    origin = Origin.of(source, choices.config, request.train, state.device)
+    if not origin.inherits_backbone:
+        choices = replace(choices, config=_without_frozen_random_layers(choices.config))
+    return choices, origin
+
+
+def _with_architecture_of(source: TrainedModel, config: Config, own: dict[str, Any]) -> Config:
+    """The source's model, input size and tiles, but for the keys that the user has set."""
+    data, resize, tiling = config.data, source.preprocessing.resize, source.settings.tiling
     if "data.image_size" not in own:
-        data = data.with_resize_rule(source.preprocessing.resize)
-    return load_config(replace(request.config, model=source.config, data=data), own)
+        data = data.with_resize_rule(resize)
+        if tiling and "data.tile" not in own:
+            data = replace(data, tile=tiling.side, tile_scale=resize.sides[0] / tiling.side)
+    return load_config(replace(config, model=source.config, data=data), own)
 
 
 def _without_frozen_random_layers(config: Config) -> Config:
     backbone = config.model.backbone
-    if backbone.pretrained or not (backbone.freeze_norm or backbone.frozen_stride):
+    frozen_context = backbone.context and backbone.freeze_context
+    if backbone.pretrained or not (backbone.freeze_norm or backbone.frozen_stride or frozen_context):
         return config
     log.warning("The backbone starts from random weights, so none of it is frozen.")
-    return load_config(config, {"model.backbone.freeze_norm": False, "model.backbone.frozen_stride": 0})
+    thawed = {"freeze_norm": False, "frozen_stride": 0} | (
+        {"freeze_context": False} if frozen_context else {}
+    )
+    return load_config(config, {"model.backbone": thawed})
 
 
 def _largest_batch(config: Config, train: Split, precision: str, state: PartialState) -> int:

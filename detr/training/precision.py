@@ -9,10 +9,15 @@ from detr.console import log
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+def launchers_precision() -> str:
+    """What `accelerate launch --mixed_precision` was given."""
+    return os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
+
+
 def mixed_precision(asked: str, device: torch.device) -> str:
     """Accelerate's name for `train.precision`. What the device would ignore is reported."""
     if asked == "auto":
-        asked = os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
+        asked = launchers_precision()
     if asked in ("fp32", "no"):
         return "no"
     if device.type == "cuda":

@@ -15,7 +15,7 @@ from detr.files import replacing, write_text
 from detr.structures.detections import Detections, DetectionTable, xywh_to_corners
 from detr.structures.split import Split
 from detr.training.run_folder import RunFolder
-from detr.training.step import LOSSES
+from detr.training.step import LOSS_PREFIX
 
 _SAMPLES, _SAMPLE_SIDE = 4, 640
 
@@ -86,7 +86,9 @@ class Records:
         entries = read_entries(self._folder.metrics)
         figure = Figure(figsize=(12, 3.4), layout="constrained")
         panels = {
-            "Training loss": LOSSES,
+            "Training loss": tuple(
+                dict.fromkeys(key for entry in entries for key in entry if key.startswith(LOSS_PREFIX))
+            ),
             "Validation": ("AP", "AP50", "AP75"),
             "Learning rate": ("lr",),
         }

@@ -18,6 +18,7 @@ class Request:
     name: str  # of the folder under runs/
     train: Split
     val: Split
+    started: float  # by `time.time`, which all processes share; `train.minutes` counts from here
 
     def own_values(self, base: Config) -> dict[str, Any]:
         """The keys that the user has set: by an override, or in a config that differs from `base`."""

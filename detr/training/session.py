@@ -1,5 +1,6 @@
 """Building a run from its plan, in the order in which mistakes are cheapest to find, and closing it."""
 
+import math
 import warnings
 from contextlib import ExitStack
 
@@ -9,22 +10,24 @@ from accelerate import Accelerator, PartialState
 from detr.checkpoints import TrainedModel
 from detr.config.loading import save_config
 from detr.console import command, duration, log, logging_to, show_table, silenced
+from detr.data.box_sizes import report_input
 from detr.data.loader import TrainLoader
 from detr.errors import RunError
 from detr.evaluation.metrics import points
 from detr.losses import Criterion
 from detr.optimization import Schedule
-from detr.processes import default_workers, handling_stop_signals, join
+from detr.processes import handling_stop_signals, join
 from detr.training.average import Average
-from detr.training.checkpoint import Stateful, origin, save_checkpoint
+from detr.training.checkpoint import Stateful, provenance, save_checkpoint
 from detr.training.engine import Engine
+from detr.training.feeding import Feed
 from detr.training.memory import REMEDIES, MemoryProbe
 from detr.training.meter import Meter
 from detr.training.plan import Plan, make_plan
 from detr.training.position import Position
 from detr.training.records import Records, check_trackers, trackers
 from detr.training.request import Request, Result
-from detr.training.step import FIGURES, Stepper, build_accelerator, save_memory
+from detr.training.step import Stepper, build_accelerator, save_memory
 from detr.training.stopping import Stopping
 from detr.training.validation import Validator
 
@@ -63,7 +66,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
         model = plan.initial_model()
     module = model.module.to(state.device)
     save_memory(module, config.train)
-    criterion = Criterion(config.model.loss, unlabelled=plan.old_classes.unseen)
+    criterion = Criterion(config.model.loss, unlabelled=plan.origin.old_classes.unseen)
     accelerator = build_accelerator(
         module,
         state.device,
@@ -71,19 +74,10 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
         log_with=trackers(config.train.trackers, folder, plan.start.position.step) or None,
         project_dir=folder.path,
     )
-    loader = TrainLoader(
-        plan.train,
-        config.data,
-        model.preprocessing,
-        batch_size=plan.batch_size,
-        accumulate=config.train.accumulate,
-        processes=state.num_processes,
-        rank=state.process_index,
-        seed=config.train.seed,
-        epochs=plan.epochs,
-        device=state.device,
-        workers=default_workers(on_cpu) if config.data.workers is None else config.data.workers,
+    feed = Feed(
+        config, model, plan.train, epochs=math.ceil(plan.epochs), precision=plan.precision, state=state
     )
+    loader = feed.loader
     stack.callback(loader.close)
     most_boxes = int(plan.train.box_counts().max())
     probe = MemoryProbe(module=module, criterion=criterion, precision=plan.precision, boxes=most_boxes)
@@ -92,7 +86,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
     records = _open_folder(plan, accelerator, stack) if state.is_main_process else None
     average = Average(module, config.train.ema)  # before the step wraps and compiles the module
     stepper = Stepper(accelerator, module, criterion, config.train)
-    meter = Meter(FIGURES, state.device)
+    meter = Meter(state.device)
     if checkpoint := plan.start.checkpoint:
         stepper.load_state_dict(checkpoint.tensors("optimizer"))
         average.load_state_dict(checkpoint.tensors("average"))
@@ -102,11 +96,12 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
         "optimizer": stepper,
         "average": average,
         "meter": meter,
-        "old_classes": plan.old_classes,
+        "old_classes": plan.origin.old_classes,
     }
-    header = origin(plan.request, config, state.num_processes) | {"meter": meter.names}
+    made_by = provenance(plan.request, config, state.num_processes)
 
     def save(position: Position) -> None:
+        header = made_by | {"meter": meter.names}
         save_checkpoint(
             folder.checkpoint(position.step), model, position=position, parts=parts, header=header
         )
@@ -116,8 +111,10 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
     return Engine(
         plan=plan,
         accelerator=accelerator,
-        loader=loader,
-        schedule=Schedule(config.train, plan.epochs * loader.steps_per_epoch, loader.total_batch),
+        feed=feed,
+        schedule=Schedule(
+            config.train, max(1, round(plan.epochs * loader.steps_per_epoch)), loader.total_batch
+        ),
         stepper=stepper,
         average=average,
         meter=meter,
@@ -127,7 +124,8 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
             model=model,
             average=average,
             split=plan.val,
-            batch_size=plan.batch_size,
+            tries_nms=config.train.nms == "auto",
+            batch_size=1 if on_cpu and config.data.crop else plan.batch_size,
             reading_threads=0 if on_cpu else _READING_THREADS_BESIDE_A_GPU,
             folder=folder,
             records=records,
@@ -151,17 +149,22 @@ def _open_folder(plan: Plan, accelerator: Accelerator, stack: ExitStack) -> Reco
 
 def _describe(plan: Plan, model: TrainedModel, loader: TrainLoader, state: PartialState) -> None:
     config = plan.config
+    if plan.reasons:
+        log.info("Chosen for this run; set a key yourself to overrule it:\n%s", "\n".join(plan.reasons))
+    report_input(plan.train, config.data.input_scale())
+    backbone = " with ".join(filter(None, [config.model.backbone.name, config.model.backbone.context]))
     parameters = sum(parameter.numel() for parameter in model.module.parameters())
     log.info(
-        f"Model: {parameters / 1e6:.1f} M parameters, backbone {config.model.backbone.name}, "
+        f"Model: {parameters / 1e6:.1f} M parameters, backbone {backbone}, "
         f"precision {plan.precision.replace('no', 'fp32')}.\n"
         f"Machine: {state.device.type}; processes {state.num_processes}, each with threads "
         f"{torch.get_num_threads()} and workers {loader.workers}.\n"
-        f"Schedule: {plan.epochs} epochs of {loader.steps_per_epoch:,} steps, "
+        f"Schedule: {plan.epochs:g} epochs of {loader.steps_per_epoch:,} steps, "
         f"at a total batch of {loader.total_batch}.\n"
         f"Run folder: {plan.start.folder.path}"
     )
-    if (most_boxes := int(plan.train.box_counts().max())) > config.model.queries:
+    most_boxes = int(plan.train.box_counts().max())
+    if most_boxes > config.model.queries and not config.data.tile:
         log.warning(
             "An image has %d boxes, but the model has %d queries and cannot find more. Raise model.queries.",
             most_boxes,

@@ -14,14 +14,12 @@ from detr.allocator import return_large_blocks
 from detr.config import TrainConfig
 from detr.errors import InputError
 from detr.losses import Criterion, Totals, sum_by_term, total_loss
-from detr.losses.terms import TERMS
 from detr.models import Detector
 from detr.optimization import build_optimizer
 from detr.structures.batch import Batch
 from detr.training.average import running_statistics
 
-LOSSES = [f"loss_{term}" for term in TERMS]
-FIGURES = [*LOSSES, "gradient_norm"]  # what a step reports
+LOSS_PREFIX = "loss_"  # of each term's name among a step's figures
 
 
 def build_accelerator(module: Detector, device: torch.device, precision: str, **options: Any) -> Accelerator:
@@ -58,10 +56,10 @@ class Stepper:
         self._model, self.optimizer = accelerator.prepare(module, build_optimizer(module, config))
 
     def __call__(self, micro_batches: Sequence[Batch], totals: Totals, step: int) -> dict[str, Tensor] | None:
-        """The step's `FIGURES`, the same on every process; or None if it was skipped for not being finite."""
+        """Each loss term and the gradient's norm, the same on every process; or None if the step was skipped."""
         accelerator = self._accelerator
         statistics = [buffer.clone() for buffer in self._statistics]
-        terms = torch.zeros(len(TERMS), device=accelerator.device)
+        terms: dict[str, Tensor] = {}
         for number, batch in enumerate(micro_batches):
             # The noise is a function of the step, so a checkpoint needs no random state.
             position = accelerator.process_index * len(micro_batches) + number
@@ -74,7 +72,7 @@ class Stepper:
                 # A loss that is not finite spoils the gradient, which every process then sees.
                 accelerator.backward(loss * (1 + 0 * loss.detach()))
             with torch.no_grad():
-                terms += torch.stack(list(sum_by_term(losses).values()))
+                terms = {term: terms.get(term, 0) + value for term, value in sum_by_term(losses).items()}
 
         norm = accelerator.clip_grad_norm_(self._parameters.values(), self._config.clip_norm or math.inf)
         finite = bool(norm.isfinite())
@@ -82,13 +80,15 @@ class Stepper:
             self.optimizer.step()
         self.optimizer.zero_grad()
         if finite:
-            return dict(zip(FIGURES, [*accelerator.reduce(terms, "mean"), norm], strict=True))
+            means = accelerator.reduce(torch.stack(list(terms.values())), "mean")
+            figures = {LOSS_PREFIX + term: mean for term, mean in zip(terms, means, strict=True)}
+            return figures | {"gradient_norm": norm}
         for buffer, before in zip(self._statistics, statistics, strict=True):
             buffer.copy_(before)
         return None
 
     def state_dict(self) -> dict[str, Tensor]:
-        """AdamW's moments by parameter name, and the fp16 scaler."""
+        """The optimizer's moments by parameter name, and the fp16 scaler."""
         tensors = {
             f"{name}/{key}": value
             for name, parameter in self._parameters.items()

@@ -6,12 +6,16 @@ from detr.checkpoints import TrainedModel, save_weights
 from detr.console import log
 from detr.evaluation.metrics import points, score
 from detr.inference.predictor import Predictor
-from detr.inference.splits import detect_split
+from detr.inference.splits import detect_variants
+from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
 from detr.training.average import Average
 from detr.training.position import Position
 from detr.training.records import Records
 from detr.training.run_folder import RunFolder
+
+_NMS_IOUS = (0.7, 0.5)
+_WORTH_A_STEP = 0.002
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +23,7 @@ class Validator:
     model: TrainedModel
     average: Average  # its weights are what is scored and saved
     split: Split
+    tries_nms: bool
     batch_size: int
     reading_threads: int
     folder: RunFolder
@@ -27,15 +32,29 @@ class Validator:
     def __call__(self, position: Position, epoch: float) -> Position:
         """The position after this evaluation. All processes call this together."""
         model = replace(self.model, module=self.average.module())
-        found = detect_split(
-            Predictor(model), self.split, batch_size=self.batch_size, workers=self.reading_threads
+        variants = self._variants()
+        tables = detect_variants(
+            Predictor(model), self.split, variants, batch_size=self.batch_size, workers=self.reading_threads
         )
-        metrics = score(self.split, found)
-        model = model.with_settings(threshold=metrics.threshold, class_thresholds=metrics.class_thresholds)
+        scored = [score(self.split, table) for table in tables]
+        chosen = max(
+            range(len(variants)), key=lambda n: (scored[n].figures["AP"] or 0) - _burden(variants[n])
+        )
+        found, metrics = tables[chosen], scored[chosen]
+        settings = replace(
+            variants[chosen], threshold=metrics.threshold, class_thresholds=metrics.class_thresholds
+        )
+        model = replace(model, settings=settings)
 
         position = position.after_evaluation(metrics.figures)
         is_best = position.best_step == position.step
         scores = ", ".join(f"{key} {points(metrics.figures[key])}" for key in ("AP", "AP50", "AP75"))
+        if settings.tiling:
+            scores += (
+                ", on tiles and the whole picture" if settings.tiling.whole_picture else ", on tiles alone"
+            )
+        if settings.nms is not None:
+            scores += f", with NMS at {settings.nms:g}"
         log.info("Epoch %.4g, step %d: %s%s", epoch, position.step, scores, " (best)" if is_best else "")
         if self.records:
             self.records.add("val", position.step, epoch, metrics.figures)
@@ -45,3 +64,18 @@ class Validator:
             self.records.add_samples(position.step, self.split, found, metrics.threshold)
             self.records.plot()
         return position
+
+    def _variants(self) -> list[InferenceSettings]:
+        """The ways of predicting among which the AP decides. The first looks at the most."""
+        own = self.model.settings
+        tilings = (
+            [replace(own.tiling, whole_picture=whole) for whole in (True, False)] if own.tiling else [None]
+        )
+        limits = (None, *_NMS_IOUS) if self.tries_nms else (own.nms,)
+        return [replace(own, tiling=tiling, nms=nms) for tiling in tilings for nms in limits]
+
+
+def _burden(settings: InferenceSettings) -> float:
+    """The AP that a further step in predicting must gain to be worth taking."""
+    steps = (settings.nms is not None) + bool(settings.tiling and settings.tiling.whole_picture)
+    return _WORTH_A_STEP * steps

@@ -108,7 +108,7 @@ def test_classes_are_chosen_by_name_and_unused_rows_are_no_class():
         (IMAGE, {"threshold": 50}, "from 0 to 1"),
         (IMAGE, {"nms": float("nan")}, "from 0 to 1"),
         (IMAGE, {"classes": ["bleu"]}, "Did you mean blue"),
-        (IMAGE, {"tile": 0}, "too small"),
+        (IMAGE, {"tile": 8}, "too small"),
         (IMAGE, {"batch_size": 0}, "1 or more"),
     ],
 )

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detr.inference.predictor import Predictor
-from detr.inference.tiling import views
+from detr.structures.tiling import Tiling
 from tests.inference.blocks import BlockFinder, picture
 
 
@@ -14,7 +14,7 @@ def boxes_found(size, blocks, tile=128):
 
 @given(st.integers(1, 900), st.integers(1, 900), st.integers(32, 400))
 def test_tiles_cover_the_picture_and_overlap(width, height, tile):
-    windows = views(width, height, tile)
+    windows = Tiling(tile).windows(height, width)
     assert windows[0].tolist() == [0, 0, width, height]
     tiles = windows[1:] if len(windows) > 1 else windows
     for axis, length in enumerate((width, height)):

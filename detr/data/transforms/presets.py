@@ -1,11 +1,13 @@
 """The named augmentations. Their sizes are stated for a short side of 800, and scale with it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from detr.config import DataConfig
+from detr.data.transforms.crops import AimedCrop, Exposure, Prescaled
 from detr.data.transforms.libraries import Albumentations, Torchvision, UserTransform
 from detr.data.transforms.sample import Sample, Transform
 from detr.data.transforms.sources import CopyPaste, Either, Mixup, Mosaic, Single, Source
@@ -23,6 +25,7 @@ from detr.errors import InputError, did_you_mean
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Fit, Resize, ShortSide, Stretch
 from detr.structures.split import Split
+from detr.structures.tiling import InputScale
 
 # Each preset, and the one that takes its place in the plain last epochs.
 PRESETS = {
@@ -39,7 +42,10 @@ PRESETS = {
     "mixup": "hflip",
     "mosaic_mixup": "hflip",
     "copy_paste": "hflip",
+    "crops": "crops",
 }
+_MIXING = ("mosaic", "mixup", "mosaic_mixup", "copy_paste")
+_CROP_ZOOM, _CROP_EXPOSURE = 1.3, 0.2
 
 _STRONG: list[dict[str, Any]] = [
     {"name": "Affine", "translate_percent": (-0.06, 0.06), "p": 0.5},
@@ -75,8 +81,20 @@ class Augmentation:
         return [self.limit(*shape) for shape in shapes]
 
 
-def build_augmentation(config: DataConfig, preprocessing: Preprocessing, plain: bool = False) -> Augmentation:
-    """The user's transforms, then the preset. `plain` leaves out its heavy steps and albumentations."""
+def build_augmentation(
+    config: DataConfig,
+    preprocessing: Preprocessing,
+    plain: bool = False,
+    *,
+    class_counts: Sequence[int] = (),
+    cache_bytes: float = 0,
+) -> Augmentation:
+    """The user's transforms, then a tile if there are any, then the preset.
+
+    plain: leave out the preset's heavy steps, and albumentations.
+    class_counts: the boxes of each label, by which crops and tiles favour the rare ones.
+    cache_bytes: memory for the decoded images from which those are cut.
+    """
     if config.preset not in PRESETS:
         raise InputError(
             f"data.preset cannot be {config.preset!r}.{did_you_mean(config.preset, PRESETS)} "
@@ -87,12 +105,36 @@ def build_augmentation(config: DataConfig, preprocessing: Preprocessing, plain: 
     if config.albumentations and not plain:
         listed = Albumentations(config.albumentations)
         added, reshapes = [listed, *added], reshapes or listed.moves_boxes
-    # The user's transforms may count in pixels, so they are given the image at its full size.
-    preset = _preset(
-        PRESETS[config.preset] if plain else config.preset, preprocessing, config.flip, reduce=not reshapes
+    name = PRESETS[config.preset] if plain else config.preset
+    if name != "crops" and not config.tile_side:
+        # The user's transforms may count in pixels, so they are given the image at its full size.
+        preset = _preset(name, preprocessing, config.flip, reduce=not reshapes)
+        crop_aspect = preprocessing.long_side if reshapes else preset.crop_aspect
+        return replace(preset, transform=Chain(*added, preset.transform), crop_aspect=crop_aspect)
+
+    resize, scale = preprocessing.resize, InputScale(preprocessing.resize, config.tile_side)
+    source = Single(None) if reshapes else Prescaled(scale, cache_bytes)
+    crop = AimedCrop(
+        side=preprocessing.short_side if config.tile_side else None,
+        scale=scale if reshapes else None,
+        class_counts=tuple(class_counts),
+        whole=resize if config.tile_side else None,
     )
-    crop_aspect = preprocessing.long_side if reshapes else preset.crop_aspect
-    return replace(preset, transform=Chain(*added, preset.transform), crop_aspect=crop_aspect)
+    if name == "crops":
+        side = (
+            min(config.crop, resize.sides[0 if resize.size else 1]) if config.crop else crop.side
+        )  # within the input
+        flip = Maybe(0.5 if config.flip else 0, mirror)
+        steps = Chain(*added, replace(crop, side=side, zoom=_CROP_ZOOM), Exposure(_CROP_EXPOSURE), flip)
+        if side and not config.tile_side:
+            return Augmentation(source, steps, limit=Stretch((side, side)))
+        return Augmentation(source, steps, resize, preprocessing.long_side if reshapes or side else None)
+    if name in _MIXING:
+        raise InputError(
+            f"data.preset={name} mixes whole images, and cannot be used with data.tile. Choose another, such as crops."
+        )
+    preset = _preset(name, preprocessing, config.flip, reduce=False)
+    return replace(preset, source=source, transform=Chain(*added, crop, preset.transform), crop_aspect=1)
 
 
 def _preset(name: str, preprocessing: Preprocessing, flips: bool, reduce: bool) -> Augmentation:

@@ -17,6 +17,8 @@ class Sample(Instances):
     image: Image.Image  # RGB
     boxes: np.ndarray  # (n, 4) float: left, top, right, bottom in pixels
     labels: np.ndarray  # (n,) int64
+    # Where the left, top, right and bottom edge lie in the image that was loaded, as fractions of it.
+    view: tuple[float, ...] = (0.0, 0.0, 1.0, 1.0)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -29,7 +31,12 @@ class Sample(Instances):
         Every geometric transform of ours moves the objects through here. A negative scale mirrors them.
         """
         corners = self.boxes.reshape(-1, 2, 2) * scale + shift
-        return replace(self, image=image, boxes=np.sort(corners, axis=1).reshape(-1, 4))
+        edges = (
+            (np.array([(0, 0), image.size]) - shift) / scale / self.image.size
+        )  # as fractions of this picture
+        start, end = np.reshape(self.view, (2, 2))
+        view = tuple((start + edges * (end - start)).ravel().tolist())
+        return replace(self, image=image, boxes=np.sort(corners, axis=1).reshape(-1, 4), view=view)
 
     def clipped(self, least_visible: float = 0) -> "Sample":
         """With the boxes cut to the picture, and without those of which too little area is left."""

@@ -1,7 +1,9 @@
 """Backbones: each maps normalised images to a list of feature maps, finest first."""
 
 from detr.config import BackboneConfig
+from detr.errors import InputError
 from detr.models.backbones.base import Backbone
+from detr.models.backbones.hybrid import HybridBackbone
 from detr.models.backbones.own import OwnBackbone, is_import_path
 from detr.models.backbones.swin import SwinBackbone
 from detr.models.backbones.timm_maps import FocalNetBackbone, TimmBackbone
@@ -22,6 +24,10 @@ def build_backbone(config: BackboneConfig, pretrained: bool) -> Backbone:
         backbone = ViTBackbone(config, pretrained)
     else:
         backbone = TimmBackbone(config, pretrained)
+    if config.last_stride and backbone.strides[-1] > config.last_stride:
+        raise InputError(f"{config.name} cannot be cut short. Set model.backbone.last_stride=null.")
+    if config.context:
+        backbone = HybridBackbone(config, pretrained, detail=backbone)
     if config.freeze_norm:
         backbone.freeze_norms()
     return backbone

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from torch import nn
+from torch import Tensor, nn
 
 from detr.console import log
 from detr.models.roles import Role
+from detr.structures.batch import Batch
 from detr.structures.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 
 
@@ -23,6 +24,14 @@ class Backbone(nn.Module):
     )
     mean: Sequence[float] = IMAGENET_MEAN
     std: Sequence[float] = IMAGENET_STD
+
+    def maps_of(self, batch: Batch) -> list[Tensor]:
+        return self(batch.images)
+
+    def pretrained_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each tensor that comes from published weights."""
+        tensors = self.state_dict().items()
+        return {name: tuple(x.shape) for name, x in tensors if name.partition(".")[0] in self.roles}
 
     def freeze_norms(self) -> None:
         for norm in self._batch_norms():

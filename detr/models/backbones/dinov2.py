@@ -25,7 +25,7 @@ _RULES = [
 ]
 
 
-def load_published(body: nn.Module, config: BackboneConfig) -> None:
+def load_published(body: nn.Module, config: BackboneConfig, key: str = "name") -> None:
     try:
         file = (
             Path(config.weights).expanduser()
@@ -41,4 +41,4 @@ def load_published(body: nn.Module, config: BackboneConfig) -> None:
         tensors.pop("mask_token", None)
         body.load_state_dict(tensors)
     except Exception as error:
-        raise unavailable(config.name, config, error) from error
+        raise unavailable(config.name, config, error, key) from error

@@ -8,6 +8,7 @@ from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 
 from detr.config import BackboneConfig
+from detr.errors import InputError
 from detr.models.backbones.base import Backbone
 from detr.models.backbones.folding import fold_batch_norms
 from detr.models.backbones.timm_models import create
@@ -21,9 +22,8 @@ class TimmBackbone(Backbone):
         name = name or config.name
         if timm.models.is_model_in_modules(name, ["swin_transformer", "swin_transformer_v2"]):
             options.update(strict_img_size=False, always_partition=True)
-        body = create(
-            name, config, pretrained, features_only=True, out_indices=range(-config.maps, 0), **options
-        )
+        stages = _stages(name, config, options)
+        body = create(name, config, pretrained, features_only=True, out_indices=stages, **options)
         self.body = body
         self.channels, self.strides = body.feature_info.channels(), body.feature_info.reduction()
         self.mean, self.std = body.pretrained_cfg["mean"], body.pretrained_cfg["std"]
@@ -59,6 +59,21 @@ class FocalNetBackbone(TimmBackbone):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         return [norm(x) for norm, x in zip(self.norms, super().forward(images), strict=True)]
+
+
+def _stages(name: str, config: BackboneConfig, options: dict[str, Any]) -> list[int]:
+    """timm's indices of the maps to use. It drops the layers after the last."""
+    if config.last_stride is None:
+        return list(range(-config.maps, 0))
+    with torch.device("meta"):
+        strides = create(name, config, False, features_only=True, **options).feature_info.reduction()
+    stages = [index for index, stride in enumerate(strides) if stride <= config.last_stride][-config.maps :]
+    if len(stages) < config.maps:
+        raise InputError(
+            f"{name} has {len(stages)} maps up to stride {config.last_stride}. Lower model.backbone.maps, or raise "
+            "model.backbone.last_stride."
+        )
+    return stages
 
 
 def _freeze_through(body: nn.Module, last: str) -> None:

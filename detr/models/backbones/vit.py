@@ -1,5 +1,7 @@
 """A plain vision transformer, whose one map becomes a simple pyramid (as in ViTDet, arXiv 2203.16527)."""
 
+from typing import Any
+
 import timm
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -18,13 +20,19 @@ def is_plain_vit(name: str) -> bool:
     )
 
 
+def plain_vit(config: BackboneConfig, pretrained: bool, key: str = "name") -> Any:
+    """timm's model, for any input size and without its head. `key` is the config key that named it."""
+    name = dinov2.TIMM_NAMES.get(config.name, config.name)
+    vit = create(name, config, pretrained and name == config.name, key, dynamic_img_size=True, num_classes=0)
+    if pretrained and name != config.name:
+        dinov2.load_published(vit, config, key)
+    return vit
+
+
 class ViTBackbone(Backbone):
     def __init__(self, config: BackboneConfig, pretrained: bool) -> None:
         super().__init__()
-        name = dinov2.TIMM_NAMES.get(config.name, config.name)
-        body = create(name, config, pretrained and name == config.name, dynamic_img_size=True, num_classes=0)
-        if pretrained and name != config.name:
-            dinov2.load_published(body, config)
+        body = plain_vit(config, pretrained)
         self.body, self._patch = body, body.patch_embed.patch_size
         self.mean, self.std = body.pretrained_cfg["mean"], body.pretrained_cfg["std"]
         width = body.embed_dim

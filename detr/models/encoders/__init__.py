@@ -9,8 +9,10 @@ from collections.abc import Callable
 from torch import nn
 
 from detr.config import ModelConfig
+from detr.models.encoders.convolutional import ConvolutionalEncoder
 from detr.models.encoders.deformable import DeformableEncoder
 
 ENCODERS: dict[str, Callable[[ModelConfig], nn.Module]] = {
     "deformable": DeformableEncoder,
+    "convolutional": ConvolutionalEncoder,
 }

@@ -1,4 +1,4 @@
-"""The optimizer and the learning rate's schedule."""
+"""The learning rate's schedule."""
 
 import math
 from dataclasses import dataclass
@@ -6,30 +6,6 @@ from dataclasses import dataclass
 import torch
 
 from detr.config import TrainConfig
-from detr.models import Detector, Role
-
-
-def build_optimizer(module: Detector, config: TrainConfig) -> torch.optim.AdamW:
-    """AdamW. Each group keeps its multiplier of the learning rate under "factor", and its parameters' names."""
-    pretrained, offsets = module.tensors_with(Role.PRETRAINED), module.tensors_with(Role.SAMPLING_OFFSETS)
-    groups: dict[tuple[float, float], list[tuple[str, torch.nn.Parameter]]] = {}
-    for name, parameter in module.named_parameters():
-        if not parameter.requires_grad:
-            continue
-        factor = 1.0
-        if name in pretrained:
-            factor = config.backbone_lr_factor
-        elif name in offsets:
-            factor = config.offsets_lr_factor
-        decay = config.weight_decay if parameter.ndim > 1 else 0.0  # norms and biases have one axis
-        groups.setdefault((factor, decay), []).append((name, parameter))
-    return torch.optim.AdamW(
-        [
-            {"params": named, "factor": factor, "lr": config.lr * factor, "weight_decay": decay}
-            for (factor, decay), named in groups.items()
-        ],
-        fused=True,
-    )
 
 
 @dataclass(frozen=True)
@@ -51,6 +27,8 @@ class Schedule:
             return rate * 0.1 ** sum(step >= mark for mark in marks)
         start = max(warmup, min(marks, default=0))
         progress = min(1.0, max(0, step - start) / max(1, self.total_steps - start))
+        if config.schedule == "linear":
+            return rate * (0.01 + 0.99 * (1 - progress))
         return rate * (0.01 + 0.99 * (1 + math.cos(math.pi * progress)) / 2)
 
     def apply(self, optimizer: torch.optim.Optimizer, step: int) -> None:

@@ -1,0 +1,89 @@
+"""Queries from a first stage that is a detector in its own right.
+
+Every token predicts a class and a box, and several tokens learn each object (task-aligned assignment, as in TOOD,
+arXiv 2108.07755). That is far more supervision for each image than one-to-one matching gives. The best proposals
+that do not repeat each other become the queries (as in DDQ, arXiv 2303.12776), so the decoder starts from good
+boxes, with about one query on each object.
+"""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from detr.config import ModelConfig
+from detr.models.grid import Grid
+from detr.models.layers import MLP, class_head, linear
+from detr.models.proposals import take, top_indices
+from detr.models.queries import Queries
+from detr.models.roles import Role
+from detr.ops.boxes import pairwise_iou, to_centres
+from detr.ops.sine import sine
+from detr.structures.predictions import EdgeDistributions, Outputs, TaskAlignedMatching
+
+_BINS, _FARTHEST = 12, 16  # an edge lies up to this many cells from its token
+_CANDIDATES = 4  # for each query, among which duplicates are looked for
+_TOKENS_A_QUERY = 20  # in training, at the least
+_DUPLICATE_IOU = 0.65
+_DUPLICATE_PENALTY = 200  # logits for each unit of IoU beyond that
+_SCORE_FEATURES, _SCORE_SCALE = 16, 20.0
+_NEVER = -1e4  # the logit of a token on the padding
+
+
+class DenseQueries(nn.Module):
+    roles: ClassVar = {"class_head": Role.CLASS_ROWS}
+    bins: Tensor
+
+    def __init__(self, config: ModelConfig, classes: int) -> None:
+        super().__init__()
+        self.count = config.queries
+        self.class_head = class_head(config.width, classes)
+        self.edge_head = MLP(config.width, config.width, 4 * _BINS)
+        self.score_embedding = linear(_SCORE_FEATURES, config.width)
+        # Spaced evenly in the logarithm, so that small and large boxes get the same relative precision. The first
+        # is negative, for a token just outside a box that is smaller than a cell.
+        bins = torch.linspace(0, math.log(_FARTHEST + 1), _BINS).exp() - 1.25
+        self.register_buffer("bins", bins, persistent=False)
+        with torch.no_grad():  # every box starts about four cells wide
+            self.edge_head.get_parameter("layers.1.weight").zero_()
+            self.edge_head.get_parameter("layers.1.bias").copy_(-0.3 * torch.arange(_BINS).repeat(4))
+
+    def forward(self, memory: Tensor, grid: Grid) -> list[Queries]:
+        logits = self.class_head(memory).float().masked_fill(grid.padding[..., None], _NEVER)
+        # A small crop holds few objects, and its spare queries would only cost time.
+        count = min(self.count, max(1, memory.shape[1] // _TOKENS_A_QUERY)) if self.training else self.count
+        candidates = top_indices(logits.detach().amax(-1), _CANDIDATES * count)
+        cells, proposals = grid.token_sizes(), None
+        if self.training:  # the loss needs every token's box, and the decoder only the candidates'
+            corners, edges = self._boxes(memory, grid.centres, cells)
+            matching = TaskAlignedMatching(grid.centres, cells, grid.padding)
+            proposals = Outputs(logits[None], to_centres(corners)[None], matching, edges)
+            corners = take(corners.detach(), candidates)
+        else:
+            corners, _ = self._boxes(*(take(x, candidates) for x in (memory, grid.centres, cells)))
+
+        logits = take(logits.detach(), candidates)
+        chosen = top_indices(logits.amax(-1) - _duplicate_penalties(corners), count)
+        logits, corners, content = (take(x, chosen) for x in (logits, corners, take(memory, candidates)))
+        # The decoder must know which of two neighbours scored higher, to keep that one.
+        scores = sine(logits.amax(-1, keepdim=True).sigmoid(), _SCORE_FEATURES, _SCORE_SCALE)
+        return [
+            Queries(content + self.score_embedding(scores), to_centres(corners), proposals, logits=logits)
+        ]
+
+    def _boxes(self, memory: Tensor, centres: Tensor, cells: Tensor) -> tuple[Tensor, EdgeDistributions]:
+        """Corners (B, N, 4), and the distributions whose means they are."""
+        logits = self.edge_head(memory).float().unflatten(-1, (4, _BINS))
+        edges = EdgeDistributions(logits=logits[None], bins=self.bins, origins=centres, units=cells)
+        return edges.corners()[0], edges
+
+
+def _duplicate_penalties(corners: Tensor) -> Tensor:
+    """(B, N) for boxes in falling order of score: positive where one overlaps a better one too much.
+
+    Unlike NMS this has a fixed shape and no jump, so it exports as plain arithmetic and bears rounding.
+    """
+    rank = torch.arange(corners.shape[1], device=corners.device)
+    overlap = (pairwise_iou(corners, corners) * (rank[:, None] < rank)).amax(1)
+    return _DUPLICATE_PENALTY * (overlap - _DUPLICATE_IOU).relu()

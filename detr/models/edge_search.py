@@ -1,0 +1,117 @@
+"""Moving each edge of a box to where the features show it (after LocNet, arXiv 1511.07763).
+
+A head that regresses a box must learn every distance from examples. This one scores positions along each axis with
+a convolution, so that what it learns about an edge holds at every position and size. With few images that gives far
+tighter boxes, above all around large objects.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from detr.models.grid import Grid
+from detr.ops.boxes import to_centres, to_corners
+from detr.structures.batch import Targets
+from detr.structures.predictions import DenoisingMatching, EdgeDistributions, Outputs
+
+_CHANNELS = 32
+_POSITIONS, _REACH = 24, 0.8  # along the axis, up to this many sides from the box's centre
+_LINES = 6  # across it, inside the box
+_PRIOR_WIDTH = 0.15  # of a side: at first an edge is expected about this near to where it is
+_NOISY_BOXES, _NOISE, _MOST_NOISE = 10, 0.1, 0.35  # for each image; the others are shares of a side
+_LOSS_WEIGHT = 2.0
+
+
+class EdgeSearch(nn.Module):
+    positions: Tensor
+    offsets: Tensor
+
+    def __init__(self, width: int, rounds: int) -> None:
+        super().__init__()
+        self.rounds = rounds
+        self.projection = nn.Linear(width, _CHANNELS)
+        self.identity = nn.Linear(_CHANNELS, _CHANNELS)
+        self.axes = nn.ModuleList(_profile_to_logits() for _ in "xy")
+
+        positions = ((torch.arange(_POSITIONS) + 0.5) / _POSITIONS * 2 - 1) * _REACH
+        along, across = torch.meshgrid(positions, (torch.arange(_LINES) + 0.5) / _LINES - 0.5, indexing="ij")
+        offsets = torch.stack([torch.stack([along, across], -1), torch.stack([across, along], -1)])
+        self.register_buffer("positions", positions, persistent=False)
+        self.register_buffer(
+            "offsets", offsets.view(-1, 2), persistent=False
+        )  # (axes · positions · lines, 2)
+        self.prior = nn.Parameter(-(((positions - 0.5) / _PRIOR_WIDTH) ** 2) / 2)
+
+    def forward(self, outputs: Outputs, memory: Tensor, grid: Grid) -> Outputs:
+        """The last layer of `outputs`, with better boxes."""
+        features, boxes = self._features(memory, grid), outputs.boxes[-1]
+        for _ in range(self.rounds):
+            boxes, _edges = self._search(features, boxes, grid)
+        return Outputs(outputs.logits[-1:], boxes[None])
+
+    def _features(self, memory: Tensor, grid: Grid) -> Tensor:
+        """(B, channels, h, w): the finest level, which every search reads."""
+        height, width = grid.shapes[0]
+        tokens = self.projection(memory[:, : height * width]) * ~grid.padding[:, : height * width, None]
+        return tokens.transpose(1, 2).unflatten(2, (height, width)).float()
+
+    def _search(self, features: Tensor, boxes: Tensor, grid: Grid) -> tuple[Tensor, EdgeDistributions]:
+        """Better boxes (B, N, 4) for `boxes`, both as cx, cy, w, h; and the distributions whose means they are."""
+        centres, sides = boxes[..., :2], torch.maximum(boxes[..., 2:], grid.least_sides())
+        locations = (centres[:, :, None] + self.offsets * sides[:, :, None]) * grid.ratios[:, None, :1]
+        samples = F.grid_sample(features, 2 * locations - 1, align_corners=False)  # (B, channels, N, points)
+        samples = samples.permute(0, 2, 3, 1).reshape(-1, 2, _POSITIONS, _LINES, _CHANNELS)
+
+        # The middle of the box tells its object from a neighbour of the same class.
+        middle = samples[:, :, _POSITIONS // 2 - 3 : _POSITIONS // 2 + 3, 1:-1].mean((2, 3))
+        samples = (samples + self.identity(middle)[:, :, None, None]).relu()
+        profiles = torch.cat([samples.amax(3), samples.mean(3)], -1).transpose(
+            2, 3
+        )  # (B·N, axes, ·, positions)
+        x, y = (head(profiles[:, axis]).float() for axis, head in enumerate(self.axes))
+        # As distances from the centre outward, so the left and the top edge read their profile backward.
+        logits = torch.stack([x[:, 0].flip(-1), y[:, 0].flip(-1), x[:, 1], y[:, 1]], 1) + self.prior
+        edges = EdgeDistributions(
+            logits=logits.unflatten(0, boxes.shape[:2])[None],
+            bins=self.positions,
+            origins=centres,
+            units=sides,
+        )
+        return to_centres(edges.corners()[0]), edges
+
+    def denoise(self, targets: Sequence[Targets], memory: Tensor, grid: Grid) -> Outputs:
+        """What it learns from: true boxes with noise on their edges. On the training images, the proposals soon
+        become too good to teach it anything."""
+        device = memory.device
+        rows = [torch.randint(max(1, len(own)), [_NOISY_BOXES], device=device) for own in targets]
+        stand_in = torch.full(
+            (_NOISY_BOXES, 4), 0.5, device=device
+        )  # for an image without boxes; never matched
+        true = torch.stack(
+            [own.boxes[row] if len(own) else stand_in for own, row in zip(targets, rows, strict=True)]
+        )
+        strength = 2 * _NOISE * torch.rand_like(true[..., :1])
+        noise = (strength * torch.randn_like(true)).clamp(-_MOST_NOISE, _MOST_NOISE) * true[..., [2, 3, 2, 3]]
+        boxes, edges = self._search(self._features(memory, grid), to_centres(to_corners(true) + noise), grid)
+
+        counts = [_NOISY_BOXES if len(own) else 0 for own in targets]
+        matching = DenoisingMatching(
+            groups=1,
+            queries=[torch.arange(count, device=device) for count in counts],
+            targets=[row[:count] for row, count in zip(rows, counts, strict=True)],
+            coverage=sum(counts) / max(1, sum(map(len, targets))),
+        )
+        return Outputs(boxes[None, ..., :0], boxes[None], matching, edges, weight=_LOSS_WEIGHT)
+
+
+def _profile_to_logits() -> nn.Module:
+    """From the features along one axis to the logits of its two edges."""
+    return nn.Sequential(
+        nn.Conv1d(2 * _CHANNELS, _CHANNELS, 3, padding=1),
+        nn.ReLU(),
+        nn.Conv1d(_CHANNELS, _CHANNELS, 3, padding=2, dilation=2),
+        nn.ReLU(),
+        nn.Conv1d(_CHANNELS, 2, 3, padding=1),
+    )

@@ -1,0 +1,9 @@
+"""Fitting a run to its data, its machine and its time: `train.auto`, `train.minutes` and `data.tile=auto`."""
+
+from detr.training.auto.choices import Choices
+from detr.training.auto.length import fit_length
+from detr.training.auto.machine import Machine
+from detr.training.auto.recipe import choose_recipe, choose_tile
+from detr.training.auto.timings import Trial
+
+__all__ = ["Choices", "Machine", "Trial", "choose_recipe", "choose_tile", "fit_length"]

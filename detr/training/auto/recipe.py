@@ -1,0 +1,218 @@
+"""`train.auto`: the input, the model's size and what is frozen, from the data and the arithmetic that the time buys.
+
+These choices need only rough costs. `length.py` then times the chosen model, and fits the epochs to it.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from detr.checkpoints import TrainedModel
+from detr.config import DataConfig, read_config
+from detr.config.schema import values_of
+from detr.data.box_sizes import TOO_SMALL, input_sizes
+from detr.structures.split import Split
+from detr.structures.tiling import OVERLAP
+from detr.training.auto.choices import Choices
+from detr.training.auto.machine import Machine
+from detr.training.auto.profile import DataProfile
+from detr.training.precision import launchers_precision
+
+# A "side" is the square root of an area, in pixels.
+_WANTED_BOX = 32  # the side at which the smaller boxes should reach the model
+_LEAST_SIDE, _MOST_ENLARGED_SIDE = 288, 640
+_MOST_SIDE = 1344  # of one pass; beyond it, tiles
+_TILE_INPUT = 1024
+_WANTED_BOX_IN_TILES = 16  # for data.tile=auto on another config, whose cost grows with the tiles
+
+_PATCH = 16  # input pixels for each of the ViT's patches, at the least
+_MOST_PATCH = 24
+_FEWEST_PATCHES, _MOST_PATCHES = 196, 2304
+_CONTEXT_SHARE = 0.33  # of the arithmetic, for computing the frozen features once
+_FLOP_A_PIXEL = 1e5  # of a training step, without the ViT
+_WIDER_FROM = 2.5e14  # FLOP: about 40 minutes of two cores
+_SAMPLES_TO_THAW, _EPOCHS_TO_THAW = 8000, 12
+
+_TO_STRIDE_16 = {"model.backbone.last_stride": 16, "model.backbone.maps": 2}
+
+_LEAST_CROP = 160
+_PIXELS_A_STEP = 220_000
+_MOST_CACHE_GB = 8
+
+
+def choose_recipe(
+    choices: Choices, train: Split, val: Split, machine: Machine, source: TrainedModel | None
+) -> Choices:
+    """`source` is the model that is fine-tuned."""
+    choices = choices.noting(
+        f"This machine multiplies float32 matrices at {machine.matrix_rate / 1e9:,.0f} GFLOP/s."
+    )
+    choices = choices.choose(
+        {"data.cache_gb": min(_MOST_CACHE_GB, round(machine.memory / 4e9, 1))},
+        "At most a quarter of the memory.",
+    )
+    if machine.has_fast_bf16 and launchers_precision() == "no":
+        choices = choices.choose({"train.precision": "bf16"}, "This machine computes much faster in it.")
+    data, settings = DataProfile.of(train), choices.config.train
+    budget = machine.flop_in(settings.minutes or 0, settings.precision)
+    if source and choices.config.train.init_mode != "backbone":
+        if source.config.query_source != read_config("auto").model.query_source:
+            return _as_finetune(choices)
+    else:
+        choices = _choose_input(choices, data, len(train) + len(val), budget)
+        choices = _choose_capacity(choices, data, _side(train, choices.config.data), budget)
+    return _choose_samples(choices, data, _side(train, choices.config.data), machine.processes)
+
+
+def choose_tile(choices: Choices, train: Split) -> Choices:
+    """`data.tile=auto`: tiles, if the smaller boxes would be too small at `data.image_size`."""
+    config = choices.config.data
+    if config.tile != "auto":
+        return choices
+    data = DataProfile.of(train)
+    box, seen = data.small_box * data.side, data.small_box * _side(train, config)
+    scale = (
+        min(1.0, _WANTED_BOX_IN_TILES / box) if choices.leaves_open("data.tile_scale") else config.tile_scale
+    )
+    if box * scale < 1.25 * seen:
+        return choices.choose(
+            {"data.tile": None}, f"The smaller boxes have {seen:.0f} pixels; tiles would add little."
+        )
+    tile = round(config.image_size / scale)
+    return choices.choose(
+        {"data.tile": tile, "data.tile_scale": round(config.image_size / tile, 4)},
+        f"The smaller boxes have {box * scale:.0f} pixels in tiles, and would have {seen:.1f} in whole images.",
+    )
+
+
+def _choose_input(choices: Choices, data: DataProfile, images: int, budget: float) -> Choices:
+    """The input's size or its tiles, and how finely the ViT sees it."""
+    patches = _affordable_patches(_CONTEXT_SHARE * budget / images)
+    tiled = bool(choices.config.data.tile_side)
+    too_small = data.small_box * _PATCH * math.sqrt(patches) < TOO_SMALL
+    if (tiled or too_small) and choices.leaves_open("model.backbone.context"):
+        why = (
+            "Its features cannot be cached for tiles" if tiled else "The smaller boxes are far below a patch"
+        )
+        choices = choices.choose(
+            {"model.backbone.context": None}, f"{why}, so a ViT would not repay its time."
+        )
+    has_context = bool(choices.config.model.backbone.context)
+    if not has_context:
+        choices = choices.choose(_TO_STRIDE_16)
+
+    if not tiled and choices.leaves_open("data.image_size", "data.max_size", "data.resize"):
+        largest = max(
+            data.side, min(2 * data.side, _MOST_ENLARGED_SIDE)
+        )  # enlarging adds cells, but no detail
+        wanted = max(_LEAST_SIDE, min(_WANTED_BOX / data.small_box, largest))
+        affordable = _MOST_PATCH * math.sqrt(patches) if has_context else wanted
+        choices = _choose_size(choices, data, min(wanted, affordable), for_lack_of_time=affordable < wanted)
+    if not has_context:
+        return choices
+    side = math.sqrt(math.prod(choices.config.data.resize_rule()(*data.shape)))
+    patch = int(np.clip(round(side / math.sqrt(patches)), _PATCH, 128))
+    reason = f"The ViT sees about {(side / patch) ** 2:,.0f} patches of an image."
+    return choices.choose({"model.backbone.context_patch": patch}, reason)
+
+
+def _choose_size(choices: Choices, data: DataProfile, side: float, for_lack_of_time: bool) -> Choices:
+    may_tile = side > _MOST_SIDE and choices.leaves_open("data.tile", "data.tile_scale")
+    side = side if may_tile else min(side, _MOST_SIDE)
+    reason = (
+        f"The smaller boxes, of {data.small_box * data.side:.0f} pixels, get {data.small_box * side:.0f}."
+    )
+    if may_tile:
+        return choices.choose(
+            _tiles(max(data.shape), side / data.side), f"{reason} One pass would be too large."
+        )
+    short = _multiple(side / math.sqrt(data.aspect), 32)
+    sizes = {"data.image_size": short, "data.max_size": _multiple(short * data.most_aspect, 32, math.ceil)}
+    reason += " More time would allow more." if for_lack_of_time else ""
+    return choices.choose(sizes, reason).choose({"data.tile": None})
+
+
+def _tiles(length: int, scale: float) -> dict[str, Any]:
+    """The smallest tiles of which as few span `length` as of the largest allowed."""
+    count = 1 + math.ceil((length * scale - _TILE_INPUT) / (_TILE_INPUT * (1 - OVERLAP)))
+    tile = math.ceil(length / (1 + (count - 1) * (1 - OVERLAP))) + 1
+    return {"data.tile": tile, "data.tile_scale": round(_multiple(tile * scale, 32) / tile, 4)}
+
+
+def _choose_capacity(choices: Choices, data: DataProfile, side: float, budget: float) -> Choices:
+    queries = int(np.clip(_multiple(1.5 * data.most_boxes, 10, math.ceil), 50, 900))
+    choices = choices.choose(
+        {"model.queries": queries, "model.detections": max(300, queries)},
+        f"An image has up to {data.most_boxes:,} boxes.",
+    )
+    backbone = choices.config.model.backbone
+    context = 3 * _context_flop((side / backbone.context_patch) ** 2) if backbone.context else 0
+    samples = budget / (context + 3 * _FLOP_A_PIXEL * side**2)
+    if samples >= max(_SAMPLES_TO_THAW, _EPOCHS_TO_THAW * data.images):
+        thawed = {"model.backbone.frozen_stride": 0, "model.backbone.freeze_context": False}
+        values = _of_width(192, choices) | {"model.decoder_layers": 3} | _TO_STRIDE_16 | thawed
+        return choices.choose(values, "There is time to train a larger model, and all of it.")
+    if budget >= _WIDER_FROM:
+        return choices.choose(_of_width(128, choices) | _TO_STRIDE_16, "There is time for a larger model.")
+    return choices.choose(_of_width(choices.config.model.width, choices))
+
+
+def _of_width(width: int, choices: Choices) -> dict[str, Any]:
+    width = width if choices.leaves_open("model.width", "model.heads") else choices.config.model.width
+    return {"model.width": width, "model.heads": width // 32, "model.feedforward": 4 * width}
+
+
+def _choose_samples(choices: Choices, data: DataProfile, side: float, processes: int) -> Choices:
+    """Crops spend the time where the objects are. They must hold the largest boxes whole."""
+    config, pixels = choices.config.data, side**2
+    if config.preset == "crops":
+        crop = max(_LEAST_CROP, _multiple(1.3 * data.large_box * side, 32, math.ceil))
+        if crop < 0.9 * min(config.resize_rule().sides[0], side):
+            reason = f"Nearly all boxes are shorter than {data.large_box * side:.0f} pixels."
+            choices = choices.choose({"data.crop": crop}, reason)
+        pixels = min(pixels, (choices.config.data.crop or config.resize_rule().sides[1]) ** 2)
+    # Batch norm needs a few images in each process.
+    batch = int(np.clip(round(_PIXELS_A_STEP / pixels / processes), 4, 8))
+    return choices.choose(
+        {"train.batch_size": batch}, "A short run gains more from many steps than from large ones."
+    )
+
+
+def _as_finetune(choices: Choices) -> Choices:
+    """A model of another kind keeps its architecture, and needs gentler settings than a new one."""
+    ours, theirs = values_of(read_config("auto")), values_of(read_config("finetune"))
+    planned = (
+        "train.auto",
+        "train.minutes",
+        "train.init_mode",
+        "train.epochs",
+        "train.eval_every",
+        "train.nms",
+    )
+    values = {
+        key: value
+        for key, value in theirs.items()
+        if value != ours[key] and key not in planned and (key.startswith("train.") or key == "data.preset")
+    }
+    return choices.choose(
+        values, "As in the config finetune, since train.init_from is another kind of model."
+    )
+
+
+def _side(split: Split, config: DataConfig) -> float:
+    return float(np.median(np.sqrt(input_sizes(split, config.input_scale()).prod(1))))
+
+
+def _context_flop(patches: float) -> float:
+    """Of one pass through a ViT-S: 12 blocks of width 384."""
+    return 12 * patches * (24 * 384**2 + 4 * 384 * patches)
+
+
+def _affordable_patches(flop: float) -> int:
+    counts = range(_FEWEST_PATCHES, _MOST_PATCHES + 1)
+    return max((count for count in counts if _context_flop(count) <= flop), default=_FEWEST_PATCHES)
+
+
+def _multiple(value: float, step: int, rounding: Any = round) -> int:
+    return step * max(1, rounding(value / step))

@@ -1,0 +1,135 @@
+"""Timing real training steps and a real evaluation of a model, on a few of the run's own images."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import gather_object
+
+from detr.checkpoints import TrainedModel
+from detr.config import Config, load_config
+from detr.console import silenced
+from detr.data.box_sizes import input_sizes
+from detr.data.datasets import limited
+from detr.data.transforms.crops import picture_bytes
+from detr.inference.predictor import Predictor
+from detr.inference.splits import detect_split
+from detr.losses import Criterion, Totals
+from detr.structures.split import Split
+from detr.training.average import Average
+from detr.training.feeding import Feed
+from detr.training.step import Stepper, build_accelerator, save_memory
+
+_STEPPED_IMAGES, _TIMED_IMAGES = 12, 3
+_FEWEST_STEPS, _MOST_STEPS = 3, 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timings:
+    """Seconds in one process, and shares."""
+
+    step: float  # one optimizer step, with its images and their features cached where they can be
+    decoding: float  # what one image adds to that, if it is not cached
+    features: float  # likewise for its context
+    evaluation: float  # one validation image
+    cached_pictures: float  # the share of the training images for which there is room
+    cached_features: float
+    coverage: float  # the share of an image's pixels that one sample holds
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    config: Config
+    model: TrainedModel  # it is trained a little, and must then be thrown away
+    precision: str
+    state: PartialState
+
+    def timings(self, train: Split, val: Split, seconds: float) -> Timings:
+        """It times steps for about `seconds`. All processes call this together."""
+        data, module = self.config.data, self.model.module.to(self.state.device)
+        save_memory(module, self.config.train)
+        evaluation = self._evaluation(val)
+        few = limited(
+            train, max(_STEPPED_IMAGES, int(self.config.train.batch_size) * self.state.num_processes)
+        )
+        feed = self._feed(few)
+        step, pixels = self._step(feed, seconds)
+
+        decoding = features = 0.0
+        if data.cache_gb and (data.preset == "crops" or data.tile):
+            decoding = self._per_image(partial(self._decode, few), few, train)
+        if feed.context:
+            features = self._per_image(partial(feed.context.features, device=self.state.device), few, train)
+        context = self._feed(train).context  # never started: it only tells what would be cached
+        room = 1e9 * data.cache_gb - (context.bytes if context else 0)
+        return Timings(
+            step=step,
+            decoding=decoding,
+            features=features,
+            evaluation=evaluation,
+            cached_pictures=min(1.0, room / picture_bytes(*input_sizes(train, data.input_scale()).T).sum()),
+            cached_features=context.share if context else 1.0,
+            coverage=min(1.0, pixels / self._mean_pixels(few)),
+        )
+
+    def _feed(self, split: Split) -> Feed:
+        config = load_config(self.config, {"data.plain_epochs": 0})
+        return Feed(config, self.model, split, epochs=1, precision=self.precision, state=self.state)
+
+    def _step(self, feed: Feed, seconds: float) -> tuple[float, float]:
+        """The mean time of a step, and the mean pixels of a sample."""
+        config, module = self.config, self.model.module
+        average = Average(module, config.train.ema)
+        accelerator = build_accelerator(module, self.state.device, self.precision)
+        stepper = Stepper(accelerator, module, Criterion(config.model.loss), config.train)
+        times: list[float] = []
+        pixels = []
+        with closing(feed.loader), closing(feed.steps()) as steps:
+
+            def step() -> None:
+                micro_batches = next(steps)
+                stepper(
+                    micro_batches, Totals.of([own for batch in micro_batches for own in batch.targets]), 0
+                )
+                average.update(1)
+                pixels.append(micro_batches[0].sizes.prod(1).float().mean().item())
+
+            for _ in range(feed.loader.steps_per_epoch if config.data.cache_gb else 1):
+                step()  # these fill the caches, and load the kernels
+            while len(times) < _FEWEST_STEPS or (
+                len(times) < _MOST_STEPS and max(gather_object([sum(times)])) < seconds
+            ):
+                times.append(self._seconds(step))
+        return fmean(times), fmean(pixels)
+
+    def _evaluation(self, val: Split) -> float:
+        processes = self.state.num_processes
+        few, predictor = limited(val, _TIMED_IMAGES * processes), Predictor(self.model)
+        with silenced():
+            detect_split(predictor, limited(val, processes))  # the first image loads the kernels
+            seconds = self._seconds(partial(detect_split, predictor, few))
+        return seconds / -(-len(few) // processes) * self._mean_pixels(val) / self._mean_pixels(few)
+
+    def _decode(self, split: Split, index: int) -> None:
+        split.picture(index).resize(self.config.data.input_scale()(*split.sizes[index].tolist())[::-1])
+
+    def _per_image(self, work: Callable[[int], object], few: Split, whole: Split) -> float:
+        """What `work` takes on an average image of `whole`, going by the first images of `few`."""
+        indices = range(min(_TIMED_IMAGES, len(few)))
+        seconds = fmean(self._seconds(partial(work, index)) for index in indices)
+        return seconds * self._mean_pixels(whole) / self._mean_pixels(few, len(indices))
+
+    def _mean_pixels(self, split: Split, first: int | None = None) -> float:
+        return float(input_sizes(split, self.config.data.input_scale())[:first].prod(1).mean())
+
+    def _seconds(self, work: Callable[[], object]) -> float:
+        started = time.perf_counter()
+        work()
+        if self.state.device.type == "cuda":
+            torch.cuda.synchronize(self.state.device)
+        return time.perf_counter() - started

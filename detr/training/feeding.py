@@ -1,0 +1,53 @@
+"""From a config to the micro-batches of this process, with whatever is cached for them."""
+
+from collections.abc import Generator
+from itertools import count, islice
+
+from accelerate import PartialState
+
+from detr.checkpoints import TrainedModel
+from detr.config import Config
+from detr.data.loader import TrainLoader
+from detr.processes import default_workers
+from detr.structures.batch import Batch
+from detr.structures.split import Split
+from detr.training.context_cache import ContextCache, caches_context
+
+
+class Feed:
+    def __init__(
+        self,
+        config: Config,
+        model: TrainedModel,
+        split: Split,
+        *,
+        epochs: int,
+        precision: str,
+        state: PartialState,
+    ) -> None:
+        budget, workers = 1e9 * config.data.cache_gb, config.data.workers
+        # A byte of features saves far more time than a byte of pixels, so they come first.
+        self.context = ContextCache(model, split, budget, precision) if caches_context(config) else None
+        self._accumulate = config.train.accumulate
+        self.loader = TrainLoader(
+            split,
+            config.data,
+            model.preprocessing,
+            batch_size=int(config.train.batch_size),
+            accumulate=config.train.accumulate,
+            processes=state.num_processes,
+            rank=state.process_index,
+            seed=config.train.seed,
+            epochs=epochs,
+            device=state.device,
+            workers=default_workers(state.device.type == "cpu") if workers is None else workers,
+            cache_bytes=budget - (self.context.bytes if self.context else 0),
+        )
+
+    def steps(self, first_epoch: int = 0, first_step: int = 0) -> Generator[list[Batch]]:
+        """The micro-batches of each optimizer step, without end."""
+        for epoch in count(first_epoch):
+            with self.loader.epoch(epoch, first_step if epoch == first_epoch else 0) as prefetcher:
+                batches = map(self.context, prefetcher) if self.context else iter(prefetcher)
+                while micro_batches := list(islice(batches, self._accumulate)):
+                    yield micro_batches

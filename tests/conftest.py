@@ -25,6 +25,27 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
+def stand_in_weights(tmp_path_factory):
+    """Keys that give `auto` two tiny networks in place of its published ones, so that nothing is downloaded."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    folder = tmp_path_factory.mktemp("stand_in_weights")
+    torch.manual_seed(0)
+    for name in ("test_resnet", "test_vit"):
+        save_file(timm.create_model(name).state_dict(), folder / f"{name}.safetensors")
+    return {
+        "model.backbone.pretrained": True,
+        "model.backbone.name": "test_resnet",
+        "model.backbone.weights": folder / "test_resnet.safetensors",
+        "model.backbone.context": "test_vit",
+        "model.backbone.context_weights": folder / "test_vit.safetensors",
+        "model.backbone.context_blocks": [1, 2],
+    }
+
+
+@pytest.fixture(scope="session")
 def few_shapes(tmp_path_factory):
     """8 training and 5 validation images of 64×64, with two boxes each."""
     from detr.data.synthetic import write_shapes

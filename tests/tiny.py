@@ -31,12 +31,19 @@ TINY = {
     "train.epochs": 2,
     "train.eval_every": 1,
 }
+_TINY_AUTO = {
+    "data.preset": "crops",
+    "model.backbone.context": "test_vit",
+    "model.backbone.context_blocks": [1, 2],
+    "train.auto": False,
+    "train.minutes": None,
+}
 
 
 def tiny_config(name="relation_detr", overrides=None):
     """The shipped config `name` at a tiny size, from random weights."""
     hybrid = {"model.hybrid_queries": 18} if load_config(name).model.hybrid_queries else {}
-    return load_config(name, TINY | hybrid | (overrides or {}))
+    return load_config(name, TINY | hybrid | (_TINY_AUTO if name == "auto" else {}) | (overrides or {}))
 
 
 def tiny_model(classes=("circle", "square", "triangle"), name="relation_detr", overrides=None, seed=0):

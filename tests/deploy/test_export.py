@@ -56,6 +56,11 @@ def test_a_sibling_exports_and_predicts_as_pytorch(exported, weights, photos, na
     assert_predicts_as_pytorch(exported(name), weights(name), photos)
 
 
+@pytest.mark.parametrize("flags", FORMS[:3])
+def test_the_model_of_auto_exports_and_predicts_as_pytorch(exported, weights, photos, flags):
+    assert_predicts_as_pytorch(exported("auto", *flags), weights("auto"), photos)
+
+
 def test_the_default_export_pads_as_the_model_itself_does(weights, tmp_path, capsys):
     data = write_shapes(tmp_path / "data", train=2, val=2, size=(64, 85))
     file = detr.export(weights(), tmp_path / "m.onnx", data=data)
@@ -110,6 +115,7 @@ def test_the_metadata_is_as_documented(exported):
         "threshold": 0.01,
         "class_thresholds": {"square": 0.02},
         "precision": "float32",
+        "float_only": ["decoder.relation"],
     }
 
 
@@ -265,7 +271,7 @@ def test_files_that_cannot_be_run_are_named(exported, tmp_path):
     with pytest.raises(detr.InputError, match="cut short"):
         detr.load(path)
     for value, message in (
-        ('{"format_version": 2}', "Upgrade"),
+        ('{"format_version": 3}', "Upgrade"),
         ("[", "damaged"),
         (None, "dropped its metadata"),
     ):

@@ -38,6 +38,45 @@ def test_a_backbone_gives_three_strides_and_trains(name):
     assert trained[-1] and trained[0] == (name in ("test_vit", "tests.tiny:own_backbone"))
 
 
+@pytest.mark.parametrize(("frozen_stride", "trains"), [(0, True), (8, True), (16, False), (32, False)])
+def test_a_vit_is_frozen_from_its_own_stride_on_and_its_pyramid_never(frozen_stride, trains):
+    backbone = build_backbone(BackboneConfig("test_vit", frozen_stride=frozen_stride), False)
+    assert {p.requires_grad for p in backbone.body.parameters()} == {trains}
+    assert all(p.requires_grad for p in backbone.pyramid.parameters())
+
+
+@pytest.mark.parametrize(("last_stride", "maps"), [(8, 1), (16, 2)])
+@pytest.mark.parametrize("patch", [16, 24])
+def test_a_context_joins_the_map_at_stride_16(last_stride, maps, patch):
+    config = BackboneConfig(
+        "test_resnet",
+        maps=maps,
+        last_stride=last_stride,
+        context="test_vit",
+        context_blocks=[1, 2],
+        context_patch=patch,
+    )
+    backbone = build_backbone(config, False)
+    shapes = [tuple(x.shape[1:]) for x in backbone(torch.randn(2, 3, 64, 96))]
+    assert backbone.strides == [8, 16]
+    assert shapes == [(backbone.channels[0], 8, 12), (backbone.channels[1], 4, 6)]
+    assert len(backbone.context.vit.blocks) == 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"context": "resnet18"}, "no plain ViT"),
+        ({"context_blocks": [7]}, "has 6 blocks"),
+        ({"last_stride": None}, "last_stride=8 or 16"),
+    ],
+)
+def test_a_context_that_cannot_work_is_explained(keys, message):
+    usual = {"maps": 1, "last_stride": 8, "context": "test_vit", "context_blocks": [1]}
+    with pytest.raises(InputError, match=message):
+        build_backbone(BackboneConfig("test_resnet", **usual | keys), False)
+
+
 def test_each_backbone_brings_its_own_normalisation():
     assert build_backbone(BackboneConfig("test_vit"), False).mean == (0.5, 0.5, 0.5)
     assert build_backbone(BackboneConfig("resnet18.a1_in1k"), False).mean == (0.485, 0.456, 0.406)

@@ -76,7 +76,7 @@ def test_a_levels_mask_is_the_images_mask_resized(height, width, stride):
     )
 
 
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize("name", [*VARIANTS, "auto"])
 @pytest.mark.parametrize("counts", [(0, 0), (2, 0)])
 def test_every_parameter_gets_a_finite_gradient_without_boxes_too(name, counts):
     found = gradients(tiny_model(name=name), random_batch(counts))
@@ -103,7 +103,15 @@ def test_an_image_may_have_fewer_tokens_than_queries(name):
     assert scores.shape == (1, (32 + 8 + 2 + 1) * 3)
 
 
-@pytest.mark.parametrize("name", ["relation_detr", "detr"])
+@pytest.mark.parametrize("look_forward_twice", [True, False])
+@pytest.mark.parametrize("asked", [True, False, None])
+def test_the_decoders_norm_is_a_key_of_its_own(look_forward_twice, asked):
+    keys = {"model.look_forward_twice": look_forward_twice, "model.decoder_norm": asked}
+    has_norm = "decoder.norm.weight" in tiny_model(overrides=keys).module.state_dict()
+    assert has_norm == (look_forward_twice if asked is None else asked)
+
+
+@pytest.mark.parametrize("name", ["relation_detr", "detr", "auto"])
 def test_recomputing_activations_changes_no_gradient(name):
     plain = tiny_model(name=name)
     recomputing = deepcopy(plain)

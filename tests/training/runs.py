@@ -25,6 +25,12 @@ def train(data, folder, overrides=None, name="relation_detr", processes=1):
     return detr.train(config_for(data, folder, overrides, name), processes=processes)
 
 
+def train_auto(data, folder, overrides):
+    """The shipped config, choosing for itself. Its time is so short that it takes its fewest steps."""
+    usual = {"data.root": data, "train.output_dir": folder, "train.minutes": 0.01, "train.trackers": []}
+    return detr.train("auto", usual | {"data.image_size": 64, "data.workers": 0} | overrides)
+
+
 def config_file(data, folder, overrides=None):
     file = folder.with_suffix(".yaml")
     save_config(config_for(data, folder, overrides), file)

@@ -9,7 +9,8 @@ import torch
 
 import detr
 from detr.training.step import Stepper
-from tests.training.runs import train
+from tests.tiny import own_backbone
+from tests.training.runs import train, train_auto
 
 # With no noise and no batch statistics, a step depends only on its images.
 DIVISIBLE = {
@@ -24,9 +25,17 @@ DIVISIBLE = {
 NOISY = {"data.preset": "detr", "train.ema": 0.99, "train.log_every": 3, "train.batch_size": 1}
 LEARNING = {"train.batch_size": 4, "train.epochs": 25, "train.eval_every": 25, "train.lr": 2e-3}
 ONE_EACH = {"train.batch_size": 1}
+# Its name tells nothing of whether all its parameters are used.
+OWN_BACKBONE = {"model.backbone.name": "tests.training.scenarios:my_resnet", "train.max_steps": 3}
 
 
-def run_all(shapes, sparse, folder):
+def my_resnet(pretrained):
+    backbone = own_backbone(pretrained)
+    backbone.classifier = torch.nn.Linear(8, 10)  # left over, as in a network made for classifying
+    return backbone
+
+
+def run_all(shapes, sparse, folder, stand_in_weights):
     torch.distributed.init_process_group("gloo")
     second = torch.distributed.get_rank() == 1
     train(
@@ -34,6 +43,9 @@ def run_all(shapes, sparse, folder):
     )
     train(shapes, folder / "unbroken", NOISY | {"train.checkpoint_every": 3, "train.keep_checkpoints": 9})
     train(shapes, folder / "learned", LEARNING)
+    train(shapes, folder / "own_backbone", OWN_BACKBONE)
+    train_auto(shapes, folder / "auto", stand_in_weights)
+    detr.train(folder / "auto" / "config.yaml", {"train.output_dir": folder / "auto_again"})
     train(
         sparse,
         folder / "sparse",

@@ -28,7 +28,7 @@ def on_the_cpu():
 
 
 @pytest.fixture(scope="module")
-def two(few_shapes, tmp_path_factory):
+def two(few_shapes, stand_in_weights, tmp_path_factory):
     """The folder of the runs that two processes made."""
     folder = tmp_path_factory.mktemp("two")
     write_shapes(folder / "data", train=4, val=1, size=(64, 64))
@@ -37,7 +37,7 @@ def two(few_shapes, tmp_path_factory):
     file.write_text(json.dumps(labels | {"annotations": labels["annotations"][:1]}), encoding="utf-8")
     # A fresh box head leaves noiseless slots on their truth, where rounding decides the sign of L1's gradient.
     save_weights(lively_model(), folder / "start.safetensors")
-    launch(2, scenarios.run_all, few_shapes, folder / "data", folder)
+    launch(2, scenarios.run_all, few_shapes, folder / "data", folder, stand_in_weights)
     return folder
 
 
@@ -64,6 +64,15 @@ def test_the_weights_that_two_processes_save_are_the_trained_ones(two):
         load_file(checkpoints(two / "divided")[-1]),
     )
     assert all(last[name].equal(checkpoint[name]) for name in last)
+
+
+def test_an_own_backbone_may_have_unused_parameters(two):
+    assert entries(two / "own_backbone", "AP")[-1]["step"] == 3
+
+
+def test_two_processes_agree_on_an_automatic_plan_which_then_repeats_exactly(two):
+    assert "processes 2" in (two / "auto" / "train.log").read_text(encoding="utf-8")
+    assert_same_end(two / "auto", two / "auto_again")
 
 
 def test_a_signal_to_one_process_stops_both_and_the_resume_is_exact(two):

@@ -64,6 +64,17 @@ def test_the_schedule_can_follow_the_size_of_the_dataset(few_shapes, tmp_path):
     assert result.steps == 7 and [entry["epoch"] for entry in entries(tmp_path, "AP")] == [2, 4, 6, 7]
 
 
+@pytest.mark.parametrize(("resize", "seen"), [("stretch", (64, 96)), ("fit", (64, 64))])
+def test_a_model_is_trained_saved_and_exported_at_one_size(few_shapes, tmp_path, resize, seen):
+    keys = {"data.resize": resize, "data.max_size": 96, "data.preset": "detr", "train.max_steps": 2}
+    result = train(few_shapes, tmp_path / "run", keys)
+    models = [detr.load(path) for path in (result.best, detr.export(result.best, tmp_path / "model.onnx"))]
+    for preprocessing in (model.settings.preprocessing for model in models):
+        assert (preprocessing.resized(64, 64), preprocessing.padded(*seen)) == (seen, (64, 96))
+    ours, exported = (model.predict(next(few_shapes.rglob("*.jpg")), threshold=0) for model in models)
+    assert exported.scores == pytest.approx(ours.scores, abs=1e-4)
+
+
 def test_a_time_budget_ends_the_run_with_weights(few_shapes, tmp_path):
     result = train(few_shapes, tmp_path, {"train.epochs": 10_000, "train.max_minutes": 1e-9})
     assert result.steps == 1 and result.best.is_file()

@@ -1,0 +1,71 @@
+"""`detr train auto` from end to end, on two tiny networks."""
+
+import pytest
+import torch
+
+import detr
+from detr.checkpoints import load_model
+from detr.config import read_config
+from detr.data.synthetic import write_shapes
+from tests.training.runs import assert_same_end, entries, train, train_auto
+
+
+@pytest.fixture(scope="module")
+def run(few_shapes, stand_in_weights, tmp_path_factory):
+    return train_auto(few_shapes, tmp_path_factory.mktemp("auto"), stand_in_weights).folder
+
+
+def test_the_choices_are_explained_and_recorded_as_plain_values(run):
+    config, log = read_config(run / "config.yaml"), (run / "train.log").read_text(encoding="utf-8")
+    assert (config.train.auto, config.train.minutes) == (False, None)
+    assert f"model.queries={config.model.queries}" in log and "An image has up to 2 boxes." in log
+    assert f"train.epochs={config.train.epochs}" in log and "GFLOP/s" in log
+    assert config.data.image_size == 64 and "data.image_size=" not in log
+
+
+def test_its_config_repeats_it_exactly_whatever_is_cached(run, tmp_path):
+    # There is room for the features of about three images.
+    detr.train(run / "config.yaml", {"train.output_dir": tmp_path, "data.cache_gb": 13e-6})
+    assert_same_end(run, tmp_path)
+
+
+def test_repeating_the_command_resumes_it_exactly(few_shapes, stand_in_weights, tmp_path):
+    broken, whole = tmp_path / "broken", tmp_path / "whole"
+    assert train_auto(few_shapes, broken, stand_in_weights | {"train.max_steps": 3}).steps == 3
+    train_auto(few_shapes, broken, stand_in_weights | {"train.resume": True})
+    detr.train(broken / "config.yaml", {"train.output_dir": whole, "train.resume": False})
+    assert_same_end(broken, whole)
+
+
+def test_a_resume_refuses_another_time(few_shapes, stand_in_weights, run):
+    with pytest.raises(detr.InputError, match=r"set train\.epochs"):
+        train_auto(few_shapes, run, stand_in_weights | {"train.resume": True, "train.minutes": 5})
+
+
+def test_its_model_is_fine_tuned_with_its_own_architecture(few_shapes, run, tmp_path):
+    tuned = train_auto(few_shapes, tmp_path, {"train.init_from": run, "train.lr": 1e-9, "train.muon_lr": 0})
+    before, after = load_model(run), load_model(tuned.last)
+    assert after.config == before.config
+    torch.testing.assert_close(dict(after.module.named_parameters()), dict(before.module.named_parameters()))
+
+
+def test_any_config_can_be_fitted_to_a_time(few_shapes, tmp_path, capsys):
+    config = read_config("demo")
+    config.data.root, config.data.workers, config.data.image_size = str(few_shapes), 0, 64
+    result = detr.train(config, {"train.minutes": 0.01, "train.output_dir": tmp_path, "train.trackers": []})
+    assert result.steps == 10 and "is too short" in "".join(capsys.readouterr())
+
+
+def test_a_fraction_of_an_epoch_is_a_whole_schedule(few_shapes, tmp_path):
+    train(few_shapes, tmp_path, {"train.epochs": 1.5, "train.schedule": "linear", "train.decay_at": [0]})
+    assert [entry["step"] for entry in entries(tmp_path, "AP")] == [4, 6]
+    assert entries(tmp_path, "lr")[-1]["lr"] == pytest.approx(1e-3 * (0.01 + 0.99 / 6))
+
+
+def test_its_model_learns_to_find_shapes_that_it_has_not_seen(tmp_path):
+    data = write_shapes(tmp_path / "data", train=160, val=30, size=(64, 64), boxes=(1, 2))
+    keys = {"model.backbone.context": None, "model.backbone.last_stride": 16, "model.backbone.maps": 2}
+    keys |= {"train.batch_size": 8, "train.epochs": 10, "train.eval_every": 10, "train.lr": 2e-3}
+    result = train(data, tmp_path / "run", keys | {"train.backbone_lr_factor": 1}, name="auto")
+    assert result.metrics["AP"] > 0.5
+    assert detr.evaluate(result.best, data).metrics.figures == pytest.approx(result.metrics, abs=1e-3)

@@ -22,4 +22,4 @@ def run(arguments: argparse.Namespace) -> None:
     folder = arguments.output or unused_path(Path("runs", "demo"))
     pictures = demo(folder, arguments.overrides)
     log.info("Pictures of the detections are in %s. To train on your own images:", pictures)
-    log.info("  %s", command("detr", "train", "relation_detr_small", "data.root=YOUR_DATASET"))
+    log.info("  %s", command("detr", "train", "auto", "data.root=YOUR_DATASET"))

@@ -11,7 +11,7 @@ from detr.console import log
 from detr.errors import InputError
 
 _EXAMPLES = """examples:
-  detr train relation_detr_small data.root=my_dataset
+  detr train auto data.root=my_dataset train.minutes=30
   detr train finetune data.root=my_dataset train.init_from=facebook/detr-resnet-50
   detr train relation_detr train.resume=true --processes 4"""
 
@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.config is None or (
         "=" in arguments.config and not arguments.config.endswith((".py", ".yaml"))
     ):
-        raise InputError("Name a config first, as in: detr train relation_detr_small data.root=my_dataset")
+        raise InputError("Name a config first, as in: detr train auto data.root=my_dataset")
 
     from detr.api.training import train
 

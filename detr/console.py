@@ -132,13 +132,16 @@ class Progress:
         if self._live:
             self._bar.stop()
 
-    def advance(self, count: int = 1, note: str = "") -> None:
+    def advance(self, count: int = 1, note: str = "", typical: bool = True) -> None:
+        """The time left is estimated from the work since the last that was not `typical` of the rest."""
         self._done += count
         now = time.monotonic()
-        status = str(self._done)
+        if not typical:
+            self._started, self._done_before = now, self._done
+        status = f"{self._done}/{self._total}" if self._total else str(self._done)
         if self._total and self._done > self._done_before:
             pace = (now - self._started) / (self._done - self._done_before)
-            status += f"/{self._total}  {duration(pace * max(0, self._total - self._done))} left"
+            status += f"  {duration(pace * max(0, self._total - self._done))} left"
         status = f"{status}  {printable(note)}".rstrip()
         if self._live:
             self._bar.update(self._task, completed=self._done, status=status)

@@ -110,8 +110,9 @@ def training_splits(config: DataConfig) -> tuple[Split, Split]:
     if not config.keep_empty:
         train = train.select(np.flatnonzero(counts))
 
+    kinds = "1 class" if len(train.classes) == 1 else f"{len(train.classes):,} classes"
     log.info(
-        f"Data: {len(train.classes):,} classes; {len(train):,} training images with {counts.sum():,} boxes; "
+        f"Data: {kinds}; {len(train):,} training images with {counts.sum():,} boxes; "
         f"{len(val):,} validation images with {val.box_counts().sum():,} boxes."
     )
     if problems := [problem for problem in dataset.problems if problem.split in (source, checked)]:

@@ -53,7 +53,7 @@ class ContextCache:
         channels: int = self._context.channels  # type: ignore[assignment]
         needed = context_bytes(split, InputScale(model.preprocessing.resize), channels)
         self.bytes, self.share = min(budget, needed), min(1.0, budget / needed)
-        self._room, self._is_full = self.bytes, False
+        self._room, self.is_full = self.bytes, False
         self._kept: dict[int, Tensor] = {}  # (h, w, C) float16, on the host
 
     def __call__(self, batch: Batch) -> Batch:
@@ -64,7 +64,7 @@ class ContextCache:
             self._view(new[index] if index in new else self._kept[index], index, view, size, batch)
             for index, view, size in zip(batch.indices, batch.views, batch.sizes.tolist(), strict=True)
         ]
-        if not self._is_full:
+        if not self.is_full:
             for index, features in gather_object(list(new.items())):
                 self._keep(index, features)
         return replace(batch, context=torch.stack(maps).permute(0, 3, 1, 2))
@@ -83,7 +83,7 @@ class ContextCache:
         fits = features.nbytes <= self._room
         if fits and index not in self._kept:
             self._kept[index], self._room = features, self._room - features.nbytes
-        self._is_full |= not fits or len(self._kept) == len(self._split)
+        self.is_full |= not fits or len(self._kept) == len(self._split)
 
     def _view(
         self, features: Tensor, index: int, view: Sequence[float], size: Sequence[int], batch: Batch

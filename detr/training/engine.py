@@ -70,9 +70,11 @@ class Engine:
                 if self.reason_to_stop():
                     return
                 epoch = self.position.epoch + 1
+                caching = self.feed.is_caching_context
                 self._step(next(steps))
                 self._record_losses()
-                progress.advance(note=f"epoch {epoch}/{self.plan.epochs:g}  {self._loss_note}")
+                note = f"epoch {epoch}/{self.plan.epochs:g}  {self._loss_note}"
+                progress.advance(note=note + ("  (caching features)" if caching else ""), typical=not caching)
 
     def reason_to_stop(self) -> str | None:
         config, position = self._config, self.position

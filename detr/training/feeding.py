@@ -44,6 +44,11 @@ class Feed:
             cache_bytes=budget - (self.context.bytes if self.context else 0),
         )
 
+    @property
+    def is_caching_context(self) -> bool:
+        """While it is, steps take several times as long as they will."""
+        return self.context is not None and not self.context.is_full
+
     def steps(self, first_epoch: int = 0, first_step: int = 0) -> Generator[list[Batch]]:
         """The micro-batches of each optimizer step, without end."""
         for epoch in count(first_epoch):

@@ -69,3 +69,15 @@ def test_its_model_learns_to_find_shapes_that_it_has_not_seen(tmp_path):
     result = train(data, tmp_path / "run", keys | {"train.backbone_lr_factor": 1}, name="auto")
     assert result.metrics["AP"] > 0.5
     assert detr.evaluate(result.best, data).metrics.figures == pytest.approx(result.metrics, abs=1e-3)
+
+
+def test_no_time_left_is_estimated_from_the_steps_that_cache_features(
+    few_shapes, stand_in_weights, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("detr.console._SECONDS_BETWEEN_LINES", 0)
+    train_auto(few_shapes, tmp_path, stand_in_weights)
+    lines = [
+        line for line in (tmp_path / "train.log").read_text("utf-8").splitlines() if " Training " in line
+    ]
+    assert "caching features" in lines[0] and "caching features" not in lines[-1]
+    assert all(("caching features" in line) != (" left" in line) for line in lines)

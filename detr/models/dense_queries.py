@@ -23,7 +23,9 @@ from detr.ops.sine import sine
 from detr.structures.predictions import EdgeDistributions, Outputs, TaskAlignedMatching
 
 _BINS, _FARTHEST = 12, 16  # an edge lies up to this many cells from its token
-_CANDIDATES = 4  # for each query, among which duplicates are looked for
+# About ten tokens score high on each object, so the distinct proposals are sought among many more than are kept.
+# The search costs the square of their number.
+_CANDIDATES_A_QUERY, _MOST_SPARE_CANDIDATES = 8, 1000
 _TOKENS_A_QUERY = 20  # in training, at the least
 _DUPLICATE_IOU = 0.65
 _DUPLICATE_PENALTY = 200  # logits for each unit of IoU beyond that
@@ -53,7 +55,8 @@ class DenseQueries(nn.Module):
         logits = self.class_head(memory).float().masked_fill(grid.padding[..., None], _NEVER)
         # A small crop holds few objects, and its spare queries would only cost time.
         count = min(self.count, max(1, memory.shape[1] // _TOKENS_A_QUERY)) if self.training else self.count
-        candidates = top_indices(logits.detach().amax(-1), _CANDIDATES * count)
+        searched = min(_CANDIDATES_A_QUERY * count, count + _MOST_SPARE_CANDIDATES)
+        candidates = top_indices(logits.detach().amax(-1), searched)
         cells, proposals = grid.token_sizes(), None
         if self.training:  # the loss needs every token's box, and the decoder only the candidates'
             corners, edges = self._boxes(memory, grid.centres, cells)

@@ -36,6 +36,7 @@ _SAMPLES_TO_THAW, _EPOCHS_TO_THAW = 8000, 12
 
 _TO_STRIDE_16 = {"model.backbone.last_stride": 16, "model.backbone.maps": 2}
 
+_SPARE_QUERIES, _MOST_QUERIES = 50, 900
 _LEAST_CROP = 160
 _PIXELS_A_STEP = 220_000
 _MOST_CACHE_GB = 8
@@ -141,7 +142,7 @@ def _tiles(length: int, scale: float) -> dict[str, Any]:
 
 
 def _choose_capacity(choices: Choices, data: DataProfile, side: float, budget: float) -> Choices:
-    queries = int(np.clip(_multiple(1.5 * data.most_boxes, 10, math.ceil), 50, 900))
+    queries = min(_MOST_QUERIES, _multiple(1.5 * data.most_boxes + _SPARE_QUERIES, 10, math.ceil))
     choices = choices.choose(
         {"model.queries": queries, "model.detections": max(300, queries)},
         f"An image has up to {data.most_boxes:,} boxes.",

@@ -16,7 +16,7 @@ from detr.checkpoints import TrainedModel
 from detr.config import Config
 from detr.data.box_sizes import input_sizes
 from detr.data.preprocessing import normalise, pad_batch, resize
-from detr.models.backbones.hybrid import CONTEXT_STRIDE
+from detr.models.backbones.hybrid import CONTEXT_STRIDE, context_cells
 from detr.structures.batch import Batch
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
@@ -93,12 +93,9 @@ class ContextCache:
         left, top, right, bottom = view
         weights = []
         for axis, (start, end) in enumerate([(top, bottom), (left, right)]):
-            centres = (
-                torch.arange(batch.images.shape[2 + axis] // CONTEXT_STRIDE) + 0.5
-            )  # in the sample's cells
-            cells = whole[axis] * (
-                start / CONTEXT_STRIDE + (end - start) * centres / size[axis]
-            )  # in the image's
+            # The centres of the sample's cells, and where they lie among the image's.
+            centres = torch.arange(context_cells(batch.images.shape[2 + axis])) + 0.5
+            cells = whole[axis] * (start / CONTEXT_STRIDE + (end - start) * centres / size[axis])
             weights.append(_linear_weights(cells - 0.5, features.shape[axis]))
         (rows, down), (columns, across) = weights
         device = batch.images.device

@@ -21,6 +21,11 @@ from detr.structures.batch import Batch
 CONTEXT_STRIDE = 16  # at which the ViT's features join the others
 
 
+def context_cells(pixels: int) -> int:
+    """Rounded up, as strided convolutions do."""
+    return (pixels + CONTEXT_STRIDE - 1) // CONTEXT_STRIDE
+
+
 class Context(nn.Module):
     """The outputs of some of a ViT's blocks, each normalised, as one map (B, C, H/16, W/16)."""
 
@@ -64,7 +69,7 @@ class Context(nn.Module):
         features = torch.cat(tokens, -1).permute(0, 3, 1, 2)
         if self._pixels_a_patch == CONTEXT_STRIDE:
             return features
-        return F.interpolate(features, [height // CONTEXT_STRIDE, width // CONTEXT_STRIDE], mode="bilinear")
+        return F.interpolate(features, [context_cells(height), context_cells(width)], mode="bilinear")
 
 
 class HybridBackbone(Backbone):

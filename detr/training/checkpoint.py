@@ -27,6 +27,8 @@ _HARMLESS = re.compile(
     r"|train\.(output_dir|max_steps|max_minutes|patience|timeout_minutes|resume|init_from|init_mode)"
     r"|train\.(keep_classes|checkpoint_every|keep_checkpoints|eval_every|log_every|trackers)"
 )
+# A plan may replace these even where the user has set them.
+_REPLACED = re.compile(r"model\..*|train\.(auto|minutes|output_dir)")
 _FIRST_METER_NAMES = ["loss_class", "loss_l1", "loss_giou", "gradient_norm"]  # of the files that do not say
 
 
@@ -89,10 +91,17 @@ class Checkpoint:
         # A key that was added after the checkpoint's release had its default.
         asked, used = (values_of(Config()) | self._saved[which] for which in ("asked", "used"))
         now = values_of(request.config)
+        # An override counts even if it equals the config's own value, for which the first start chose another.
+        insisted = {name for name in request.overridden if not _REPLACED.fullmatch(name)}
+        left_open = {
+            name: used[name]
+            for name, value in now.items()
+            if value == asked[name] and (name not in insisted or value == "auto")
+        }
         changes = {
             name: f"{name}={value} in place of {used[name]}"
             for name, value in now.items()
-            if value not in (asked[name], used[name]) and not _HARMLESS.fullmatch(name)
+            if name not in left_open and value != used[name] and not _HARMLESS.fullmatch(name)
         }
         if model := [text for name, text in changes.items() if re.match(r"model\.(?!kernels)", name)]:
             raise InputError(f"The model is not that of {self.path}: {'; '.join(model)}. {remedy}")
@@ -101,7 +110,7 @@ class Checkpoint:
             inexact.append(f"{processes} processes in place of {self._saved['processes']}")
         if inexact:
             log.warning("This resume is not exact, since the run had other settings: %s.", "; ".join(inexact))
-        return load_config(request.config, {name: used[name] for name in now if now[name] == asked[name]})
+        return load_config(request.config, left_open)
 
 
 def _fingerprints(request: Request) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 import torch
@@ -20,6 +21,14 @@ REMEDIES = (
 )
 _GPU_SHARE = 0.9  # leaves room for fragmentation
 _MOST_BYTES_A_PIXEL = 64_000  # ten times the paper's model: below this there is no need to measure
+_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+
+
+def host_memory() -> float:
+    """Bytes for each process on this machine. In a container, psutil reports the whole host's."""
+    limits = [file.read_text(encoding="ascii").strip() for file in _CONTAINER_LIMITS if file.is_file()]
+    total = min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit != "max")])
+    return total / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +53,7 @@ class MemoryProbe:
             return self._fits_gpu(images, size)
         # Running out of host memory cannot be caught, so this extrapolates what backward keeps: a lower bound.
         pixels = images * size[0] * size[1]
-        room = psutil.virtual_memory().total / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        room = host_memory()
         if pixels * _MOST_BYTES_A_PIXEL < room:
             return True
         return (self._kept_bytes((256, 320)) - self._kept_bytes((256, 256))) / (256 * 64) * pixels < room

@@ -71,9 +71,6 @@ def make_plan(request: Request, state: PartialState) -> Plan:
     train = origin.old_classes.added_to(request.train.with_classes(origin.classes))
     val = request.val.with_classes(origin.classes)
 
-    def splits(config: Config) -> tuple[Split, Split]:
-        return limited(train, config.data.train_limit), limited(val, config.data.val_limit)
-
     config = choices.config
     precision = mixed_precision(config.train.precision, state.device)
     if config.train.batch_size == "auto":
@@ -82,12 +79,13 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         spent = time.time() - request.started  # a download, which comes next, is not counted
         with state.local_main_process_first(), silenced():
             trial = Trial(config=config, model=origin.model(config), precision=precision, state=state)
-        choices = fit_length(replace(choices, config=config), trial, *splits(config), spent=spent)
+        splits = _within_limits(train, val, config)
+        choices = fit_length(replace(choices, config=config), trial, *splits, spent=spent)
         config = choices.config
     config = load_config(
         config, {"train.output_dir": start.folder.path, "train.auto": False, "train.minutes": None}
     )
-    train, val = splits(config)
+    train, val = _within_limits(train, val, config)
     return Plan(
         request=request,
         config=config,
@@ -98,6 +96,10 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         origin=origin,
         reasons=choices.reasons,
     )
+
+
+def _within_limits(train: Split, val: Split, config: Config) -> tuple[Split, Split]:
+    return limited(train, config.data.train_limit), limited(val, config.data.val_limit)
 
 
 def _continued(request: Request, checkpoint: Checkpoint, state: PartialState) -> tuple[Choices, Origin]:
@@ -126,7 +128,8 @@ def _new(request: Request, state: PartialState) -> tuple[Choices, Origin]:
     keys = set(own) if config.train.auto else set(request.overridden)
     choices = Choices(config, own=keys - {"data.tile"} if config.data.tile == "auto" else keys)
     if config.train.auto:
-        choices = choose_recipe(choices, request.train, request.val, Machine.measure(state), source)
+        train, val = _within_limits(request.train, request.val, config)
+        choices = choose_recipe(choices, train, val, Machine.measure(state), source)
     choices = choose_tile(choices, request.train)
 
     origin = Origin.of(source, choices.config, request.train, state.device)

@@ -17,7 +17,7 @@ _FIXED_SECONDS = 6  # starting Python, building the run, and closing it
 _SECONDS_TO_SAVE = 2  # the checkpoints, weights and plots around an evaluation
 _TRIAL_SHARE = 0.008
 _EVALUATION_SHARE, _MOST_EVALUATION_SHARE, _MOST_EVALUATIONS = 0.06, 0.2, 6
-_FEWEST_VAL_IMAGES = 10
+_FEW_VAL_IMAGES = 10  # to reach this many, an evaluation may take twice its share
 _MOST_CACHING_SHARE = 0.55  # of the time for training; beyond it, more passes over fewer images teach more
 _FEWEST_STEPS = 10
 _MOST_PASSES = 300  # over all the pixels; a run that could make more ends early
@@ -33,42 +33,57 @@ def fit_length(choices: Choices, trial: Trial, train: Split, val: Split, spent: 
     )  # all go by the slowest, and so choose alike
 
     per_val_image = timings.evaluation / len(everyone)
-    if (affordable := max(_FEWEST_VAL_IMAGES, int(_MOST_EVALUATION_SHARE * seconds / per_val_image))) < len(
-        val
-    ):
-        reason = f"Validating on all {len(val):,} images would take {duration(len(val) * per_val_image)}."
-        choices = choices.choose({"data.val_limit": affordable}, reason)
+    choices = _limit_val(choices, val, per_val_image, seconds)
     evaluation = len(limited(val, choices.config.data.val_limit)) * per_val_image + _SECONDS_TO_SAVE
     left = _USED * seconds - spent - _FIXED_SECONDS
-    return _fit_epochs(choices, timings, train, processes=len(everyone), evaluation=evaluation, left=left)
+
+    choices = _limit_train(choices, timings, train, processes=len(everyone), left=left - evaluation)
+    images = len(limited(train, choices.config.data.train_limit))
+    return _fit_epochs(choices, timings, images, processes=len(everyone), evaluation=evaluation, left=left)
+
+
+def _limit_val(choices: Choices, val: Split, per_image: float, seconds: float) -> Choices:
+    fitting = _MOST_EVALUATION_SHARE * seconds / per_image
+    affordable = max(1, int(fitting), min(_FEW_VAL_IMAGES, int(2 * fitting)))
+    if affordable >= len(val):
+        return choices
+    reason = f"Validating on all {len(val):,} images would take {duration(len(val) * per_image)}."
+    return choices.choose({"data.val_limit": affordable}, reason)
+
+
+def _limit_train(choices: Choices, timings: Timings, train: Split, *, processes: int, left: float) -> Choices:
+    """Fewer images only help if they can be kept. Otherwise a second pass costs as much as new images do."""
+    per_image = timings.decoding + timings.features / processes
+    if not per_image:
+        return choices
+    affordable = max(_total_batch(choices, processes), int(_MOST_CACHING_SHARE * left / per_image))
+    room = timings.room_for_features if timings.features else timings.room_for_pictures
+    if affordable >= len(train) or affordable > room:
+        return choices
+    reason = f"Preparing all {len(train):,} images would take {duration(len(train) * per_image)}."
+    return choices.choose({"data.train_limit": affordable}, reason)
 
 
 def _fit_epochs(
-    choices: Choices, timings: Timings, train: Split, *, processes: int, evaluation: float, left: float
+    choices: Choices, timings: Timings, images: int, *, processes: int, evaluation: float, left: float
 ) -> Choices:
     """One evaluation takes `evaluation` seconds, and `left` remain for all of them and the training."""
-    config = choices.config.train
-    total_batch = int(config.batch_size) * config.accumulate * processes
-    # For each image. Every process decodes all images for itself, but they share the features.
-    once = timings.decoding * timings.cached_pictures + timings.features * timings.cached_features / processes
-    again = timings.decoding * (1 - timings.cached_pictures) + timings.features * (
-        1 - timings.cached_features
-    )
-    step = timings.step + again * total_batch / processes
-
-    if once and (affordable := max(total_batch, int(_MOST_CACHING_SHARE * (left - evaluation) / once))) < len(
-        train
-    ):
-        reason = f"Preparing all {len(train):,} images would take {duration(len(train) * once)}."
-        choices = choices.choose({"data.train_limit": affordable}, reason)
-    images = len(limited(train, choices.config.data.train_limit))
+    config, total_batch = choices.config.train, _total_batch(choices, processes)
     steps_an_epoch = math.ceil(images / total_batch)
+    pictures, features = (
+        min(images, room) for room in (timings.room_for_pictures, timings.room_for_features)
+    )
+    # Every process decodes the pictures that it keeps for itself, but they share the features.
+    once = pictures * timings.decoding + features * timings.features / processes
+    again = ((images - pictures) * timings.decoding + (images - features) * timings.features) / processes
+    step = timings.step + again / steps_an_epoch
+
     evaluations = int(np.clip(_EVALUATION_SHARE * left / evaluation, 1, _MOST_EVALUATIONS))
-    left -= images * once
     if choices.leaves_open("train.eval_every") or not config.eval_every:
-        epochs = (left - evaluations * evaluation) / (step * steps_an_epoch)
+        left, epoch = left - evaluations * evaluation, step * steps_an_epoch
     else:
-        epochs = (left - evaluation) / (step * steps_an_epoch + evaluation / config.eval_every)
+        left, epoch = left - evaluation, step * steps_an_epoch + evaluation / config.eval_every
+    epochs = (left - once) / epoch if left > once + epoch else left / (once + epoch)
     if epochs * steps_an_epoch < _FEWEST_STEPS:
         log.warning("train.minutes=%g is too short for this model here, and will be overrun.", config.minutes)
     most = math.ceil(_MOST_PASSES / timings.coverage)
@@ -76,8 +91,15 @@ def _fit_epochs(
 
     reason = f"A step takes {step:.2g} s and an evaluation {evaluation:.0f} s"
     if timings.features:
-        reason += f", and the ViT {duration(images * timings.features / processes)} in the first epoch"
+        reason += (
+            f", and the ViT {duration(min(1, epochs) * features * timings.features / processes)} at first"
+        )
     reason += ". More epochs would add little." if epochs == most else "."
     return choices.choose(
         {"train.epochs": epochs, "train.eval_every": math.ceil(epochs / evaluations)}, reason
     )
+
+
+def _total_batch(choices: Choices, processes: int) -> int:
+    config = choices.config.train
+    return int(config.batch_size) * config.accumulate * processes

@@ -1,14 +1,14 @@
 """What the recipe needs to know about the machine."""
 
-import os
 import time
 from dataclasses import dataclass
 from typing import Self
 
-import psutil
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
+
+from detr.training.memory import host_memory
 
 _EFFICIENCY = {"cpu": 0.75, "cuda": 0.3}  # of the matrix rate; small batches do not fill a GPU
 _BF16_GAIN = 2.0  # of a whole run, which is more than matrices
@@ -25,9 +25,8 @@ class Machine:
     @classmethod
     def measure(cls, state: PartialState) -> Self:
         """All processes call this together, and get the same."""
-        memory = psutil.virtual_memory().total / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
         side = 1024 if state.device.type == "cpu" else 4096
-        own = _matrix_rate(state.device, side), _has_fast_bf16(state.device), memory
+        own = _matrix_rate(state.device, side), _has_fast_bf16(state.device), host_memory()
         rates, bf16, memories = zip(*gather_object([own]), strict=True)
         return cls(
             device=state.device.type,

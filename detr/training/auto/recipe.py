@@ -4,6 +4,7 @@ These choices need only rough costs. `length.py` then times the chosen model, an
 """
 
 import math
+from bisect import bisect_right
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from detr.training.auto.profile import DataProfile
 from detr.training.precision import launchers_precision
 
 # A "side" is the square root of an area, in pixels.
-_WANTED_BOX = 32  # the side at which the smaller boxes should reach the model
+_WANTED_BOX, _LEAST_BOX = 32, 20  # the smaller boxes' side at the input: with enough time, and without
 _LEAST_SIDE, _MOST_ENLARGED_SIDE = 288, 640
 _MOST_SIDE = 1344  # of one pass; beyond it, tiles
 _TILE_INPUT = 1024
@@ -34,7 +35,8 @@ _FLOP_A_PIXEL = 1e5  # of a training step, without the ViT
 _WIDER_FROM = 2.5e14  # FLOP: about 40 minutes of two cores
 _SAMPLES_TO_THAW, _EPOCHS_TO_THAW = 8000, 12
 
-_TO_STRIDE_16 = {"model.backbone.last_stride": 16, "model.backbone.maps": 2}
+_TO_STRIDE_16 = {"model.backbone.last_stride": 16}
+_THAWED = {"model.backbone.frozen_stride": 0, "model.backbone.freeze_context": False}
 
 _SPARE_QUERIES, _MOST_QUERIES = 50, 900
 _LEAST_CROP = 160
@@ -60,8 +62,12 @@ def choose_recipe(
     if source and choices.config.train.init_mode != "backbone":
         if source.config.query_source != read_config("auto").model.query_source:
             return _as_finetune(choices)
+        choices = _choose_queries(choose_tile(choices, train), data, least=source.config.queries)
+        choices = _choose_what_is_frozen(choices, data, _side(train, choices.config.data), budget)
     else:
-        choices = _choose_input(choices, data, len(train) + len(val), budget)
+        if not choices.leaves_open("data.image_size"):
+            choices = choose_tile(choices, train)
+        choices = _choose_queries(_choose_input(choices, data, budget / (len(train) + len(val))), data)
         choices = _choose_capacity(choices, data, _side(train, choices.config.data), budget)
     return _choose_samples(choices, data, _side(train, choices.config.data), machine.processes)
 
@@ -87,76 +93,104 @@ def choose_tile(choices: Choices, train: Split) -> Choices:
     )
 
 
-def _choose_input(choices: Choices, data: DataProfile, images: int, budget: float) -> Choices:
+def _choose_input(choices: Choices, data: DataProfile, flop_an_image: float) -> Choices:
     """The input's size or its tiles, and how finely the ViT sees it."""
-    patches = _affordable_patches(_CONTEXT_SHARE * budget / images)
-    tiled = bool(choices.config.data.tile_side)
-    too_small = data.small_box * _PATCH * math.sqrt(patches) < TOO_SMALL
-    if (tiled or too_small) and choices.leaves_open("model.backbone.context"):
+    affordable = _affordable_patches(_CONTEXT_SHARE * flop_an_image)
+    if not choices.config.data.tile_side and choices.leaves_open("data.image_size"):
+        choices = _choose_size(choices, data, affordable=_MOST_PATCH * math.sqrt(affordable))
+
+    patches, tiled = min(affordable, _MOST_PATCHES), bool(choices.config.data.tile_side)
+    if tiled or data.small_box * _PATCH * math.sqrt(patches) < TOO_SMALL:
         why = (
             "Its features cannot be cached for tiles" if tiled else "The smaller boxes are far below a patch"
         )
         choices = choices.choose(
             {"model.backbone.context": None}, f"{why}, so a ViT would not repay its time."
         )
-    has_context = bool(choices.config.model.backbone.context)
-    if not has_context:
-        choices = choices.choose(_TO_STRIDE_16)
-
-    if not tiled and choices.leaves_open("data.image_size", "data.max_size", "data.resize"):
-        largest = max(
-            data.side, min(2 * data.side, _MOST_ENLARGED_SIDE)
-        )  # enlarging adds cells, but no detail
-        wanted = max(_LEAST_SIDE, min(_WANTED_BOX / data.small_box, largest))
-        affordable = _MOST_PATCH * math.sqrt(patches) if has_context else wanted
-        choices = _choose_size(choices, data, min(wanted, affordable), for_lack_of_time=affordable < wanted)
-    if not has_context:
-        return choices
+    if not choices.config.model.backbone.context:
+        return choices.choose(_TO_STRIDE_16)
     side = math.sqrt(math.prod(choices.config.data.resize_rule()(*data.shape)))
     patch = int(np.clip(round(side / math.sqrt(patches)), _PATCH, 128))
     reason = f"The ViT sees about {(side / patch) ** 2:,.0f} patches of an image."
     return choices.choose({"model.backbone.context_patch": patch}, reason)
 
 
-def _choose_size(choices: Choices, data: DataProfile, side: float, for_lack_of_time: bool) -> Choices:
-    may_tile = side > _MOST_SIDE and choices.leaves_open("data.tile", "data.tile_scale")
-    side = side if may_tile else min(side, _MOST_SIDE)
+def _choose_size(choices: Choices, data: DataProfile, affordable: float) -> Choices:
+    """The data alone decides between tiles and one pass, so that more time never takes the ViT away."""
+    largest = max(data.side, min(2 * data.side, _MOST_ENLARGED_SIDE))  # enlarging adds cells, but no detail
+    least, wanted = (
+        max(_LEAST_SIDE, min(box / data.small_box, largest)) for box in (_LEAST_BOX, _WANTED_BOX)
+    )
+    config = choices.config.data
+    may_tile = config.tile == "auto" or choices.leaves_open("data.tile", "data.max_size", "data.resize")
+    tiled = may_tile and least > _MOST_SIDE
+    wanted = wanted if tiled else min(wanted, _MOST_SIDE)
+    side = min(wanted, max(least, affordable))
+    if tiled and not choices.leaves_open("data.tile_scale"):
+        side = wanted = config.tile_scale * data.side
+
     reason = (
         f"The smaller boxes, of {data.small_box * data.side:.0f} pixels, get {data.small_box * side:.0f}."
     )
-    if may_tile:
+    reason += " More time would allow more." if side < wanted else ""
+    if tiled:
         return choices.choose(
             _tiles(max(data.shape), side / data.side), f"{reason} One pass would be too large."
         )
-    short = _multiple(side / math.sqrt(data.aspect), 32)
-    sizes = {"data.image_size": short, "data.max_size": _multiple(short * data.most_aspect, 32, math.ceil)}
-    reason += " More time would allow more." if for_lack_of_time else ""
-    return choices.choose(sizes, reason).choose({"data.tile": None})
+    return choices.choose(_sizes(choices, data, side), reason).choose({"data.tile": None})
+
+
+def _sizes(choices: Choices, data: DataProfile, side: float) -> dict[str, Any]:
+    config = choices.config.data
+    if config.resize == "short_side":
+        short = _multiple(side / math.sqrt(data.aspect), 32)
+        long = _multiple(short * data.most_aspect, 32, math.ceil)
+    else:  # a square
+        short = long = _multiple(side * (math.sqrt(data.aspect) if config.resize == "fit" else 1), 32)
+    return {"data.image_size": min(short, config.max_size or short), "data.max_size": long}
 
 
 def _tiles(length: int, scale: float) -> dict[str, Any]:
     """The smallest tiles of which as few span `length` as of the largest allowed."""
-    count = 1 + math.ceil((length * scale - _TILE_INPUT) / (_TILE_INPUT * (1 - OVERLAP)))
+    count = 1 + max(0, math.ceil((length * scale - _TILE_INPUT) / (_TILE_INPUT * (1 - OVERLAP))))
     tile = math.ceil(length / (1 + (count - 1) * (1 - OVERLAP))) + 1
     return {"data.tile": tile, "data.tile_scale": round(_multiple(tile * scale, 32) / tile, 4)}
 
 
-def _choose_capacity(choices: Choices, data: DataProfile, side: float, budget: float) -> Choices:
-    queries = min(_MOST_QUERIES, _multiple(1.5 * data.most_boxes + _SPARE_QUERIES, 10, math.ceil))
-    choices = choices.choose(
+def _choose_queries(choices: Choices, data: DataProfile, least: int = 0) -> Choices:
+    wanted = _multiple(1.5 * data.most_boxes + _SPARE_QUERIES, 10, math.ceil)
+    queries = max(least, min(wanted, _MOST_QUERIES))
+    return choices.choose(
         {"model.queries": queries, "model.detections": max(300, queries)},
         f"An image has up to {data.most_boxes:,} boxes.",
     )
+
+
+def _choose_capacity(choices: Choices, data: DataProfile, side: float, budget: float) -> Choices:
+    if _can_train_everything(choices, data, side, budget):
+        values = _of_width(192, choices) | {"model.decoder_layers": 3} | _TO_STRIDE_16 | _THAWED
+        choices = choices.choose(values, "There is time to train a larger model, and all of it.")
+    elif budget >= _WIDER_FROM:
+        choices = choices.choose(_of_width(128, choices) | _TO_STRIDE_16, "There is time for a larger model.")
+    else:
+        choices = choices.choose(_of_width(choices.config.model.width, choices))
+    last_stride = choices.config.model.backbone.last_stride or 32
+    return choices.choose({"model.backbone.maps": max(1, int(math.log2(last_stride / 4)))})  # from stride 8
+
+
+def _choose_what_is_frozen(choices: Choices, data: DataProfile, side: float, budget: float) -> Choices:
+    """For a model that is fine-tuned: the time of its own run says nothing about this one's."""
+    if _can_train_everything(choices, data, side, budget):
+        return choices.choose(_THAWED, "There is time to train all of the model.")
+    usual = values_of(read_config("auto"))
+    return choices.choose({key: usual[key] for key in _THAWED})
+
+
+def _can_train_everything(choices: Choices, data: DataProfile, side: float, budget: float) -> bool:
     backbone = choices.config.model.backbone
     context = 3 * _context_flop((side / backbone.context_patch) ** 2) if backbone.context else 0
     samples = budget / (context + 3 * _FLOP_A_PIXEL * side**2)
-    if samples >= max(_SAMPLES_TO_THAW, _EPOCHS_TO_THAW * data.images):
-        thawed = {"model.backbone.frozen_stride": 0, "model.backbone.freeze_context": False}
-        values = _of_width(192, choices) | {"model.decoder_layers": 3} | _TO_STRIDE_16 | thawed
-        return choices.choose(values, "There is time to train a larger model, and all of it.")
-    if budget >= _WIDER_FROM:
-        return choices.choose(_of_width(128, choices) | _TO_STRIDE_16, "There is time for a larger model.")
-    return choices.choose(_of_width(choices.config.model.width, choices))
+    return samples >= max(_SAMPLES_TO_THAW, _EPOCHS_TO_THAW * data.images)
 
 
 def _of_width(width: int, choices: Choices) -> dict[str, Any]:
@@ -211,8 +245,7 @@ def _context_flop(patches: float) -> float:
 
 
 def _affordable_patches(flop: float) -> int:
-    counts = range(_FEWEST_PATCHES, _MOST_PATCHES + 1)
-    return max((count for count in counts if _context_flop(count) <= flop), default=_FEWEST_PATCHES)
+    return max(_FEWEST_PATCHES, bisect_right(range(10**6), flop, key=_context_flop) - 1)
 
 
 def _multiple(value: float, step: int, rounding: Any = round) -> int:

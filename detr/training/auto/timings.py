@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
+import numpy as np
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
@@ -16,29 +17,31 @@ from detr.config import Config, load_config
 from detr.console import silenced
 from detr.data.box_sizes import input_sizes
 from detr.data.datasets import limited
-from detr.data.transforms.crops import picture_bytes
+from detr.data.transforms.crops import Prescaled, picture_bytes
 from detr.inference.predictor import Predictor
 from detr.inference.splits import detect_split
 from detr.losses import Criterion, Totals
 from detr.structures.split import Split
 from detr.training.average import Average
 from detr.training.feeding import Feed
+from detr.training.memory import MemoryProbe
 from detr.training.step import Stepper, build_accelerator, save_memory
 
 _STEPPED_IMAGES, _TIMED_IMAGES = 12, 3
 _FEWEST_STEPS, _MOST_STEPS = 3, 60
+_SLOW_IMAGE = 10  # seconds, as with many tiles
 
 
 @dataclass(frozen=True, kw_only=True)
 class Timings:
-    """Seconds in one process, and shares."""
+    """Seconds in one process, and what the caches hold."""
 
     step: float  # one optimizer step, with its images and their features cached where they can be
     decoding: float  # what one image adds to that, if it is not cached
     features: float  # likewise for its context
     evaluation: float  # one validation image
-    cached_pictures: float  # the share of the training images for which there is room
-    cached_features: float
+    room_for_pictures: float  # as a number of training images
+    room_for_features: float
     coverage: float  # the share of an image's pixels that one sample holds
 
 
@@ -53,6 +56,13 @@ class Trial:
         """It times steps for about `seconds`. All processes call this together."""
         data, module = self.config.data, self.model.module.to(self.state.device)
         save_memory(module, self.config.train)
+        whole = self._feed(train)  # never started: it only tells the largest batch, and what would be cached
+        MemoryProbe(
+            module=module,
+            criterion=Criterion(self.config.model.loss),
+            precision=self.precision,
+            boxes=int(train.box_counts().max()),
+        ).check(int(self.config.train.batch_size), whole.loader.largest_size())
         evaluation = self._evaluation(val)
         few = limited(
             train, max(_STEPPED_IMAGES, int(self.config.train.batch_size) * self.state.num_processes)
@@ -62,18 +72,18 @@ class Trial:
 
         decoding = features = 0.0
         if data.cache_gb and (data.preset == "crops" or data.tile):
-            decoding = self._per_image(partial(self._decode, few), few, train)
+            decode = partial(Prescaled(data.input_scale()), few, rng=np.random.default_rng(0))
+            decoding = self._per_image(decode, few, train) / max(1, feed.loader.workers)
         if feed.context:
             features = self._per_image(partial(feed.context.features, device=self.state.device), few, train)
-        context = self._feed(train).context  # never started: it only tells what would be cached
-        room = 1e9 * data.cache_gb - (context.bytes if context else 0)
+        room = 1e9 * data.cache_gb - (whole.context.bytes if whole.context else 0)
         return Timings(
             step=step,
             decoding=decoding,
             features=features,
             evaluation=evaluation,
-            cached_pictures=min(1.0, room / picture_bytes(*input_sizes(train, data.input_scale()).T).sum()),
-            cached_features=context.share if context else 1.0,
+            room_for_pictures=room / picture_bytes(*input_sizes(train, data.input_scale()).T).mean(),
+            room_for_features=len(train) * whole.context.share if whole.context else 0,
             coverage=min(1.0, pixels / self._mean_pixels(few)),
         )
 
@@ -108,15 +118,15 @@ class Trial:
         return fmean(times), fmean(pixels)
 
     def _evaluation(self, val: Split) -> float:
-        processes = self.state.num_processes
-        few, predictor = limited(val, _TIMED_IMAGES * processes), Predictor(self.model)
-        with silenced():
-            detect_split(predictor, limited(val, processes))  # the first image loads the kernels
-            seconds = self._seconds(partial(detect_split, predictor, few))
+        """The time of one image. The first also loads the kernels, so it counts only if that is lost in its time."""
+        processes, predictor = self.state.num_processes, Predictor(self.model)
+        for images in (1, _TIMED_IMAGES):
+            few = limited(val, images * processes)
+            with silenced():
+                seconds = self._seconds(partial(detect_split, predictor, few))
+            if self.state.device.type == "cpu" and max(gather_object([seconds])) > _SLOW_IMAGE:
+                break
         return seconds / -(-len(few) // processes) * self._mean_pixels(val) / self._mean_pixels(few)
-
-    def _decode(self, split: Split, index: int) -> None:
-        split.picture(index).resize(self.config.data.input_scale()(*split.sizes[index].tolist())[::-1])
 
     def _per_image(self, work: Callable[[int], object], few: Split, whole: Split) -> float:
         """What `work` takes on an average image of `whole`, going by the first images of `few`."""

@@ -14,6 +14,7 @@ from detr.structures.classes import Classes
 from detr.structures.split import Annotations, Split, Strings
 from detr.training.auto import Choices, Machine, choose_recipe, choose_tile, fit_length
 from detr.training.auto.timings import Timings
+from tests.tiny import tiny_model
 
 LAPTOP = Machine(device="cpu", processes=1, matrix_rate=120e9, has_fast_bf16=False, memory=16e9)
 GPU = Machine(device="cuda", processes=1, matrix_rate=20e12, has_fast_bf16=True, memory=64e9)
@@ -35,7 +36,8 @@ def dataset(images=300, size=(480, 640), box=64, boxes=4):
 
 
 def recipe(split, own=None, machine=LAPTOP):
-    choices = Choices(load_config("auto", own or {}), own=own or {})
+    own = own or {}
+    choices = Choices(load_config("auto", own), own=[key for key in own if own[key] != "auto"])
     return choose_recipe(choices, split, split.select(np.arange(len(split) // 5 + 1)), machine, None)
 
 
@@ -91,6 +93,55 @@ def test_more_time_never_gives_a_smaller_plan_and_hours_or_a_gpu_train_everythin
         assert not backbone.freeze_context and not backbone.frozen_stride
 
 
+@given(
+    images=st.integers(20, 3000),
+    size=st.sampled_from([(267, 400), (720, 1280), (1080, 1920), (3000, 4000)]),
+    box=st.integers(8, 120),
+)
+def test_more_time_never_shrinks_the_objects_or_takes_the_vit_away(images, size, box):
+    split = dataset(images, size, box, boxes=1)
+    plans = [recipe(split, {"train.minutes": minutes}).config for minutes in (2, 15, 18, 60, 5000)]
+    for less, more in pairwise(plans):
+        # Tiles are rounded to 32 pixels after their number is chosen.
+        assert box_at_the_input(split, more) >= 0.95 * box_at_the_input(split, less)
+        assert more.model.backbone.context or not less.model.backbone.context
+
+
+def test_crops_hold_the_objects_in_tiles_of_the_users_size():
+    split = dataset(size=(3000, 4000), box=16)
+    split.boxes[::10, 2:] = 300
+    config = recipe(split, {"data.tile": "auto", "data.image_size": 640}).config
+    assert config.data.tile == 640 and config.data.crop > 300 and not config.model.backbone.context
+
+
+@pytest.mark.parametrize("own", [{"data.max_size": 2000}, {"data.resize": "fit"}, {"data.resize": "stretch"}])
+def test_the_size_is_chosen_around_the_users_resize(own):
+    for box in (28, 40):
+        split = dataset(box=box)
+        assert box_at_the_input(split, recipe(split, own, GPU).config) == pytest.approx(32, rel=0.05)
+
+
+def test_tiles_are_chosen_around_the_users_scale():
+    split = dataset(size=(3000, 4000), box=16)
+    config = recipe(split, {"data.tile_scale": 0.5}).config
+    assert config.data.tile and box_at_the_input(split, config) == pytest.approx(8, rel=0.02)
+
+
+def test_a_deeper_resnet_keeps_its_finest_level():
+    assert recipe(dataset(), {"model.backbone.last_stride": 16}).config.model.backbone.maps == 2
+
+
+@pytest.mark.parametrize("machine", [LAPTOP, GPU])
+def test_fine_tuning_chooses_the_queries_and_what_is_frozen_anew(machine):
+    frozen = machine is LAPTOP
+    source = tiny_model(name="auto", overrides={"model.backbone.freeze_context": not frozen})
+    config = load_config("auto")
+    config.model, split = source.config, dataset(boxes=200)
+    model = choose_recipe(Choices(config, own=()), split, split, machine, source).config.model
+    assert model.queries > 200 and model.width == source.config.width
+    assert model.backbone.freeze_context == bool(model.backbone.frozen_stride) == frozen
+
+
 @pytest.mark.parametrize(
     "own",
     [
@@ -121,7 +172,8 @@ def test_any_config_can_have_its_tiles_chosen(box, tiled):
 class KnownTimes:
     def __init__(self, **times):
         usual = {"step": 0.5, "decoding": 0, "features": 0, "evaluation": 0.2}
-        self.times = Timings(**usual | {"cached_pictures": 1, "cached_features": 1, "coverage": 1} | times)
+        rooms = {"room_for_pictures": math.inf, "room_for_features": math.inf}
+        self.times = Timings(coverage=1, **usual | rooms | times)
 
     def timings(self, train, val, seconds):
         return self.times
@@ -133,18 +185,33 @@ def length(trial, images=400, val_images=100, own=None):
 
 
 @pytest.mark.parametrize("own", [{}, {"train.eval_every": 1}, {"train.minutes": 60}])
-@pytest.mark.parametrize("times", [{}, {"features": 0.5}, {"features": 0.1, "cached_features": 0.5}])
-def test_the_schedule_fills_the_time_with_evaluations_and_caching_counted(times, own):
+@pytest.mark.parametrize("images", [400, 100_000])
+@pytest.mark.parametrize(
+    "times",
+    [
+        {},
+        {"features": 0.5},
+        {"features": 0.1, "room_for_features": 200},
+        {"features": 0.1, "room_for_features": 5500},
+    ],
+)
+def test_the_schedule_fills_the_time_with_evaluations_and_caching_counted(times, images, own):
     trial = KnownTimes(**times)
-    config, known = length(trial, own=own), trial.times
-    epochs = config.train.epochs
-    caching = 400 * known.features * (known.cached_features + epochs * (1 - known.cached_features))
+    config, known = length(trial, images, own=own), trial.times
+    images, epochs = config.data.train_limit or images, config.train.epochs
+    from_the_cache = max(0, epochs - 1) * min(images, known.room_for_features)
+    training = epochs * images / 4 * known.step + (epochs * images - from_the_cache) * known.features
     evaluating = math.ceil(epochs / config.train.eval_every) * 100 * known.evaluation
-    assert 0.88 < (10 + epochs * 100 * known.step + caching + evaluating) / (60 * config.train.minutes) < 1
+    assert 0.88 < (10 + training + evaluating) / (60 * config.train.minutes) < 1
+
+
+def test_an_evaluation_of_very_slow_images_leaves_time_to_train():
+    config = length(KnownTimes(evaluation=45), own={"train.minutes": 5})
+    assert config.data.val_limit == 2 and config.train.epochs > 3
 
 
 def test_a_dataset_too_large_for_the_time_is_used_in_part():
-    config = length(KnownTimes(features=0.5), images=20_000, val_images=5000)
+    config = length(KnownTimes(features=0.5, room_for_features=1000), images=20_000, val_images=5000)
     assert config.data.train_limit * 0.5 + config.data.val_limit * 0.2 < 0.7 * 900
     assert config.train.epochs > 2
 

@@ -5,7 +5,8 @@ import torch
 
 import detr
 from detr.checkpoints import load_model
-from detr.config import read_config
+from detr.config import DataConfig, read_config
+from detr.data.datasets import limited, open_dataset
 from detr.data.synthetic import write_shapes
 from tests.training.runs import assert_same_end, entries, train, train_auto
 
@@ -40,6 +41,44 @@ def test_repeating_the_command_resumes_it_exactly(few_shapes, stand_in_weights, 
 def test_a_resume_refuses_another_time(few_shapes, stand_in_weights, run):
     with pytest.raises(detr.InputError, match=r"set train\.epochs"):
         train_auto(few_shapes, run, stand_in_weights | {"train.resume": True, "train.minutes": 5})
+
+
+def test_a_resume_takes_epochs_that_equal_the_configs_own(few_shapes, stand_in_weights, tmp_path):
+    epochs = read_config("auto").train.epochs
+    first = train_auto(few_shapes, tmp_path, stand_in_weights)
+    longer = {"train.resume": True, "train.epochs": epochs}
+    assert train_auto(few_shapes, tmp_path, stand_in_weights | longer).steps == epochs > first.steps
+
+
+def test_the_choices_go_by_the_images_that_the_user_keeps(stand_in_weights, tmp_path):
+    write_shapes(tmp_path / "data", train=8, val=2, size=(64, 64), boxes=(1, 12))
+    result = train_auto(tmp_path / "data", tmp_path / "run", stand_in_weights | {"data.train_limit": 1})
+    split = open_dataset(DataConfig(str(tmp_path / "data"))).split("train")
+    kept = int(limited(split, 1).box_counts().max())
+    assert kept < split.box_counts().max()
+    assert f"An image has up to {kept} box" in (result.folder / "train.log").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("resize", ["stretch", "fit"])
+def test_a_fixed_size_need_not_be_a_multiple_of_the_strides(resize, few_shapes, stand_in_weights, tmp_path):
+    size = {"data.resize": resize, "data.image_size": 75, "model.backbone.context_patch": 20}
+    model = detr.load(train_auto(few_shapes, tmp_path, stand_in_weights | size).last)
+    assert model.settings.preprocessing.size == (75, 75)
+    assert len(model.predict(next(few_shapes.glob("val/*")), threshold=0))
+
+
+def test_a_batch_that_cannot_fit_is_refused_before_it_is_timed(few_shapes, stand_in_weights, tmp_path):
+    with pytest.raises(detr.InputError, match="does not fit in memory"):
+        train_auto(few_shapes, tmp_path, stand_in_weights | {"train.batch_size": 10**7})
+
+
+def test_the_cache_respects_a_containers_limit(few_shapes, stand_in_weights, tmp_path, monkeypatch):
+    for name, limit in (("none", "max"), ("some", "2000000000")):
+        (tmp_path / name).write_text(f"{limit}\n", encoding="ascii")
+    files = [tmp_path / name for name in ("none", "some", "absent")]
+    monkeypatch.setattr("detr.training.memory._CONTAINER_LIMITS", files)
+    result = train_auto(few_shapes, tmp_path / "run", stand_in_weights)
+    assert read_config(result.folder / "config.yaml").data.cache_gb == 0.5
 
 
 def test_its_model_is_fine_tuned_with_its_own_architecture(few_shapes, run, tmp_path):

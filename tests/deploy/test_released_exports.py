@@ -1,4 +1,4 @@
-"""Exports that release 0.1.0 wrote, which every later release must run. They are never written anew."""
+"""Exports of each format version, which every later release must run. They are never written anew."""
 
 import json
 from pathlib import Path
@@ -51,3 +51,9 @@ def test_the_float_export_still_quantizes(tmp_path):
     assert set(result.blocks.values()) == {"int8"}
     assert output.stat().st_size < 1.02 * (EXPORTS / "stretch-int8.onnx").stat().st_size
     assert_finds(output, EXPECTED["stretch.onnx"], score_tolerance=0.02, pixel_tolerance=1)
+
+
+def test_an_export_of_format_2_keeps_its_tiles_and_nms():
+    folder = RUN.parent / "export_format_2"
+    expected = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
+    assert_finds(folder / "tiles.onnx", expected, score_tolerance=1e-4, pixel_tolerance=0.01)

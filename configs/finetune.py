@@ -1,4 +1,7 @@
-"""Fine-tune the model in train.init_from, whose architecture and image size are taken over."""
+"""Fine-tune the model in train.init_from, whose architecture and image size are taken over.
+
+For D-FINE, RT-DETR and RF-DETR, their authors' learning rates and augmentation take the place of those here.
+"""
 
 from detr.config import Config
 
@@ -9,6 +12,7 @@ config.data.preset = "multiscale"
 config.train.init_mode = "architecture"
 config.train.epochs = None
 config.train.samples = 3000
+config.train.max_epochs = 100
 config.train.eval_every = None
 config.train.batch_size = 2
 config.train.lr = 2e-4
@@ -18,3 +22,4 @@ config.train.warmup_steps = 50
 config.train.schedule = "cosine"
 config.train.decay_at = [0.5]
 config.train.ema = 0.999
+config.train.freeze_norm = "auto"

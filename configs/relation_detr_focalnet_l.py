@@ -9,6 +9,7 @@ config.model.backbone.maps = 4
 config.model.backbone.frozen_stride = 0
 config.model.backbone.drop_path = 0.5
 config.model.levels = 5
+config.model.denoising.queries = 1000
 
 config.data.image_size = 1200
 config.data.max_size = 2000

@@ -25,7 +25,12 @@ def prepare(picture: Image.Image, steps: dict) -> dict[str, np.ndarray]:
         height, width = max(1, height * new // old), max(1, width * new // old)
     padded = steps["size"] or [side + -side % steps["pad_multiple"] for side in (height, width)]
 
-    pixels = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR)) / 255
+    if steps.get("antialias", True):
+        resized = picture.resize((width, height), Image.Resampling.BILINEAR)
+    else:  # an affine transform interpolates between four pixels, however much it shrinks
+        scale = (picture.width / width, 0, 0, 0, picture.height / height, 0)
+        resized = picture.transform((width, height), Image.Transform.AFFINE, scale, Image.Resampling.BILINEAR)
+    pixels = np.asarray(resized) / 255
     images = np.zeros((1, 3, *padded), np.float32)
     images[0, :, :height, :width] = ((pixels - steps["mean"]) / steps["std"]).transpose(2, 0, 1)
     sizes = np.array([[height, width]], np.int64)

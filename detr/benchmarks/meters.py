@@ -62,7 +62,7 @@ def count_flops(case: Case) -> tuple[int, int]:
     Counted on tensors without data, through the plain definitions, with nothing recomputed.
     """
     model = build_model(case.config.model, CLASSES).to("meta")
-    freeze(model, case.config.train.freeze)
+    freeze(model, case.config.train)
     batch = case.batch(model.pad_multiple).map(lambda x: x.to("meta"))
     with FlopCounterMode(display=False) as step:
         sets = model.train()(batch).by_name().values()

@@ -66,7 +66,7 @@ class Workload:
         self.case, config = case, case.config
         torch.manual_seed(config.train.seed)
         self.model = build_model(config.model, CLASSES).to(case.device)
-        freeze(self.model, config.train.freeze)
+        freeze(self.model, config.train)
         save_memory(self.model, config.train)
         self.batch = case.batch(self.model.pad_multiple)
         self._precision = config.train.precision if config.train.precision in _DTYPES else "no"

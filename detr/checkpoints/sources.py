@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from detr.checkpoints import huggingface
-from detr.checkpoints.authors import import_authors
-from detr.checkpoints.published import PUBLISHED, cached, published_url
+from detr.checkpoints.cache import cached
+from detr.checkpoints.importers import download, import_authors, import_huggingface
 from detr.checkpoints.trained import TrainedModel
 from detr.checkpoints.weights import load_weights
+from detr.config.catalogue import PUBLISHED
 from detr.errors import InputError, did_you_mean
 
 _SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".onnx")
@@ -24,14 +24,14 @@ def locate(source: str | Path) -> Path:
     if path.is_dir():
         return _in_folder(path)
     if (name := text.removesuffix(".pth")) in PUBLISHED:
-        return cached(published_url(name))
+        return locate(PUBLISHED[name].location)
     could_be_on_hub = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", text)
     if could_be_on_hub and not path.parent.is_dir() and path.suffix.lower() not in _SUFFIXES:
-        return huggingface.download(text)
+        return download(text)
     beside = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
     raise InputError(
         f"There is no model {text}.{did_you_mean(text, [*beside, *PUBLISHED])} Name a weights file, "
-        "a run folder, a URL, a published model or a Hugging Face DETR."
+        "a run folder, a URL, a Hugging Face model, or one that `detr models` lists."
     )
 
 
@@ -39,7 +39,7 @@ def load_model(source: str | Path, *, backbone: str | None = None) -> TrainedMod
     """Any MODEL but an exported one. `backbone` is the import path of the user's own, if it has one."""
     path = locate(source)
     if path.is_dir():
-        return huggingface.import_huggingface(path)
+        return import_huggingface(path)
     if path.suffix.lower() == ".onnx":
         raise InputError(
             f"{path} is an exported model, and this needs the weights from which it was exported."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from detr.checkpoints.trained import TrainedModel
+from detr.config import ModelConfig
 from detr.errors import InputError
 from detr.models import Backbone, Role
 from detr.structures.classes import UNUSED, Classes
@@ -53,18 +54,17 @@ def backbone_fits(source: Backbone, target: Backbone) -> bool:
     return target.pretrained_shapes().items() <= source.pretrained_shapes().items()
 
 
+def transformer_fits(source: ModelConfig, target: ModelConfig) -> bool:
+    """Otherwise tensors of equal names mean other things."""
+    return all(getattr(source, key) == getattr(target, key) for key in ("architecture", "decoder", "width"))
+
+
 @torch.no_grad()
 def transfer(source: TrainedModel, target: TrainedModel, backbone_only: bool = False) -> Transfer:
     """Copy into `target` what fits it."""
     old, new = source.module.state_dict(), target.module.state_dict()
-    alike = (source.config.architecture, source.config.width) == (
-        target.config.architecture,
-        target.config.width,
-    )
-    with_backbone, with_transformer = (
-        backbone_fits(source.module.backbone, target.module.backbone),
-        alike and not backbone_only,
-    )
+    with_backbone = backbone_fits(source.module.backbone, target.module.backbone)
+    with_transformer = transformer_fits(source.config, target.config) and not backbone_only
     offered = {
         name: tensor
         for name, tensor in old.items()

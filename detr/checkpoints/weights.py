@@ -70,7 +70,7 @@ def read_header(path: Path) -> dict[str, Any]:
         ) from error
     if text is None:
         raise InputError(
-            f"{path} was not written by relation-detr. For a Hugging Face DETR, name its folder; "
+            f"{path} was not written by relation-detr. For a Hugging Face model, name its folder; "
             "for a backbone's weights, set model.backbone.weights."
         )
     try:

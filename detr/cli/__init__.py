@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 
 from detr import __version__
-from detr.cli import bench, data, demo, eval, export, predict, quantize, train
+from detr.cli import bench, data, demo, eval, export, models, predict, quantize, train
 from detr.console import printable, use_utf8
 from detr.errors import InputError, RunError
 
-COMMANDS: tuple = (demo, train, eval, predict, export, quantize, data, bench)
+COMMANDS: tuple = (demo, train, eval, predict, export, quantize, data, models, bench)
 # What any command can meet at any file. Other system errors keep their traceback.
 _FILE_REMEDIES = {
     errno.EACCES: "Check its permissions, close any program that holds it, or name another place.",

@@ -43,7 +43,8 @@ class DataConfig:
     plain_epochs: int = setting(0, "The number of final epochs without heavy augmentation.", least=0)
     collate: str = setting(
         "pad",
-        "How images are batched: pad (to the largest in the micro-batch), fixed (to one size) or an import path.",
+        "How images are batched: pad (to the largest in the micro-batch), fixed (to one size), multiscale (stretched "
+        "images get one random size for each micro-batch; others are padded) or an import path.",
     )
     image_size: int = setting(800, "The short side at evaluation. Training sizes scale with it.", least=16)
     max_size: int | None = setting(
@@ -91,6 +92,14 @@ class DataConfig:
     def tile_side(self) -> int | None:
         """None too while `auto` has not been planned."""
         return self.tile if isinstance(self.tile, int) else None
+
+    @property
+    def scales_batches(self) -> bool:
+        return (
+            self.collate == "multiscale"
+            and self.preset != "crops"
+            and isinstance(self.resize_rule(), Stretch)
+        )
 
     def input_scale(self) -> InputScale:
         return InputScale(self.resize_rule(), self.tile_side)

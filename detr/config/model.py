@@ -34,6 +34,34 @@ class BackboneConfig:
     )
     context_patch: int = setting(16, "The input pixels that one patch of the ViT spans.", least=8, most=128)
     freeze_context: bool = setting(True, "Keep that ViT fixed, so that its features can be cached.")
+    windows: int = setting(
+        0,
+        "If above 0, a plain ViT attends within this many windows along each side, as in RF-DETR.",
+        least=0,
+        most=16,
+    )
+    vit_patch: int = setting(16, "With windows: the side of a patch, in pixels.", least=4, most=64)
+    vit_positions: int = setting(
+        24, "With windows: the side of the table of position embeddings, in patches.", least=1, most=256
+    )
+    vit_blocks: list[int] = setting(
+        [3, 6, 9, 12],
+        "With windows: the blocks whose outputs are used, counted from 1. The block after each attends globally.",
+        least=1,
+    )
+
+
+@dataclass(slots=True)
+class HybridEncoderConfig:
+    block: Literal["csp", "elan"] = setting(
+        "csp", "For model.encoder=hybrid: the blocks that fuse two levels; RT-DETR's, or D-FINE's."
+    )
+    depth: int = setting(3, "RepVGG blocks in each branch of those.", least=1, most=16)
+    branch_width: int = setting(256, "Channels of such a branch.", least=1, most=4096)
+    width: int | None = setting(None, "Channels of the encoder; null is model.width.", least=32, most=4096)
+    feedforward: int | None = setting(
+        None, "Hidden channels of its feed-forward layers; null is model.feedforward.", least=1, most=32768
+    )
 
 
 @dataclass(slots=True)
@@ -56,8 +84,8 @@ class DenoisingConfig:
 
 @dataclass(slots=True)
 class LossConfig:
-    classification: Literal["varifocal", "matchability", "focal", "softmax", "quality"] = setting(
-        "varifocal", "The classification loss. softmax is for the dense architecture."
+    classification: Literal["varifocal", "matchability", "focal", "softmax", "quality", "iou_aware"] = (
+        setting("varifocal", "The classification loss. softmax is for the dense architecture.")
     )
     class_weight: float = setting(1.0, "The weight of the classification loss.", least=0)
     class_cost: float = setting(2.0, "The weight of the classification cost in matching.", least=0)
@@ -68,6 +96,14 @@ class LossConfig:
     no_object_weight: float = setting(0.1, "For softmax: the loss weight of an unmatched query.", above=0)
     distribution_weight: float = setting(
         1.0, "For dense proposals: the weight of the distribution focal loss on their edges.", least=0
+    )
+    fgl_weight: float = setting(
+        0.15, "For model.decoder=distribution: the weight of the fine-grained localization loss.", least=0
+    )
+    ddf_weight: float = setting(
+        1.5,
+        "Likewise for the decoupled distillation focal loss, by which the last layer teaches the others.",
+        least=0,
     )
 
 
@@ -88,11 +124,12 @@ class ModelConfig:
     queries: int = setting(
         900, "Object queries; no more objects than this can be found in one image.", least=1, most=100_000
     )
-    query_source: Literal["mixed", "tokens", "anchors", "boxes", "dense"] = setting(
+    query_source: Literal["mixed", "tokens", "anchors", "boxes", "dense", "groups"] = setting(
         "mixed",
         "How queries are initialised. mixed: learned content on proposals; tokens: the proposals' own features; "
         "anchors: learned content and boxes; boxes: an embedding of class-agnostic proposals; "
-        "dense: the distinct best of densely supervised proposals, which the decoder only corrects.",
+        "dense: the distinct best of densely supervised proposals, which the decoder only corrects; "
+        "groups: learned content and corrections on proposals, in model.query_groups sets.",
     )
     query_scale: bool = setting(
         True, "Scale a query's positional embedding by a learned function of its content."
@@ -115,15 +152,18 @@ class ModelConfig:
     kernels: Literal["auto", "reference"] = setting(
         "auto", "auto uses the fused kernels, and reference the plain PyTorch definitions."
     )
-    encoder: Literal["deformable", "convolutional"] = setting(
-        "deformable", "The kind of encoder in the deformable architecture."
+    encoder: Literal["deformable", "convolutional", "hybrid", "none"] = setting(
+        "deformable",
+        "The kind of encoder in the deformable architecture. hybrid attends on the last level, and then fuses the "
+        "levels with convolutions.",
     )
     decoder_norm: bool | None = setting(
         None, "Apply a layer norm before the decoder's heads; null follows model.look_forward_twice."
     )
-    neck: Literal["deformable", "light"] = setting(
+    neck: Literal["deformable", "light", "projector"] = setting(
         "deformable",
-        "How the backbone's maps become levels: with group norms as in Deformable DETR, or batch norms.",
+        "How the backbone's maps become levels: with group norms as in Deformable DETR, with batch norms, or "
+        "through RF-DETR's projector.",
     )
     edge_search: int = setting(
         0,
@@ -131,6 +171,35 @@ class ModelConfig:
         least=0,
         most=4,
     )
+    hybrid_encoder: HybridEncoderConfig = field(default_factory=HybridEncoderConfig)
+    decoder: Literal["deformable", "realtime", "distribution", "fixed"] = setting(
+        "deformable",
+        "How the decoder refines boxes. deformable: layer by layer; realtime: likewise, with RT-DETR's position "
+        "embedding; distribution: as a distribution for each edge (D-FINE); fixed: every layer corrects the same "
+        "reference (RF-DETR).",
+    )
+    level_points: list[int] = setting(
+        [], "The decoder's sampling points for each level; empty gives each model.points.", least=1, most=64
+    )
+    sampling_heads: int | None = setting(
+        None, "Heads of the decoder's deformable attention; null is model.heads.", least=1, most=128
+    )
+    distribution_scale: float = setting(
+        4.0,
+        "For model.decoder=distribution: D-FINE's reg_scale. Higher puts the bins closer together near no change.",
+        above=0,
+        most=1000,
+    )
+    query_groups: int = setting(
+        1,
+        "For model.query_source=groups: sets of queries that are matched apart in training. Only the first predicts.",
+        least=1,
+        most=64,
+    )
+
+    @property
+    def encoder_width(self) -> int:
+        return (self.hybrid_encoder.width if self.encoder == "hybrid" else None) or self.width
 
     @property
     def has_decoder_norm(self) -> bool:
@@ -161,4 +230,30 @@ class ModelConfig:
             return (
                 "model.backbone.context needs the deformable architecture, and model.backbone.context_blocks."
             )
+        return self._decoder_conflict() or self._encoder_conflict()
+
+    def _decoder_conflict(self) -> str | None:
+        if self.level_points and len(self.level_points) != self.levels:
+            return f"model.level_points needs a number for each of model.levels={self.levels}. Change one."
+        if self.width % (self.sampling_heads or 1):
+            return f"model.width={self.width} must be a multiple of model.sampling_heads. Change one."
+        if (self.decoder == "fixed") != (self.query_source == "groups"):
+            return "model.decoder=fixed and model.query_source=groups go together. Set both or neither."
+        if self.decoder == "fixed" and self.denoising.kind != "none":
+            return "With model.decoder=fixed, set model.denoising.kind=none."
+        if self.decoder in ("realtime", "distribution") and self.query_source not in ("tokens", "mixed"):
+            return f"With model.decoder={self.decoder}, set model.query_source to tokens or mixed."
+        if self.decoder == "distribution" and self.hybrid_queries:
+            return "With model.decoder=distribution, set model.hybrid_queries=0."
+        return None
+
+    def _encoder_conflict(self) -> str | None:
+        if self.encoder == "hybrid" and self.neck != "light":
+            return "model.encoder=hybrid needs model.neck=light. Set that."
+        if self.encoder_width % 32 or self.encoder_width % self.heads:
+            return "model.hybrid_encoder.width must be a multiple of 32 and of model.heads. Change one."
+        if self.backbone.windows and (self.backbone.maps != 1 or not self.backbone.vit_blocks):
+            return "A ViT with windows gives one map. Set model.backbone.maps=1, and name its vit_blocks."
+        if self.neck == "projector" and self.levels != self.backbone.maps:
+            return "model.neck=projector adds no levels. Set model.levels to model.backbone.maps."
         return None

@@ -1,9 +1,12 @@
 """The `train.*` keys. The defaults are the paper's recipe."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from detr.config.setting import setting
+
+_LEAST_EPOCHS = 4
 
 
 @dataclass(slots=True)
@@ -120,6 +123,22 @@ class TrainConfig:
         least=0,
         most=1,
     )
+    max_epochs: int | None = setting(None, "With train.epochs=null: at most this many epochs.", least=1)
+    backbone_lr_decay: float = setting(
+        1.0,
+        "For a ViT with windows: each block trains at this multiple of the next one's learning rate.",
+        above=0,
+        most=1,
+    )
+    freeze_norm: bool | Literal["auto"] = setting(
+        False,
+        "Keep the statistics of every batch norm in the model fixed. auto does so for a fine-tuned model when a "
+        "norm would see fewer than 4 images at a time.",
+    )
+
+    def epochs_for(self, images: int) -> float:
+        wanted = max(_LEAST_EPOCHS, math.ceil(self.samples / images))
+        return self.epochs or min(wanted, self.max_epochs or wanted)
 
     def conflict(self) -> str | None:
         """What is wrong with these values taken together, and the remedy."""

@@ -1,11 +1,13 @@
 """From samples to a batch."""
 
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from detr.config import DataConfig
 from detr.data.importing import import_callable
 from detr.data.preprocessing import pad_batch, resize
 from detr.data.transforms.sample import Sample
@@ -32,6 +34,26 @@ class Pad:
 
 
 @dataclass(frozen=True)
+class Multiscale:
+    """Stretches the whole batch to one random size, so that a model of stretched images never sees padding."""
+
+    def __call__(self, samples: Sequence[Sample], preprocessing: Preprocessing) -> Batch:
+        size = random.choice(self.sizes(preprocessing))  # seeded by the last sample's place in the run
+        batch = pad_batch([resize(sample.image, size) for sample in samples], size)
+        batch.targets = [_targets(sample) for sample in samples]
+        return batch
+
+    @staticmethod
+    def sizes(preprocessing: Preprocessing) -> list[tuple[int, int]]:
+        """From 0.75 to 1.25 times the input's sides, in whole cells of the coarsest level."""
+        step, (height, width) = preprocessing.pad_multiple, preprocessing.resized(1, 1)
+        return [
+            (step * max(1, round(height * share / step)), step * max(1, round(width * share / step)))
+            for share in np.linspace(0.75, 1.25, 11).tolist()
+        ]
+
+
+@dataclass(frozen=True)
 class UserCollate:
     """The user's function. Only its path travels to a worker."""
 
@@ -48,12 +70,15 @@ class UserCollate:
         return batch
 
 
-def build_collate(name: str, largest: tuple[int, int]) -> Collate:
-    if name in ("pad", "fixed"):
+def build_collate(config: DataConfig, largest: tuple[int, int], plain: bool = False) -> Collate:
+    name = config.collate
+    if config.scales_batches and not plain:
+        return Multiscale()
+    if name in ("pad", "fixed", "multiscale"):
         return Pad(largest) if name == "fixed" else Pad()
     if ":" not in name and "." not in name:
         raise InputError(
-            f"data.collate cannot be {name!r}. Give pad, fixed or an import path, as module:name."
+            f"data.collate cannot be {name!r}. Give pad, fixed, multiscale or an import path, as module:name."
         )
     import_callable(name, "data.collate")
     return UserCollate(name)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from detr.config import DataConfig
-from detr.data.collate import Collate, build_collate
+from detr.data.collate import Collate, Multiscale, build_collate
 from detr.data.prefetcher import DataPrefetcher
 from detr.data.sampler import shuffle_epoch
 from detr.data.seeding import global_generators_restored, seed_sample
@@ -40,6 +40,7 @@ class BatchMaker:
     plain: Augmentation
     plain_from: int  # the first epoch of `plain`
     collate: Collate
+    plain_collate: Collate
     preprocessing: Preprocessing
     seed: int
 
@@ -49,7 +50,8 @@ class BatchMaker:
                 self._sample(order.epoch, position, index)
                 for position, index in enumerate(order.indices, order.position)
             ]
-            batch = self.collate(samples, self.preprocessing)
+            collate = self.plain_collate if order.epoch >= self.plain_from else self.collate
+            batch = collate(samples, self.preprocessing)
         batch.indices, batch.views = order.indices, [sample.view for sample in samples]
         return batch
 
@@ -71,6 +73,8 @@ def largest_input(
     split: Split, config: DataConfig, preprocessing: Preprocessing, batch_size: int
 ) -> tuple[int, int]:
     """The height and width of the largest padded batch that the augmentation can make of this split."""
+    if config.scales_batches:
+        return max(preprocessing.padded(1, 1), *Multiscale.sizes(preprocessing))
     phases = [
         build_augmentation(config, preprocessing, plain) for plain in {False, bool(config.plain_epochs)}
     ]
@@ -123,7 +127,8 @@ class TrainLoader:
             augmentation=augmentation,
             plain=plain,
             plain_from=epochs - config.plain_epochs,
-            collate=build_collate(config.collate, self._largest),
+            collate=build_collate(config, self._largest),
+            plain_collate=build_collate(config, self._largest, plain=True),
             preprocessing=preprocessing,
             seed=seed % 2**64,
         )

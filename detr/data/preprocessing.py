@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
@@ -20,9 +21,17 @@ def resize(image: Image.Image, size: tuple[int, int]) -> Tensor:
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 
+def resize_for(preprocessing: Preprocessing, image: Image.Image) -> Tensor:
+    """(3, h, w) from 0 to 255, as a model with this preprocessing sees the picture."""
+    size = preprocessing.resized(image.height, image.width)
+    if preprocessing.antialias:
+        return resize(image, size)
+    return F.interpolate(resize(image, image.size[::-1])[None].float(), size, mode="bilinear")[0]
+
+
 def pad_batch(images: Sequence[Tensor], size: tuple[int, int]) -> Batch:
-    """(3, h, w) uint8 images, padded right and below to (height, width)."""
-    padded = torch.zeros(len(images), 3, *size, dtype=torch.uint8)
+    """(3, h, w) images, padded right and below to (height, width)."""
+    padded = images[0].new_zeros(len(images), 3, *size)
     for canvas, image in zip(padded, images, strict=True):
         canvas[:, : image.shape[1], : image.shape[2]] = image
     sizes = torch.tensor([image.shape[1:] for image in images], dtype=torch.int64)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image
 
-from detr.data.preprocessing import resize
+from detr.data.preprocessing import resize_for
 from detr.inference.onnx_backend import model_inputs
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Fit
@@ -40,9 +40,7 @@ class CalibrationLoader:
             model_view(self.split, image, self.tiling) for image in range(start, start + self.batch_size)
         )
         steps = self.preprocessing
-        inputs = model_inputs(
-            [resize(each, steps.resized(each.height, each.width)) for each in pictures], steps
-        )
+        inputs = model_inputs([resize_for(steps, each) for each in pictures], steps)
         if self.form == "numpy":
             return {name: tensor.numpy() for name, tensor in inputs.items()}
         if self.form == "named":

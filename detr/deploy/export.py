@@ -11,7 +11,7 @@ from torch import Tensor
 
 from detr.checkpoints import TrainedModel
 from detr.console import log
-from detr.data.preprocessing import resize
+from detr.data.preprocessing import resize, resize_for
 from detr.deploy.graph import set_metadata
 from detr.deploy.half import to_half
 from detr.deploy.simplification import drop_idle_nodes, fold_constants
@@ -85,7 +85,7 @@ def _examples(
 ) -> list[dict[str, Tensor]]:
     """The first is traced. The others also give each free axis, and the valid sizes, another value."""
     (height, width), first, last = options.size, pictures[0], pictures[-1]
-    batches = [[resize(picture, steps.resized(picture.height, picture.width))] for picture in pictures]
+    batches = [[resize_for(steps, picture)] for picture in pictures]
     if options.dynamic:
         other = height + 69, width + 101  # more cells on even the coarsest level
         batches.insert(0, [resize(first, options.size)])

@@ -21,7 +21,7 @@ class Backend(Protocol):
     batch_size: int  # what suits it, where the caller names none
 
     def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
-        """Detect on resized (3, h, w) uint8 images of one padded size.
+        """Detect on resized (3, h, w) images of one padded size.
 
         K is the model's own number of detections, raised to `limit` where the model can give that many.
         """

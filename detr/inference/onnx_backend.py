@@ -18,7 +18,7 @@ _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 
 def model_inputs(images: Sequence[Tensor], preprocessing: Preprocessing) -> dict[str, Tensor]:
-    """What an export takes, by name, for resized (3, h, w) uint8 images."""
+    """What an export takes, by name, for resized (3, h, w) images."""
     largest = np.max([image.shape[1:] for image in images], axis=0).tolist()
     batch = normalise(pad_batch(images, preprocessing.padded(*largest)), preprocessing)
     return {IMAGES: batch.images} if preprocessing.stretch else {IMAGES: batch.images, SIZES: batch.sizes}

@@ -24,8 +24,10 @@ class Metadata:
     precision: str = "float32"  # or float16, int8, int8-symmetric
 
     def to_json(self) -> str:
-        # A reader of version 1 would pass over tiles and NMS, and find other objects. Any other file suits it.
-        version = FORMAT_VERSION if self.settings.tiling or self.settings.nms is not None else 1
+        # A reader of version 1 would pass over these three, and find other objects. Any other file suits it.
+        settings = self.settings
+        is_plain = not settings.tiling and settings.nms is None and settings.preprocessing.antialias
+        version = 1 if is_plain else FORMAT_VERSION
         header = {"format_version": version, "written_by": __version__, **self.settings.to_json()}
         header["preprocessing"] |= dict(zip(("short_side", "long_side"), self.trained_sides, strict=True))
         return json.dumps(header | {"precision": self.precision, "float_only": self.float_only})

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from detr.checkpoints import TrainedModel
-from detr.data.preprocessing import resize
+from detr.data.preprocessing import resize_for
 from detr.errors import InputError, RunError
 from detr.inference.backends import Backend, TorchBackend
 from detr.inference.pictures import Picture, as_picture
@@ -149,8 +149,7 @@ class Predictor:
 
     def _detect(self, pictures: Sequence[Image.Image], limit: int) -> list[Detections]:
         sizes = [(picture.height, picture.width) for picture in pictures]
-        rule = self.settings.preprocessing.resize
-        images = [resize(picture, rule(*size)) for picture, size in zip(pictures, sizes, strict=True)]
+        images = [resize_for(self.settings.preprocessing, picture) for picture in pictures]
         # Padding changes a model's outputs, so only images of one padded size share a batch.
         groups: dict[tuple[int, int], list[int]] = {}
         for index, image in enumerate(images):

@@ -47,6 +47,15 @@ def quality_loss(matched: Matched, config: LossConfig) -> Tensor:
     return entropy.sum((1, 2, 3)) / matched.normaliser
 
 
+def iou_aware_loss(matched: Matched, config: LossConfig) -> Tensor:
+    """Align-DETR's IA-BCE (arXiv 2304.07527): a positive's target blends its IoU with its own score."""
+    p = matched.outputs.logits.sigmoid()
+    target = (p.detach()[_positives(matched)] ** _ALPHA * matched.quality ** (1 - _ALPHA)).clamp(min=0.01)
+    return _weighted_entropy(
+        matched, target=target, weight=torch.ones_like(target), negative_weight=p**_GAMMA
+    )
+
+
 def softmax_loss(matched: Matched, config: LossConfig) -> Tensor:
     """DETR's cross-entropy, in which the last class is "no object". It is a weighted mean over all queries."""
     logits, labels = matched.outputs.logits, matched.targets.labels
@@ -101,5 +110,6 @@ CLASS_LOSSES = {
     "varifocal": ClassLoss(varifocal_loss, focal_cost),
     "matchability": ClassLoss(matchability_loss, focal_cost),
     "quality": ClassLoss(quality_loss, quality_cost),
+    "iou_aware": ClassLoss(iou_aware_loss, focal_cost),
     "softmax": ClassLoss(softmax_loss, softmax_cost),
 }

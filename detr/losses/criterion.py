@@ -11,12 +11,14 @@ from detr.losses.hungarian import AssignmentProblem, hungarian_matches
 from detr.losses.matched import Matched, Matches, Totals
 from detr.losses.task_aligned import TOKENS_A_BOX, task_aligned_matches
 from detr.losses.terms import TERMS
+from detr.losses.union import with_union
 from detr.structures.batch import Targets
 from detr.structures.predictions import (
     DenoisingMatching,
     HungarianMatching,
     Outputs,
     Predictions,
+    RefinedEdges,
     TaskAlignedMatching,
 )
 
@@ -48,6 +50,8 @@ class Criterion:
         """This micro-batch's share of the step's loss. Without `totals`, the micro-batch is the whole step."""
         with torch.autocast(predictions.decoder.logits.device.type, enabled=False):
             matched = self._match(predictions.by_name(), targets, totals or Totals.of(targets))
+            if isinstance(predictions.decoder.edges, RefinedEdges):
+                matched = with_union(matched, targets)
             return {name: self._terms(each) for name, each in matched.items()}
 
     def _terms(self, matched: Matched) -> dict[str, Tensor]:
@@ -58,7 +62,9 @@ class Criterion:
         self, outputs: Mapping[str, Outputs], targets: Sequence[Targets], totals: Totals
     ) -> dict[str, Matched]:
         problems = {
-            name: AssignmentProblem(each, _wanted(each.matching, targets), each.matching.repeats)
+            name: AssignmentProblem(
+                each, _wanted(each.matching, targets), each.matching.repeats, each.matching.groups
+            )
             for name, each in outputs.items()
             if isinstance(each.matching, HungarianMatching)
         }
@@ -68,9 +74,9 @@ class Criterion:
         for name, each in outputs.items():
             wanted = targets
             match each.matching:
-                case HungarianMatching(repeats=repeats):
+                case HungarianMatching(repeats=repeats, groups=groups):
                     matches, wanted = solved[name], problems[name].targets
-                    positives = max(1, totals.boxes * repeats)
+                    positives = max(1, totals.boxes * repeats * groups)
                 case DenoisingMatching() as known:
                     matches = _denoising_matches(known, targets, layers=len(each.logits))
                     positives = max(1, totals.boxes * known.coverage) * known.groups
@@ -112,5 +118,4 @@ def _denoising_matches(known: DenoisingMatching, targets: Sequence[Targets], lay
             )
         )
         first_box += len(targets[image])
-    first = Matches.join(images)
-    return Matches.join([replace(first, layers=first.layers + layer) for layer in range(layers)])
+    return Matches.join(images).in_every_layer(layers)

@@ -23,6 +23,7 @@ class AssignmentProblem:
     outputs: Outputs
     targets: Sequence[Targets]  # one for each image
     repeats: int = 1  # how many queries each box gets
+    groups: int = 1  # sets of queries that are matched apart
 
 
 @torch.no_grad()
@@ -42,19 +43,20 @@ def hungarian_matches(problems: Sequence[AssignmentProblem], config: LossConfig)
     parts = flat.split([cost.numel() for cost in costs])
     on_host = (part.view(cost.shape).numpy() for part, cost in zip(parts, costs, strict=True))
     return [
-        _solve([next(on_host) for _ in problem.targets], problem.repeats, costs[0].device)
-        for problem in problems
+        _solve([next(on_host) for _ in problem.targets], problem, costs[0].device) for problem in problems
     ]
 
 
-def _solve(costs: Sequence[np.ndarray], repeats: int, device: torch.device) -> Matches:
+def _solve(costs: Sequence[np.ndarray], problem: AssignmentProblem, device: torch.device) -> Matches:
     """`costs` holds (layers, queries, boxes) for each image."""
     pairs, first_box = [], 0
     for image, layers in enumerate(costs):
         boxes = layers.shape[-1]
         for layer, cost in enumerate(layers):
-            queries, columns = linear_sum_assignment(np.tile(cost, repeats))
-            targets = first_box + columns % max(1, boxes)
+            groups = np.split(np.tile(cost, problem.repeats), problem.groups)
+            rows, columns = np.stack([linear_sum_assignment(group) for group in groups], 1)  # (groups, pairs)
+            queries = (rows + len(groups[0]) * np.arange(len(groups))[:, None]).ravel()
+            targets = first_box + columns.ravel() % max(1, boxes)
             pairs.append(
                 np.stack([np.full_like(queries, layer), np.full_like(queries, image), queries, targets])
             )

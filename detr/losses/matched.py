@@ -1,7 +1,7 @@
 """What a loss term is given: one set of outputs, paired with its targets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -41,6 +41,10 @@ class Matches(Instances):
         """Selects the matched queries from a tensor of shape (L, B, Q, ...)."""
         return self.layers, self.images, self.queries
 
+    def in_every_layer(self, layers: int) -> "Matches":
+        """From the matches of layer 0."""
+        return Matches.join([replace(self, layers=self.layers + layer) for layer in range(layers)])
+
 
 @dataclass(frozen=True)
 class Matched:
@@ -49,6 +53,12 @@ class Matched:
     targets: Targets  # one row for each match
     normaliser: float  # the step's positives in one layer; dividing by it makes a sum a mean
     totals: Totals
+    union: "Matched | None" = None  # with the pairs of all layers, if the boxes are to learn from those
+    matched_share: float = 0.0  # of the decoder's queries, those that are in that union
+
+    @property
+    def for_boxes(self) -> "Matched":
+        return self.union or self
 
     @cached_property
     def boxes(self) -> Tensor:

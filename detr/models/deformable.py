@@ -9,16 +9,16 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.errors import InputError
 from detr.models.backbones import Backbone
-from detr.models.decoder import Decoder
+from detr.models.decoders import build_decoder
 from detr.models.denoising import Denoising, denoising_attn_mask
 from detr.models.dense_queries import DenseQueries
 from detr.models.detector import Detector
 from detr.models.edge_search import EdgeSearch
 from detr.models.encoders import ENCODERS
 from detr.models.grid import Grid
+from detr.models.group_queries import GroupQueries
 from detr.models.neck import NECKS
 from detr.models.queries import AnchorQueries, BoxQueries, ProposedQueries, Queries
-from detr.models.residual_decoder import ResidualDecoder
 from detr.models.scoring import SigmoidScoring
 from detr.structures.batch import Batch, Targets
 from detr.structures.predictions import HungarianMatching, Outputs, Predictions
@@ -29,6 +29,7 @@ QUERY_SOURCES: dict[str, Callable[[ModelConfig, int], nn.Module]] = {
     "anchors": AnchorQueries,
     "boxes": BoxQueries,
     "dense": DenseQueries,
+    "groups": GroupQueries,
 }
 
 
@@ -42,17 +43,18 @@ class DeformableDetector(Detector):
             raise InputError(f"The backbone gives {len(backbone.channels)} maps. Raise model.levels to that.")
         further = range(1, 1 + config.levels - len(backbone.strides))
         self.strides = [*backbone.strides, *(backbone.strides[-1] * 2**level for level in further)]
-        self._dense = (
-            config.query_source == "dense"
-        )  # then tokens must lie exactly, and logits are carried on
+        self._dense = config.query_source == "dense"  # then tokens must lie exactly
+        self.pad_multiple = backbone.pad_multiple or self.pad_multiple
         if self._dense:
             self.pad_multiple = max(self.pad_multiple, self.strides[-1])
         self.neck = NECKS[config.neck](config, backbone.channels)
         self.encoder = ENCODERS[config.encoder](config)
         self.queries = QUERY_SOURCES[config.query_source](config, classes)
-        self.decoder = ResidualDecoder(config, classes) if self._dense else Decoder(config, classes)
+        self.decoder = build_decoder(config, classes)
         denoise = config.denoising.kind != "none"
-        self.denoising = Denoising(config.denoising, config.width, classes) if denoise else None
+        self.denoising = (
+            Denoising(config.denoising, config.width, classes, self.decoder.blank_box) if denoise else None
+        )
         self.edge_search = EdgeSearch(config.width, config.edge_search) if config.edge_search else None
         self._one_to_many = HungarianMatching(repeats=config.hybrid_repeats)
 

@@ -18,13 +18,14 @@ class Denoising(nn.Module):
     """A contrastive group (DINO) has M positive queries, then M negative. A simple one (DN-DETR) has M positive.
 
     M is the most boxes on one image of the batch. An image with fewer has blank queries, which are background.
+    All four numbers of their boxes are `blank`.
     """
 
     roles: ClassVar = {"labels": Role.CLASS_ROWS}
 
-    def __init__(self, config: DenoisingConfig, width: int, classes: int) -> None:
+    def __init__(self, config: DenoisingConfig, width: int, classes: int, blank: float = 0.5) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.blank = config, blank
         self.contrastive = config.kind == "contrastive"
         self.labels = nn.Embedding(classes, width if self.contrastive else width - 1)
 
@@ -50,7 +51,7 @@ class Denoising(nn.Module):
         if not self.contrastive:
             content = F.pad(content, (0, 1), value=1)
         noisy = self._move_corners(boxes) if self.contrastive else self._move_and_scale(boxes)
-        references = torch.where(filled, logit(noisy).sigmoid(), 0.5)
+        references = torch.where(filled, logit(noisy).sigmoid(), self.blank)
 
         starts = torch.arange(groups, device=device)[:, None] * halves * most
         matching = DenoisingMatching(

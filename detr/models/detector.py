@@ -1,5 +1,7 @@
 """What every detector declares about itself. Code outside `models/` asks here, and does not know the family."""
 
+from typing import Self
+
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
@@ -17,11 +19,20 @@ class Detector(nn.Module):
 
     pad_multiple: int  # of the input's sides
     scoring: Scoring
+    keeps_statistics = False  # whether batch norms use their running statistics in training too
 
     def __init__(self, config: ModelConfig, backbone: Backbone) -> None:
         super().__init__()
         self.backbone = backbone
         self.detections = config.detections
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.keeps_statistics:
+            for norm in self.modules():
+                if isinstance(norm, nn.BatchNorm2d):
+                    norm.eval()
+        return self
 
     def decode(self, predictions: Predictions, at_least: int = 0) -> Decoded[Tensor]:
         """The last layer's best detections: `model.detections` of them, or `at_least`. No NMS, and no clipping."""

@@ -69,8 +69,8 @@ def class_head(width: int, classes: int) -> nn.Linear:
     return head
 
 
-def box_head(width: int) -> MLP:
-    head = MLP(width, width, width, 4)
+def box_head(width: int, outputs: int = 4) -> MLP:
+    head = MLP(width, width, width, outputs)
     nn.init.zeros_(head.get_parameter("layers.2.weight"))  # every box starts as its reference
     return head
 
@@ -102,11 +102,12 @@ class Attention(nn.Module):
 
 
 def conv_norm(
-    inputs: int, outputs: int, kernel: int = 3, stride: int = 1, activation: bool = False
+    inputs: int, outputs: int, kernel: int = 3, stride: int = 1, activation: bool = False, groups: int = 1
 ) -> nn.Sequential:
     """A convolution, a batch norm and perhaps a ReLU, which an export folds into one operator."""
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-    if kernel > 1:  # as the maps are, or each step would copy the weights over and their gradients back
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    # As the maps are, or each step would copy the weights over and their gradients back.
+    if kernel > 1 and groups == 1:
         convolution.weight.data = convolution.weight.data.contiguous(memory_format=torch.channels_last)
     return nn.Sequential(
         convolution, nn.BatchNorm2d(outputs), *([nn.ReLU(inplace=True)] if activation else [])

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from detr.config import ModelConfig
 from detr.models.layers import conv_norm
+from detr.models.projector import ProjectorNeck
 
 
 class Neck(nn.Module):
@@ -36,7 +37,7 @@ class LightNeck(nn.Module):
 
     def __init__(self, config: ModelConfig, channels: Sequence[int]) -> None:
         super().__init__()
-        width = config.width
+        width = config.encoder_width
         self.projections = nn.ModuleList(conv_norm(inputs, width, kernel=1) for inputs in channels)
         self.further = nn.ModuleList(
             conv_norm(width, width, stride=2, activation=True) for _ in range(config.levels - len(channels))
@@ -49,4 +50,8 @@ class LightNeck(nn.Module):
         return levels
 
 
-NECKS: dict[str, Callable[[ModelConfig, Sequence[int]], nn.Module]] = {"deformable": Neck, "light": LightNeck}
+NECKS: dict[str, Callable[[ModelConfig, Sequence[int]], nn.Module]] = {
+    "deformable": Neck,
+    "light": LightNeck,
+    "projector": ProjectorNeck,
+}

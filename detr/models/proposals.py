@@ -21,6 +21,15 @@ def take(tokens: Tensor, indices: Tensor) -> Tensor:
     return tokens.gather(1, indices.expand(-1, -1, tokens.shape[-1]))
 
 
+def anchors_of(grid: Grid) -> tuple[Tensor, Tensor]:
+    """Each token's anchor box (B, S, 4), and whether it may propose (B, S, 1): not from the border or the padding."""
+    sides = [torch.full_like(cells, 0.05 * 2**level).flatten(1) for level, cells in enumerate(grid.cells)]
+    side = torch.cat(sides, 1)[..., None]
+    anchors = torch.cat([grid.centres, side, side], -1)
+    valid = ((anchors > 0.01) & (anchors < 0.99)).all(-1, keepdim=True) & ~grid.padding[..., None]
+    return anchors.masked_fill(~valid, 0.5), valid
+
+
 @dataclass
 class Candidates:
     """Tokens with their anchors."""
@@ -31,11 +40,7 @@ class Candidates:
 
     @classmethod
     def of(cls, memory: Tensor, grid: Grid) -> "Candidates":
-        sides = [torch.full_like(cells, 0.05 * 2**level).flatten(1) for level, cells in enumerate(grid.cells)]
-        side = torch.cat(sides, 1)[..., None]
-        anchors = torch.cat([grid.centres, side, side], -1)
-        valid = ((anchors > 0.01) & (anchors < 0.99)).all(-1, keepdim=True) & ~grid.padding[..., None]
-        anchors = anchors.masked_fill(~valid, 0.5)
+        anchors, valid = anchors_of(grid)
         return cls(memory.masked_fill(~valid, 0), torch.log(anchors / (1 - anchors)), valid)
 
     def best(self, scores: Tensor, count: int) -> "Candidates":

@@ -26,6 +26,7 @@ class Queries:
     proposals: Outputs | None = None  # what the first stage's loss is taken over
     positions: Tensor | None = None  # (B, Q, C), where they are the same in every layer
     logits: Tensor | None = None  # (B, Q, classes), where the decoder goes on from the proposals' own
+    groups: int = 1  # Q is this many sets, one after another, which know nothing of each other
 
 
 class ProposedQueries(nn.Module):

@@ -16,10 +16,16 @@ def to_centres(corners: Tensor) -> Tensor:
     return torch.cat([(low + high) / 2, high - low], -1)
 
 
-def logit(x: Tensor) -> Tensor:
+def logit(x: Tensor, eps: float = 1e-3) -> Tensor:
     """The inverse of the sigmoid, kept finite at 0 and 1."""
     x = x.clamp(0, 1)
-    return torch.log(x.clamp(min=1e-3) / (1 - x).clamp(min=1e-3))
+    return torch.log(x.clamp(min=eps) / (1 - x).clamp(min=eps))
+
+
+def apply_deltas(boxes: Tensor, deltas: Tensor) -> Tensor:
+    """As in R-CNN: the centre moves by a share of the box's sides, and the sides scale by an exponential."""
+    centre, sides = boxes[..., :2], boxes[..., 2:]
+    return torch.cat([centre + deltas[..., :2] * sides, sides * deltas[..., 2:].exp()], -1)
 
 
 def iou_and_giou(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ from torch import nn
 
 from detr.config import TrainConfig
 from detr.models import Detector, Role
+from detr.models.roles import is_inside
 from detr.optimization.muon import MuonWithAdamW
 
 _LEAST_MUON_SIDE = 64  # thinner matrices are heads and embeddings, which Muon does not suit
@@ -18,11 +19,13 @@ def build_optimizer(module: Detector, config: TrainConfig) -> torch.optim.AdamW:
         Role.SAMPLING_OFFSETS: config.offsets_lr_factor,
     }
     roles = {name: role for role in Role for name in module.tensors_with(role)}
+    depths = [(f"backbone.{path}", depth) for path, depth in module.backbone.depths().items()]
     groups: dict[tuple[float, float, bool], list[tuple[str, nn.Parameter]]] = {}
     for name, parameter in module.named_parameters():
         if parameter.requires_grad:
             muon = config.muon_lr > 0 and name not in roles and _is_wide_matrix(parameter)
             factor = config.muon_lr / config.lr if muon else factors.get(roles.get(name), 1.0)  # type: ignore[arg-type]
+            factor *= config.backbone_lr_decay ** next((n for path, n in depths if is_inside(name, path)), 0)
             decay = config.weight_decay if parameter.ndim > 1 else 0.0  # norms and biases have one axis
             groups.setdefault((factor, decay, muon), []).append((name, parameter))
     settings = [

@@ -1,6 +1,7 @@
 """What a model returns."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -13,6 +14,7 @@ class HungarianMatching:
 
     repeats: int = 1  # how many queries each box gets
     class_agnostic: bool = False  # every box counts as class 0
+    groups: int = 1  # the queries are this many sets, one after another, and each is matched by itself
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,27 @@ class EdgeDistributions:
     origins: Tensor  # (B, Q, 2): x and y as fractions of the unpadded image
     units: Tensor  # (B, Q, 2) likewise
 
+    @cached_property
+    def probabilities(self) -> Tensor:
+        return self.logits.softmax(-1)
+
     def corners(self) -> Tensor:
         """(L, B, Q, 4): each edge at the mean of its distribution (GFL, arXiv 2006.04388)."""
-        distances = (self.logits.softmax(-1) * self.bins).sum(-1)
+        distances = (self.probabilities * self.bins).sum(-1)
         low, high = (
             self.origins - distances[..., :2] * self.units,
             self.origins + distances[..., 2:] * self.units,
         )
         return torch.cat([low, high], -1)
+
+    def queries(self, which: slice) -> Self:
+        return replace(
+            self, logits=self.logits[:, :, which], origins=self.origins[:, which], units=self.units[:, which]
+        )
+
+
+class RefinedEdges(EdgeDistributions):
+    """Each layer refines the distributions of the one before, so that the last can teach the others (D-FINE)."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +80,7 @@ class Outputs:
     matching: Matching = field(default_factory=HungarianMatching)  # how the loss pairs them with the targets
     edges: EdgeDistributions | None = None  # where the boxes are the means of distributions
     weight: float = 1.0  # of their loss
+    initial: "Outputs | None" = None  # the boxes around which distributions are refined, as one more layer
 
     @property
     def has_classes(self) -> bool:
@@ -72,7 +88,13 @@ class Outputs:
         return self.logits.shape[-1] > 0
 
     def queries(self, which: slice) -> Self:
-        return replace(self, logits=self.logits[:, :, which], boxes=self.boxes[:, :, which])
+        return replace(
+            self,
+            logits=self.logits[:, :, which],
+            boxes=self.boxes[:, :, which],
+            edges=self.edges and self.edges.queries(which),
+            initial=self.initial and self.initial.queries(which),
+        )
 
 
 @dataclass(frozen=True)
@@ -83,4 +105,9 @@ class Predictions:
     auxiliary: dict[str, Outputs] = field(default_factory=dict)  # such as "proposals" and "denoising"
 
     def by_name(self) -> dict[str, Outputs]:
-        return {"decoder": self.decoder, **self.auxiliary}
+        named = {"decoder": self.decoder, **self.auxiliary}
+        return named | {
+            f"{name}_initial": replace(outputs.initial, matching=outputs.matching)
+            for name, outputs in named.items()
+            if outputs.initial
+        }

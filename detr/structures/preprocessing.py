@@ -12,12 +12,13 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resize (bilinear, antialiased), scale RGB to [0, 1], normalise, pad with zeros right and below."""
+    """Resize (bilinear), scale RGB to [0, 1], normalise, pad with zeros right and below."""
 
     resize: Resize
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
     pad_multiple: int = 32
+    antialias: bool = True  # RF-DETR's published models resize without, in floating point
 
     def resized(self, height: int, width: int) -> tuple[int, int]:
         """The size of a picture after resizing."""
@@ -51,7 +52,7 @@ class Preprocessing:
 
     def to_json(self) -> dict[str, Any]:
         keys = ("short_side", "long_side", "mean", "std", "pad_multiple", "size", "stretch")
-        return {key: getattr(self, key) for key in keys}
+        return {key: getattr(self, key) for key in keys} | ({} if self.antialias else {"antialias": False})
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
@@ -61,4 +62,10 @@ class Preprocessing:
             resize = Stretch((height, width)) if values["stretch"] else Fit((height, width))
         else:
             resize = ShortSide(values["short_side"], values["long_side"])
-        return cls(resize, tuple(values["mean"]), tuple(values["std"]), values["pad_multiple"])
+        return cls(
+            resize=resize,
+            mean=tuple(values["mean"]),
+            std=tuple(values["std"]),
+            pad_multiple=values["pad_multiple"],
+            antialias=bool(values.get("antialias", True)),
+        )

@@ -3,19 +3,10 @@
 from copy import deepcopy
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from detr.models import Detector
-
-
-def running_statistics(module: nn.Module) -> dict[str, Tensor]:
-    """The buffers that a forward pass in training changes."""
-    return {
-        f"{prefix}.{name}": buffer
-        for prefix, norm in module.named_modules()
-        if isinstance(norm, nn.BatchNorm2d) and norm.training
-        for name, buffer in norm.named_buffers()
-    }
+from detr.training.batch_norm import running_statistics
 
 
 class Average:

@@ -8,7 +8,7 @@ import torch
 from detr.checkpoints import TrainedModel
 from detr.checkpoints.transfer import backbone_fits, joined_classes, transfer
 from detr.checkpoints.weights import load_weights
-from detr.config import Config
+from detr.config import Config, TrainConfig
 from detr.console import log
 from detr.errors import InputError, did_you_mean
 from detr.models import Detector, build_backbone, build_model
@@ -71,14 +71,14 @@ def new_model(config: Config, classes: Classes, *, pretrained: bool) -> TrainedM
         std=tuple(module.backbone.std),
         pad_multiple=module.pad_multiple,
     )
-    freeze(module, config.train.freeze)
+    freeze(module, config.train)
     settings = InferenceSettings(classes=classes, preprocessing=preprocessing)
     return _predicting_as_in(config, TrainedModel(module, config.model, settings))
 
 
 def resumed_model(config: Config, checkpoint: Checkpoint) -> TrainedModel:
     model = load_weights(checkpoint.path, config.model.backbone.name, config.model.kernels)
-    freeze(model.module, config.train.freeze)
+    freeze(model.module, config.train)
     return _predicting_as_in(config, model)
 
 
@@ -90,9 +90,10 @@ def _predicting_as_in(config: Config, model: TrainedModel) -> TrainedModel:
     )
 
 
-def freeze(module: Detector, parts: list[str]) -> None:
+def freeze(module: Detector, config: TrainConfig) -> None:
     """A part is a module's name, such as `backbone` or `decoder.layers.0`."""
-    for part in parts:
+    module.keeps_statistics = config.freeze_norm is True
+    for part in config.freeze:
         found = [parameter for name, parameter in module.named_parameters() if is_inside(name, part)]
         if not found:
             tops = list(dict.fromkeys(name.partition(".")[0] for name, _ in module.named_parameters()))

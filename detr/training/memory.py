@@ -12,7 +12,7 @@ from detr.errors import InputError
 from detr.losses import Criterion, total_loss
 from detr.models import Detector
 from detr.structures.batch import Batch, Targets
-from detr.training.average import running_statistics
+from detr.training.batch_norm import running_statistics
 from detr.training.precision import autocast
 
 REMEDIES = (

@@ -3,7 +3,6 @@
 import math
 import time
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from accelerate import PartialState
@@ -18,7 +17,9 @@ from detr.errors import InputError
 from detr.losses import Criterion
 from detr.structures.split import Split
 from detr.training.auto import Choices, Machine, Trial, choose_recipe, choose_tile, fit_length
+from detr.training.batch_norm import shares_batch_norm
 from detr.training.checkpoint import Checkpoint
+from detr.training.finetuning import choose_family_recipe, choose_frozen_norm, with_architecture_of
 from detr.training.initial_model import Origin, new_model, resumed_model
 from detr.training.memory import MemoryProbe, largest_fitting
 from detr.training.old_classes import OldClasses
@@ -26,7 +27,6 @@ from detr.training.precision import mixed_precision
 from detr.training.request import Request
 from detr.training.start import Start, agree_on_start
 
-_LEAST_EPOCHS = 4
 _EVALUATIONS = 6
 _CPU_BATCH, _MOST_AUTO_BATCH = 2, 16
 
@@ -48,8 +48,7 @@ class Plan:
 
     @property
     def epochs(self) -> float:
-        settings = self.config.train
-        return settings.epochs or max(_LEAST_EPOCHS, math.ceil(settings.samples / len(self.train)))
+        return self.config.train.epochs_for(len(self.train))
 
     @property
     def eval_every(self) -> int:
@@ -75,6 +74,8 @@ def make_plan(request: Request, state: PartialState) -> Plan:
     precision = mixed_precision(config.train.precision, state.device)
     if config.train.batch_size == "auto":
         config = load_config(config, {"train.batch_size": _largest_batch(config, train, precision, state)})
+    together = state.num_processes if shares_batch_norm(state) else 1
+    config = choose_frozen_norm(config, origin, images=int(config.train.batch_size) * together)
     if config.train.minutes and not start.checkpoint and choices.leaves_open("train.epochs"):
         spent = time.time() - request.started  # a download, which comes next, is not counted
         with state.local_main_process_first(), silenced():
@@ -120,32 +121,24 @@ def _new(request: Request, state: PartialState) -> tuple[Choices, Origin]:
             source = load_model(config.train.init_from, backbone=config.model.backbone.name)
 
     own = request.own_values(base=read_config("auto" if config.train.auto else Config()))
-    if source and (
-        config.train.init_mode == "architecture"
-        or (config.train.auto and config.train.init_mode == "weights")
-    ):
-        config = _with_architecture_of(source, config, own)
+    mode = config.train.init_mode
+    takes_architecture = mode == "architecture" or (config.train.auto and mode == "weights")
+    if source and takes_architecture:
+        config = with_architecture_of(source, config, own)
     keys = set(own) if config.train.auto else set(request.overridden)
     choices = Choices(config, own=keys - {"data.tile"} if config.data.tile == "auto" else keys)
+    train, val = _within_limits(request.train, request.val, config)
     if config.train.auto:
-        train, val = _within_limits(request.train, request.val, config)
         choices = choose_recipe(choices, train, val, Machine.measure(state), source)
-    choices = choose_tile(choices, request.train)
+    if source and takes_architecture:
+        insisted = set(own if config.train.auto else request.own_values(base=read_config("finetune")))
+        choices = replace(choose_family_recipe(replace(choices, own=insisted), len(train)), own=choices.own)
+    choices = choose_tile(choices, train)
 
     origin = Origin.of(source, choices.config, request.train, state.device)
     if not origin.inherits_backbone:
         choices = replace(choices, config=_without_frozen_random_layers(choices.config))
     return choices, origin
-
-
-def _with_architecture_of(source: TrainedModel, config: Config, own: dict[str, Any]) -> Config:
-    """The source's model, input size and tiles, but for the keys that the user has set."""
-    data, resize, tiling = config.data, source.preprocessing.resize, source.settings.tiling
-    if "data.image_size" not in own:
-        data = data.with_resize_rule(resize)
-        if tiling and "data.tile" not in own:
-            data = replace(data, tile=tiling.side, tile_scale=resize.sides[0] / tiling.side)
-    return load_config(replace(config, model=source.config, data=data), own)
 
 
 def _without_frozen_random_layers(config: Config) -> Config:

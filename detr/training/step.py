@@ -17,7 +17,7 @@ from detr.losses import Criterion, Totals, sum_by_term, total_loss
 from detr.models import Detector
 from detr.optimization import build_optimizer
 from detr.structures.batch import Batch
-from detr.training.average import running_statistics
+from detr.training.batch_norm import running_statistics, shares_batch_norm, synchronise_batch_norms
 
 LOSS_PREFIX = "loss_"  # of each term's name among a step's figures
 
@@ -51,6 +51,8 @@ class Stepper:
         self._accelerator, self._criterion, self._config = accelerator, criterion, config
         self._statistics = list(running_statistics(module.train()).values())
         self._parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        if shares_batch_norm(accelerator):
+            synchronise_batch_norms(module)
         if config.compile:
             module.compile_layers()
         self._model, self.optimizer = accelerator.prepare(module, build_optimizer(module, config))

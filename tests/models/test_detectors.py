@@ -122,7 +122,8 @@ def test_recomputing_activations_changes_no_gradient(name):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("name", ["relation_detr", "dn_deformable_pp", "deformable_detr", "detr"])
 def test_geometry_and_losses_stay_in_float32_under_autocast(name, dtype, monkeypatch):
-    from detr.models import decoder, deformable_attention
+    from detr.models import deformable_attention
+    from detr.models.decoders import layer
 
     seen = {}
 
@@ -137,7 +138,7 @@ def test_geometry_and_losses_stay_in_float32_under_autocast(name, dtype, monkeyp
         monkeypatch.setattr(module, function, watched)
 
     watch(deformable_attention, "deformable_attention", lambda a, _: (a[0].dtype, a[2].dtype, a[3].dtype))
-    watch(decoder, "relation_bias", lambda a, result: (a[0].dtype, a[1].dtype, result.dtype))
+    watch(layer, "relation_bias", lambda a, result: (a[0].dtype, a[1].dtype, result.dtype))
     model, batch = tiny_model(name=name), random_batch()
     with torch.autocast("cpu", dtype):
         predictions = model.module.train()(batch)

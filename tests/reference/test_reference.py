@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from detr.checkpoints import load_model
-from detr.checkpoints.authors import our_names
+from detr.checkpoints.importers.relation_detr import RULES
+from detr.checkpoints.importers.tensors import new_names
 from detr.config import load_config
 from detr.losses import Criterion, total_loss
 from detr.models import build_model
@@ -146,7 +147,7 @@ def test_training(case, kernels):
     total_loss(losses).backward()
     gradients = {name: p.grad for name, p in module.named_parameters() if p.requires_grad}
     for name, expected in case.facts["gradient_norms"].items():
-        norm = math.hypot(*(gradients.pop(ours).norm().item() for ours in our_names(name)))
+        norm = math.hypot(*(gradients.pop(ours).norm().item() for ours in new_names(name, RULES)))
         assert norm == (
             pytest.approx(expected, rel=0.01) if expected > 1e-5 else pytest.approx(0, abs=2e-5)
         ), name

@@ -155,7 +155,9 @@ def _preset(name: str, preprocessing: Preprocessing, flips: bool, reduce: bool) 
 
     flip = Maybe(0.5 if flips else 0, mirror)
     as_in_evaluation = RandomResize((resize,))
-    multiscale = RandomResize(tuple(resize.scaled(side, 800) for side in range(480, 801, 32)))
+    # A stretched image fills the input. data.collate=multiscale varies its size without padding.
+    sides = (800,) if isinstance(resize, Stretch) else range(480, 801, 32)
+    multiscale = RandomResize(tuple(resize.scaled(side, 800) for side in sides))
 
     if name in ("detr", "strong_album"):
         least, most = scaled(384, 600)

@@ -5,9 +5,11 @@ from detr.errors import InputError
 from detr.models.backbones.base import Backbone
 from detr.models.backbones.hybrid import HybridBackbone
 from detr.models.backbones.own import OwnBackbone, is_import_path
+from detr.models.backbones.paddle import HGNETS, VD_RESNETS, HGNetBackbone, VdResNetBackbone
 from detr.models.backbones.swin import SwinBackbone
 from detr.models.backbones.timm_maps import FocalNetBackbone, TimmBackbone
 from detr.models.backbones.vit import ViTBackbone, is_plain_vit
+from detr.models.backbones.windowed_vit import WindowedViTBackbone
 
 __all__ = ["Backbone", "build_backbone"]
 
@@ -20,6 +22,12 @@ def build_backbone(config: BackboneConfig, pretrained: bool) -> Backbone:
         backbone = SwinBackbone(config, pretrained)
     elif config.name == "focalnet_l":
         backbone = FocalNetBackbone(config, pretrained)
+    elif config.name in HGNETS:
+        backbone = HGNetBackbone(config, pretrained)
+    elif config.name in VD_RESNETS:
+        backbone = VdResNetBackbone(config, pretrained)
+    elif config.windows:
+        backbone = WindowedViTBackbone(config, pretrained)
     elif is_plain_vit(config.name):
         backbone = ViTBackbone(config, pretrained)
     else:

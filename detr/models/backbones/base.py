@@ -22,11 +22,16 @@ class Backbone(nn.Module):
     may_have_unused_parameters = (
         True  # false only where that is known, since DDP's search for them costs time
     )
+    pad_multiple: int | None = None  # of the input's sides, if it needs one of its own
     mean: Sequence[float] = IMAGENET_MEAN
     std: Sequence[float] = IMAGENET_STD
 
     def maps_of(self, batch: Batch) -> list[Tensor]:
         return self(batch.images)
+
+    def depths(self) -> dict[str, int]:
+        """For the layer-wise decay of the learning rate: by a module's or tensor's path, the blocks that follow it."""
+        return {}
 
     def pretrained_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each tensor that comes from published weights."""

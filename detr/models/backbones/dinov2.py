@@ -1,11 +1,12 @@
 """DINOv2 from its makers' own repositories on the Hugging Face hub, which use transformers' layout."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
 
 from detr.config import BackboneConfig
 from detr.models.backbones.timm_models import unavailable
@@ -13,7 +14,7 @@ from detr.renaming import rename
 
 TIMM_NAMES = {f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
 
-_RULES = [
+RULES = [
     (r"^embeddings\.position_embeddings", "pos_embed"),
     (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
     (r"^embeddings\.", ""),
@@ -32,13 +33,17 @@ def load_published(body: nn.Module, config: BackboneConfig, key: str = "name") -
             if config.weights
             else hf_hub_download(config.name, "model.safetensors")
         )
-        tensors = {rename(name, _RULES): tensor for name, tensor in load_file(file).items()}
-        for name in body.state_dict():
-            if ".qkv." in name and name not in tensors:
-                tensors[name] = torch.cat(
-                    [tensors.pop(name.replace("qkv", part)) for part in ("query", "key", "value")]
-                )
+        tensors = with_packed_attention({rename(name, RULES): x for name, x in load_file(file).items()})
         tensors.pop("mask_token", None)
         body.load_state_dict(tensors)
     except Exception as error:
         raise unavailable(config.name, config, error, key) from error
+
+
+def with_packed_attention(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """timm has one layer for a block's queries, keys and values."""
+    packed = dict(tensors)
+    for name in [name for name in tensors if ".attn.query." in name]:
+        parts = [packed.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        packed[name.replace("query", "qkv")] = torch.cat(parts)
+    return packed

@@ -28,8 +28,8 @@ class TimmBackbone(Backbone):
         self.channels, self.strides = body.feature_info.channels(), body.feature_info.reduction()
         self.mean, self.std = body.pretrained_cfg["mean"], body.pretrained_cfg["std"]
         self._channels_come_last = getattr(body, "output_fmt", None) == "NHWC"
-        self._is_resnet = timm.models.is_model_in_modules(name, ["resnet"])
-        self.may_have_unused_parameters = not self._is_resnet
+        self._is_plain = timm.models.is_model_in_modules(name, ["resnet", "hgnet"])  # whose layers we know
+        self.may_have_unused_parameters = not self._is_plain
         for module in body.modules():
             # As the maps are, or each step would copy the weights over and their gradients back.
             if isinstance(module, nn.Conv2d) and min(module.weight.shape[1:]) > 1:
@@ -41,7 +41,7 @@ class TimmBackbone(Backbone):
             _freeze_through(body, frozen[-1])
 
     def freeze_norms(self) -> None:
-        if self._is_resnet:
+        if self._is_plain:
             fold_batch_norms(self.body)
         super().freeze_norms()
 

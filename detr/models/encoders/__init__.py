@@ -11,8 +11,12 @@ from torch import nn
 from detr.config import ModelConfig
 from detr.models.encoders.convolutional import ConvolutionalEncoder
 from detr.models.encoders.deformable import DeformableEncoder
+from detr.models.encoders.hybrid import HybridEncoder
+from detr.models.encoders.none import NoEncoder
 
 ENCODERS: dict[str, Callable[[ModelConfig], nn.Module]] = {
     "deformable": DeformableEncoder,
     "convolutional": ConvolutionalEncoder,
+    "hybrid": HybridEncoder,
+    "none": NoEncoder,
 }

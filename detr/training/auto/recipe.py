@@ -224,6 +224,7 @@ def _as_finetune(choices: Choices) -> Choices:
         "train.epochs",
         "train.eval_every",
         "train.nms",
+        "train.max_epochs",
     )
     values = {
         key: value

@@ -1,23 +1,31 @@
-"""The `.pth` files of Relation-DETR's authors. They hold no config: it follows from names and shapes."""
+"""Relation-DETR and its siblings. The authors' files hold no config: it follows from names and shapes."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor
-from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
-from detr.checkpoints.foreign import count, read_state_dict, resnet_name
-from detr.checkpoints.trained import TrainedModel, rebuild
-from detr.config import BackboneConfig, DenoisingConfig, LossConfig, ModelConfig
+from detr.checkpoints.importers.converted import Converted, Foreign
+from detr.checkpoints.importers.tensors import ATTENTION_RULES, count, has, renamed, resnet_name
+from detr.config import BackboneConfig, DenoisingConfig, LossConfig, ModelConfig, read_config
 from detr.console import log
-from detr.errors import InputError
-from detr.renaming import rename
-from detr.structures.classes import UNUSED, Classes
+from detr.renaming import Rules
+from detr.structures.classes import UNUSED
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
-from detr.structures.settings import InferenceSettings
 
-_RULES = [
+RULES: Rules = [
+    # From the hub's layout to that of the authors' files
+    (r"^model\.backbone\.(conv_encoder\.)?model\.(_backbone\.)?", "backbone."),
+    (r"^model\.", ""),
+    (r"^level_embed$", "level_embeds"),
+    (r"target_embed", "tgt_embed"),
+    (r"\.encoder_attn", ".cross_attn"),
+    (r"^(encoder\.layers\.\d+)\.self_attn_layer_norm", r"\1.attention_norm"),
+    (r"_attn_layer_norm", "_attention_norm"),
+    (r"final_layer_norm", "feedforward_norm"),
+    (r"^((en|de)coder\.layers\.\d+)\.fc", r"\1.linear"),
     # Swin-L, FocalNet-L, ResNet
     (r"^backbone\.0\.features\.", "backbone.body."),
     (r"^backbone\.0\.patch_embed\.", "backbone.body.stem."),
@@ -30,6 +38,7 @@ _RULES = [
     (r"\.gamma_(\d)$", r".ls\1.gamma"),
     (r"^backbone\.1\.norm", "backbone.norms."),
     (r"^backbone\.(?=conv1|bn1|layer\d)", "backbone.body."),
+    (r".*relative_position_index$", ""),
     (r"^neck\.convs", "neck.levels"),
     (r"^transformer\.", ""),
     # Layers
@@ -42,10 +51,7 @@ _RULES = [
     (r"^(decoder\.layers\.\d+)\.norm3", r"\1.feedforward_norm"),
     (r"\.linear1\.", ".feedforward.layers.0."),
     (r"\.linear2\.", ".feedforward.layers.1."),
-    (r"\.sampling_offsets\.", ".offsets."),
-    (r"\.attention_weights\.", ".weights."),
-    (r"\.value_proj\.", ".value."),
-    (r"\.(output|out)_proj\.", ".output."),
+    *ATTENTION_RULES,
     # Encoder
     (r"^level_embeds", "encoder.level_embeddings"),
     (r"memory_fusion\.0", "fusion.mix"),
@@ -70,34 +76,13 @@ _RULES = [
     (r"position_relation_embedding\.pos_proj\.0", "relation.projection"),
 ]
 _RELATION = "decoder.relation.projection"
+_NAMES = "_classes_"
 
 
-def our_names(name: str) -> list[str]:
-    """Our names for one of the authors' tensors: three for packed attention weights, otherwise one."""
-    name = rename(name, _RULES)
-    if "in_proj_" in name:
-        return [name.replace("in_proj_", f"{part}.") for part in ("query", "key", "value")]
-    return [name]
-
-
-def import_authors(path: Path) -> TrainedModel:
-    theirs = read_state_dict(path)
-    names = theirs.pop("_classes_", None)
-    tensors: dict[str, Tensor] = {}
-    try:
-        for name, tensor in theirs.items():
-            ours = our_names(name)
-            tensors.update(zip(ours, tensor.chunk(3) if len(ours) == 3 else [tensor], strict=True))
-        config = _config(tensors, path)
-        classes = _classes(names, len(tensors["decoder.class_heads.0.weight"]), path)
-    except (KeyError, IndexError, ValueError, ZeroDivisionError) as error:
-        raise InputError(
-            f"{path} is not a checkpoint of Relation-DETR or its siblings in the authors' layout. "
-            "Name one of those, a weights file of ours, or a Hugging Face DETR."
-        ) from error
-    if conflict := config.conflict():
-        raise InputError(f"{path} is of a variant that cannot be imported: {conflict}")
-
+def convert(foreign: Foreign) -> Converted:
+    foreign.require(activation_function="relu")
+    tensors = renamed({name: x for name, x in foreign.tensors.items() if name != _NAMES}, RULES)
+    config = _config(tensors, foreign.path)
     focalnet = config.backbone.name == "focalnet_l"
     for name, tensor in list(tensors.items()):
         if name.startswith(_RELATION) and not config.relation:
@@ -106,23 +91,25 @@ def import_authors(path: Path) -> TrainedModel:
             tensors[name] = tensor.flatten(1)
         elif focalnet and name.startswith("backbone") and tensor.ndim == 2:
             tensors[name] = tensor[..., None, None]  # timm's linear layers are 1×1 convolutions
-        elif name.endswith("relative_position_index"):
-            del tensors[name]
-    resize = ShortSide(1200, 2000) if focalnet else ShortSide(800, 1333)
-    settings = InferenceSettings(classes=classes, preprocessing=Preprocessing(resize))
-    return TrainedModel(rebuild(config, len(classes), tensors, path), config, settings)
+    # Only a file's name tells the FocalNet that was pretrained at the usual size from the one for COCO.
+    large = focalnet and "800_1333" not in foreign.path.name
+    return Converted(
+        config=config,
+        tensors=tensors,
+        rows=len(tensors["decoder.class_heads.0.weight"]),
+        preprocessing=Preprocessing(ShortSide(1200, 2000) if large else ShortSide(800, 1333)),
+        names=_names(foreign),
+    )
 
 
 def _config(tensors: Mapping[str, Tensor], path: Path) -> ModelConfig:
-    def has(prefix: str) -> bool:
-        return any(name.startswith(prefix) for name in tensors)
-
+    holds = partial(has, tensors)
     levels, width = tensors["encoder.level_embeddings"].shape
-    if not has(_RELATION):
+    if not holds(_RELATION):
         log.warning(
             "%s has no relation weights, which tell the number of heads. Assuming the paper's 8.", path
         )
-    heads = len(tensors[f"{_RELATION}.bias"]) if has(_RELATION) else 8
+    heads = len(tensors[f"{_RELATION}.bias"]) if holds(_RELATION) else 8
     config = ModelConfig(
         backbone=_backbone(tensors, levels, path),
         width=width,
@@ -133,23 +120,25 @@ def _config(tensors: Mapping[str, Tensor], path: Path) -> ModelConfig:
         levels=levels,
         points=len(tensors["encoder.layers.0.attention.weights.bias"]) // (heads * levels),
         # Without a table of queries no tensor tells their number; the authors use 300.
-        queries=len(tensors["queries.contents.0"]) if has("queries.contents.0") else 300,
-        query_scale=has("decoder.query_scale"),
-        look_forward_twice=has("decoder.norm"),
-        relation=has(_RELATION),
-        memory_fusion=has("encoder.fusion"),
-        hybrid_queries=len(tensors["queries.contents.1"]) if has("queries.contents.1") else 0,
-        denoising=DenoisingConfig("contrastive" if has("denoising") else "none"),
-        loss=LossConfig("varifocal" if has("encoder.fusion") else "focal"),
+        queries=len(tensors["queries.contents.0"]) if holds("queries.contents.0") else 300,
+        query_scale=holds("decoder.query_scale"),
+        look_forward_twice=holds("decoder.norm"),
+        relation=holds(_RELATION),
+        memory_fusion=holds("encoder.fusion"),
+        hybrid_queries=len(tensors["queries.contents.1"]) if holds("queries.contents.1") else 0,
+        denoising=DenoisingConfig("contrastive" if holds("denoising") else "none"),
+        loss=LossConfig("varifocal" if holds("encoder.fusion") else "focal"),
     )
-    if has("queries.anchors"):
+    if config.backbone.name == "focalnet_l":
+        config.denoising.queries = read_config("relation_detr_focalnet_l").model.denoising.queries
+    if holds("queries.anchors"):
         config.query_source = "anchors"
-        if has("denoising"):
+        if holds("denoising"):
             config.denoising = DenoisingConfig("simple", label_noise=0.2, box_noise=0.4)
-    elif has("queries.position"):
+    elif holds("queries.position"):
         config.query_source = "boxes"
         config.relation = False  # their Deformable DETR holds relation weights, and never applies them
-    elif not has("queries.contents.0"):
+    elif not holds("queries.contents.0"):
         config.query_source = "tokens"
     return config
 
@@ -163,17 +152,10 @@ def _backbone(tensors: Mapping[str, Tensor], levels: int, path: Path) -> Backbon
     return BackboneConfig(resnet_name(tensors, path), maps=maps)
 
 
-def _classes(code_points: Tensor | None, rows: int, path: Path) -> Classes:
-    """A class's row is its category id."""
-    coco = FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
-    if code_points is not None:
-        text = "".join("\0" if point < 0 else chr(int(point)) for point in code_points.flatten().tolist())
-        names = [UNUSED if name == "none" else name for name in text.split("\0")[:-1]]
-    elif rows == len(coco):
-        log.warning("%s names no classes. It has %d, so they are taken to be COCO's.", path, rows)
-        names = [UNUSED if name in ("N/A", "__background__") else name for name in coco]
-    else:
-        log.warning("%s names no classes. They are called by their numbers.", path)
-        names = [str(row) for row in range(rows)]
-    # The authors' configs may give a model more rows than its dataset has ids.
-    return Classes(tuple((names + [UNUSED] * rows)[:rows]), tuple(range(rows)))
+def _names(foreign: Foreign) -> list[str] | None:
+    """By category id. A file has them as code points, with -1 after each name; an unused id is called "none"."""
+    names = foreign.labels
+    if _NAMES in foreign.tensors:
+        points = foreign.tensors[_NAMES].flatten().tolist()
+        names = "".join("\0" if point < 0 else chr(int(point)) for point in points).split("\0")[:-1]
+    return names and [UNUSED if name == "none" else name for name in names]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
-from detr.models.decoder import DecoderLayer, Relation
+from detr.models.decoders.layer import DecoderLayer, Relation
 from detr.models.grid import Grid
 from detr.models.layers import MLP, linear
 from detr.models.queries import Queries

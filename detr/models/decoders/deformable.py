@@ -1,63 +1,25 @@
 """The decoder: it refines each query's box layer by layer, under the position-relation bias."""
 
-import math
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
-from detr.models.deformable_attention import DeformableAttention
+from detr.models.decoders.layer import DecoderLayer, Relation, additive_mask, attention_bias, box_sines
 from detr.models.grid import Grid
-from detr.models.layers import MLP, Attention, TransformerLayer, box_head, class_head
+from detr.models.layers import MLP, box_head, class_head
 from detr.models.queries import Queries
 from detr.models.roles import Role
 from detr.ops.boxes import logit
-from detr.ops.relation_bias import FEATURES, relation_bias
-from detr.ops.sine import sine
 from detr.structures.predictions import Outputs
-
-
-class Relation(nn.Module):
-    """An attention bias (B, heads, Q, Q) from two successive layers' boxes."""
-
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.kernels: str = config.kernels
-        self.projection = nn.Linear(4 * FEATURES, config.heads)
-
-    def forward(self, earlier: Tensor, later: Tensor) -> Tensor:
-        return relation_bias(earlier, later, self.projection.weight, self.projection.bias, self.kernels)
-
-
-class DecoderLayer(TransformerLayer):
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.self_attention = Attention(config.width, config.heads)
-        self.self_attention_norm = nn.LayerNorm(config.width)
-        self.cross_attention = DeformableAttention(config)
-        self.cross_attention_norm = nn.LayerNorm(config.width)
-        self.feedforward = MLP(config.width, config.feedforward, config.width)
-        self.feedforward_norm = nn.LayerNorm(config.width)
-
-    def compute(
-        self,
-        q: Tensor,
-        positions: Tensor,
-        references: Tensor,
-        bias: Tensor | None,
-        values: Tensor,
-        grid: Grid,
-    ) -> Tensor:
-        placed = q + positions
-        q = self.self_attention_norm(q + self.self_attention(placed, placed, q, bias))
-        q = self.cross_attention_norm(q + self.cross_attention(q + positions, references, values, grid))
-        return self.feedforward_norm(q + self.feedforward(q))
 
 
 class Decoder(nn.Module):
     # The relation's angles are so large that their sines would be noise in less than float32.
     roles: ClassVar = {"class_heads": Role.CLASS_ROWS, "relation": Role.FLOAT_ONLY}
+    eps = 1e-3  # how close to 0 and 1 a box may come before its logit is taken
+    blank_box = 0.5  # see `Denoising`
 
     def __init__(self, config: ModelConfig, classes: int) -> None:
         super().__init__()
@@ -86,16 +48,12 @@ class Decoder(nn.Module):
     ) -> Outputs:
         """`attn_mask` (Q, Q) is true where a query may not attend to another."""
         q, references = queries.content, queries.references
-        mask = None if attn_mask is None else torch.where(attn_mask, -math.inf, 0.0)
-        logits, boxes = [], [references]
+        mask, logits, boxes = additive_mask(attn_mask), [], [references]
         for k, layer in enumerate(self.layers):
             positions = queries.positions if self.position is None else self._embed(references, grid, q)
             if k and self.query_scale:
                 positions = positions * self.query_scale(q)
-            bias = mask
-            if k and self.relation and relate:
-                bias = self.relation(boxes[-2], boxes[-1])
-                bias = bias if mask is None else bias + mask
+            bias = attention_bias(self.relation if relate else None, boxes, mask)
             q = layer(q, positions, references.detach(), bias, values[k], grid)
 
             features = self.norm(q) if self.norm else q
@@ -110,8 +68,22 @@ class Decoder(nn.Module):
 
     def _embed(self, references: Tensor, grid: Grid, q: Tensor) -> Tensor:
         assert self.position is not None
-        cx, cy, w, h = grid.on_levels(references.detach())[:, :, 0].unbind(-1)
-        return self.position(sine(torch.stack([cy, cx, w, h], -1), q.shape[-1] // 2))
+        return self.position(box_sines(references.detach(), grid, q.shape[-1]))
 
     def _refine(self, k: int, features: Tensor, references: Tensor) -> Tensor:
-        return (self.box_heads[k](features).float() + logit(references)).sigmoid()
+        return (self.box_heads[k](features).float() + logit(references, self.eps)).sigmoid()
+
+
+class RealtimeDecoder(Decoder):
+    """RT-DETR's (arXiv 2304.08069): a query's position is an MLP of its box's four numbers, with no sines."""
+
+    eps = blank_box = 1e-5
+
+    def __init__(self, config: ModelConfig, classes: int) -> None:
+        super().__init__(config, classes)
+        self.position = MLP(4, 2 * config.width, config.width)
+        self.relation = self.relation and Relation(config, neutral=True)
+
+    def _embed(self, references: Tensor, grid: Grid, q: Tensor) -> Tensor:
+        assert self.position is not None
+        return self.position(grid.on_levels(references.detach())[:, :, 0])

@@ -38,12 +38,28 @@ _TINY_AUTO = {
     "train.auto": False,
     "train.minutes": None,
 }
+_TINY_WINDOWS = {
+    "model.backbone.name": "test_vit",
+    "model.backbone.vit_blocks": [2, 4],
+    "model.backbone.vit_patch": 8,
+    "model.backbone.vit_positions": 8,
+    "model.query_groups": 3,
+}
+REAL_TIME = ["dfine_s", "rtdetr_v2_r18", "rf_detr_n"]  # one of each family
 
 
 def tiny_config(name="relation_detr", overrides=None):
     """The shipped config `name` at a tiny size, from random weights."""
-    hybrid = {"model.hybrid_queries": 18} if load_config(name).model.hybrid_queries else {}
-    return load_config(name, TINY | hybrid | (_TINY_AUTO if name == "auto" else {}) | (overrides or {}))
+    model, values = load_config(name).model, dict(TINY)
+    if model.hybrid_queries:
+        values["model.hybrid_queries"] = 18
+    if model.encoder == "hybrid":
+        values |= {"model.hybrid_encoder.branch_width": 16, "model.hybrid_encoder.depth": 1}
+        values |= {"model.hybrid_encoder.width": None, "model.hybrid_encoder.feedforward": None}
+        values |= {"train.warmup_steps": 10, "train.lr_batch": None, "data.plain_epochs": 0}
+    if model.backbone.windows:
+        values |= _TINY_WINDOWS
+    return load_config(name, values | (_TINY_AUTO if name == "auto" else {}) | (overrides or {}))
 
 
 def tiny_model(classes=("circle", "square", "triangle"), name="relation_detr", overrides=None, seed=0):

@@ -49,10 +49,17 @@ def test_every_preset_and_collate_function_trains_under_spawn(shapes_root, tmp_p
     assert_workers_change_nothing(shapes_root, tmp_path, {"data.preset": preset, "data.collate": collate})
 
 
+def test_batches_of_random_sizes_are_the_same_under_spawn(shapes_root, tmp_path):
+    stretched = {"data.resize": "stretch", "data.image_size": 128}
+    weights = assert_workers_change_nothing(shapes_root, tmp_path, stretched | {"data.collate": "multiscale"})
+    other = trained(shapes_root, tmp_path / "other", stretched)
+    assert not all(torch.equal(weights[name], other[name]) for name in weights)
+
+
 @pytest.mark.parametrize("name", shipped_configs())
 def test_shipped_configs_use_only_what_is_tested_above(name):
     data = read_config(name).data
-    assert data.preset in PRESETS and data.collate in ("pad", "fixed")
+    assert data.preset in PRESETS and data.collate in ("pad", "fixed", "multiscale")
     assert data.albumentations == data.transforms == []
 
 

@@ -1,6 +1,7 @@
 import json
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from detr.deploy import rewrites
 from detr.inference.predictor import Predictor
 from tests.deploy.conftest import SIZE
 from tests.deploy.labelling import own_labels
-from tests.tiny import lively_model
+from tests.tiny import REAL_TIME, lively_model
 
 ROOT = Path(__file__).parents[2]
 FORMS = [(), ("keep_aspect", "portable"), ("dynamic",), ("fp16",)]
@@ -51,7 +52,7 @@ def test_an_export_predicts_as_pytorch_on_photos_of_any_size(exported, weights, 
     assert_predicts_as_pytorch(exported("relation_detr", *flags), weights(), photos, batch_size=4)
 
 
-@pytest.mark.parametrize("name", ["deformable_detr", "dab_deformable_pp", "dn_deformable_pp", "dino_pp"])
+@pytest.mark.parametrize("name", ["deformable_detr", "dab_deformable_pp", "dn_deformable_pp", "dino_pp", *REAL_TIME])
 def test_a_sibling_exports_and_predicts_as_pytorch(exported, weights, photos, name):
     assert_predicts_as_pytorch(exported(name), weights(name), photos)
 
@@ -59,6 +60,15 @@ def test_a_sibling_exports_and_predicts_as_pytorch(exported, weights, photos, na
 @pytest.mark.parametrize("flags", FORMS[:3])
 def test_the_model_of_auto_exports_and_predicts_as_pytorch(exported, weights, photos, flags):
     assert_predicts_as_pytorch(exported("auto", *flags), weights("auto"), photos)
+
+
+def test_the_example_resizes_without_antialiasing_where_the_model_does(tmp_path, photos, capsys):
+    model = lively_model("rf_detr_n")
+    model = model.with_settings(preprocessing=replace(model.preprocessing, antialias=False))
+    save_weights(model, weights := tmp_path / "m.safetensors")
+    file = detr.export(weights, tmp_path / "m.onnx")
+    assert_same_detections(detr.load(file), detr.load(weights), photos)
+    assert_the_example_agrees(file, photos, capsys)
 
 
 def test_the_default_export_pads_as_the_model_itself_does(weights, tmp_path, capsys):
@@ -286,7 +296,7 @@ def test_files_that_cannot_be_run_are_named(exported, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [*FORMS, ("portable",), ("dynamic", "fp16", "portable")])
 @pytest.mark.parametrize(
-    "name", ["detr", "deformable_detr", "dab_deformable_pp", "dn_deformable_pp", "dino_pp"]
+    "name", ["detr", "deformable_detr", "dab_deformable_pp", "dn_deformable_pp", "dino_pp", *REAL_TIME]
 )
 def test_every_model_exports_in_every_form(exported, weights, photos, name, flags):
     file = exported(name, *flags)

@@ -12,6 +12,7 @@ from onnx import numpy_helper
 import detr
 from detr.checkpoints import load_model, save_weights
 from detr.cli import main
+from detr.data.synthetic import write_shapes
 from detr.deploy.graph import with_outputs
 from detr.deploy.qdq import Precision, Quantizer, round_weights
 from detr.deploy.quantization import read_export
@@ -19,6 +20,8 @@ from detr.deploy.search import MixedPrecisionSearch
 from detr.deploy.statistics import Statistics
 from detr.inference.onnx_backend import OnnxBackend
 from tests.deploy.labelling import own_labels
+from tests.tiny import REAL_TIME
+from tests.training.runs import OVERFITTING, train
 
 
 def constants_of(model):
@@ -71,6 +74,20 @@ def test_quantized_features_stay_near_the_float_ones(exported, photos, symmetric
         for each in (model, quantized)
     )
     assert 0 < np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("name", REAL_TIME)
+def test_a_trained_real_time_model_keeps_its_ap_in_fp16_and_int8(tmp_path, name):
+    data = write_shapes(tmp_path / "data", train=4, val=1, size=(64, 64), boxes=(1, 2))
+    run = train(tmp_path / "data", tmp_path / "run", OVERFITTING, name)
+    assert run.metrics["AP50"] >= 0.9
+    single = detr.export(run.best, tmp_path / "float.onnx")
+    half = detr.export(run.best, tmp_path / "half.onnx", fp16=True)
+    options = ["--data", str(data), "-o", str(int8 := tmp_path / "int8.onnx"), "--max-ap-drop", "200"]
+    assert main(["quantize", str(single), *options]) == 0
+    assert int8.stat().st_size < 0.7 * single.stat().st_size
+    for file, tolerance in ((single, 1e-6), (half, 0.02), (int8, 0.1)):
+        assert detr.evaluate(file, data, split="train")["AP"] == pytest.approx(run.metrics["AP"], abs=tolerance)
 
 
 def test_the_symmetric_form_has_no_zero_points_and_says_where_it_ran(exported, photos, tmp_path, capsys):

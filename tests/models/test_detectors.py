@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
+from detr.checkpoints.transfer import transfer
 from detr.config import load_config
 from detr.losses import Criterion, total_loss
 from detr.models import build_model
@@ -16,7 +17,7 @@ from detr.models.grid import Grid, unpadded_cells
 from detr.models.proposals import Candidates
 from detr.ops.boxes import logit
 from detr.structures.batch import Batch
-from tests.tiny import random_batch, tiny_model
+from tests.tiny import REAL_TIME, lively_model, random_batch, tiny_model
 
 VARIANTS = ["relation_detr", "dino_pp", "dab_deformable_pp", "dn_deformable_pp", "deformable_detr", "detr"]
 
@@ -76,7 +77,7 @@ def test_a_levels_mask_is_the_images_mask_resized(height, width, stride):
     )
 
 
-@pytest.mark.parametrize("name", [*VARIANTS, "auto"])
+@pytest.mark.parametrize("name", [*VARIANTS, "auto", *REAL_TIME])
 @pytest.mark.parametrize("counts", [(0, 0), (2, 0)])
 def test_every_parameter_gets_a_finite_gradient_without_boxes_too(name, counts):
     found = gradients(tiny_model(name=name), random_batch(counts))
@@ -92,6 +93,21 @@ def test_the_relation_bias_is_a_switch_on_every_deformable_variant(name):
     ]
     with_bias, without = (module(random_batch()).decoder.logits for module in (on, off))
     assert with_bias[0].equal(without[0]) and not with_bias[1].allclose(without[1])
+
+
+@pytest.mark.parametrize("name", REAL_TIME)
+def test_a_relation_bias_added_to_a_trained_model_changes_nothing_until_it_learns(name):
+    source, target = lively_model(name), tiny_model(name=name, overrides={"model.relation": True})
+    transfer(source, target)
+    with_bias, without = (model.module(random_batch()).decoder for model in (target, source))
+    torch.testing.assert_close((with_bias.logits, with_bias.boxes), (without.logits, without.boxes))
+    assert gradients(target, random_batch())["decoder.relation.projection.weight"].any()
+
+
+@pytest.mark.parametrize("name", REAL_TIME)
+def test_a_real_time_model_may_have_fewer_tokens_than_queries(name):
+    model = tiny_model(name=name, overrides={"model.queries": 100})
+    assert all(gradient.isfinite().all() for gradient in gradients(model, random_batch((2, 1), (32, 64))).values())
 
 
 @pytest.mark.parametrize("name", ["relation_detr", "dab_deformable_pp", "deformable_detr"])
@@ -111,7 +127,7 @@ def test_the_decoders_norm_is_a_key_of_its_own(look_forward_twice, asked):
     assert has_norm == (look_forward_twice if asked is None else asked)
 
 
-@pytest.mark.parametrize("name", ["relation_detr", "detr", "auto"])
+@pytest.mark.parametrize("name", ["relation_detr", "detr", "auto", *REAL_TIME])
 def test_recomputing_activations_changes_no_gradient(name):
     plain = tiny_model(name=name)
     recomputing = deepcopy(plain)
@@ -120,7 +136,7 @@ def test_recomputing_activations_changes_no_gradient(name):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("name", ["relation_detr", "dn_deformable_pp", "deformable_detr", "detr"])
+@pytest.mark.parametrize("name", ["relation_detr", "dn_deformable_pp", "deformable_detr", "detr", *REAL_TIME])
 def test_geometry_and_losses_stay_in_float32_under_autocast(name, dtype, monkeypatch):
     from detr.models import deformable_attention
     from detr.models.decoders import layer

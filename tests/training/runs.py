@@ -13,6 +13,18 @@ from tests.tiny import tiny_config
 ROOT = Path(__file__).resolve().parents[2]
 # For a new Python process: it must find tests.tiny, and not inherit the test run's own thread setting.
 ENVIRONMENT = {**{k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}, "PYTHONPATH": str(ROOT)}
+# For four images, which are scored themselves.
+OVERFITTING = {
+    "data.val_split": "train",
+    "data.hold_out": 0,
+    "data.preset": "basic",
+    "data.collate": "pad",
+    "model.dropout": 0,
+    "train.batch_size": 4,
+    "train.epochs": 120,
+    "train.eval_every": 120,
+    "train.backbone_lr_factor": 1,
+}
 
 
 def config_for(data, folder, overrides=None, name="relation_detr"):

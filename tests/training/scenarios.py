@@ -9,7 +9,7 @@ import torch
 
 import detr
 from detr.training.step import Stepper
-from tests.tiny import own_backbone
+from tests.tiny import REAL_TIME, own_backbone
 from tests.training.runs import train, train_auto
 
 # With no noise and no batch statistics, a step depends only on its images.
@@ -51,6 +51,10 @@ def run_all(shapes, sparse, folder, stand_in_weights):
         folder / "sparse",
         ONE_EACH | {"data.keep_empty": True, "train.epochs": 1, "train.log_every": 1},
     )
+    for name in REAL_TIME:
+        train(shapes, folder / name, NOISY | {"train.max_steps": 3}, name)
+        train(shapes, folder / f"{name}_halves", NOISY | {"train.max_steps": 1}, name)
+        train(shapes, folder / f"{name}_halves", NOISY | {"train.max_steps": 3, "train.resume": True}, name)
 
     step = Stepper.__call__
 

@@ -9,7 +9,7 @@ from detr.config.loading import shipped_configs
 from detr.data.synthetic import write_shapes
 from detr.structures.classes import Classes
 from tests.tiny import tiny_model
-from tests.training.runs import assert_same_end, checkpoints, entries, train
+from tests.training.runs import OVERFITTING, assert_same_end, checkpoints, entries, train
 
 # 91 rows, as a published model has, two of which the shapes have too.
 NAMES = ["", *(f"class {number}" for number in range(1, 91))]
@@ -154,11 +154,5 @@ def test_a_source_of_which_next_to_nothing_fits_stops_the_run(few_shapes, tmp_pa
 def test_every_shipped_model_overfits_a_few_images(tmp_path, name):
     write_shapes(tmp_path / "data", train=4, val=1, size=(64, 64), boxes=(1, 2))
     steps = 400 if name == "detr" else 120  # dense attention must first learn where to look
-    settings = {"data.val_split": "train", "data.hold_out": 0, "data.preset": "basic", "model.dropout": 0}
-    settings |= {
-        "train.batch_size": 4,
-        "train.epochs": steps,
-        "train.eval_every": steps,
-        "train.backbone_lr_factor": 1,
-    }
+    settings = OVERFITTING | {"train.epochs": steps, "train.eval_every": steps}
     assert train(tmp_path / "data", tmp_path / "run", settings, name).metrics["AP50"] >= 0.9

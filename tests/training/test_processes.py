@@ -13,7 +13,7 @@ from detr.checkpoints import save_weights
 from detr.data.synthetic import write_shapes
 from detr.processes import cores, launch
 from detr.training.run_folder import RunFolder
-from tests.tiny import lively_model
+from tests.tiny import REAL_TIME, lively_model
 from tests.training import scenarios
 from tests.training.runs import ENVIRONMENT, ROOT, assert_same_end, checkpoints, config_file, entries, train
 
@@ -73,6 +73,12 @@ def test_an_own_backbone_may_have_unused_parameters(two):
 def test_two_processes_agree_on_an_automatic_plan_which_then_repeats_exactly(two):
     assert "processes 2" in (two / "auto" / "train.log").read_text(encoding="utf-8")
     assert_same_end(two / "auto", two / "auto_again")
+
+
+@pytest.mark.parametrize("name", REAL_TIME)
+def test_a_real_time_model_trains_on_two_processes_and_resumes_exactly(two, name):
+    assert "processes 2" in (two / name / "train.log").read_text(encoding="utf-8")
+    assert_same_end(two / name, two / f"{name}_halves")
 
 
 def test_a_signal_to_one_process_stops_both_and_the_resume_is_exact(two):

@@ -29,7 +29,8 @@ def prepare(picture: Image.Image, steps: dict) -> dict[str, np.ndarray]:
         resized = picture.resize((width, height), Image.Resampling.BILINEAR)
     else:  # an affine transform interpolates between four pixels, however much it shrinks
         scale = (picture.width / width, 0, 0, 0, picture.height / height, 0)
-        resized = picture.transform((width, height), Image.Transform.AFFINE, scale, Image.Resampling.BILINEAR)
+        how = (width, height), Image.Transform.AFFINE, scale, Image.Resampling.BILINEAR
+        resized = np.dstack([colour.convert("F").transform(*how) for colour in picture.split()])  # unrounded
     pixels = np.asarray(resized) / 255
     images = np.zeros((1, 3, *padded), np.float32)
     images[0, :, :height, :width] = ((pixels - steps["mean"]) / steps["std"]).transpose(2, 0, 1)

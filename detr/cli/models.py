@@ -30,6 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
         ],
         "Published weights, as a MODEL:",
     )
+    log.info("A licence is that of the model's authors. Objects365 has terms of its own, for academic use.")
     log.info(
         "The config auto chooses its own size, and finetune takes that of a MODEL:\n  %s\n  %s",
         command("detr", "train", "auto", "data.root=YOUR_DATASET"),

@@ -10,35 +10,35 @@ from detr.config.schema import keys_of
 
 @dataclass(frozen=True)
 class Size:
-    """With 80 classes. The cost is of one image at the config's size, which is 800×1333 unless it is a square."""
+    """With 80 classes. The cost is of one image at the config's size, with both sides at their largest."""
 
     million_parameters: float
     gflop: int  # of the products and convolutions, with a multiply-add as two
 
 
 SIZES = {
-    "dfine_n": Size(0, 0),
-    "dfine_s": Size(0, 0),
-    "dfine_m": Size(0, 0),
-    "dfine_l": Size(0, 0),
-    "dfine_x": Size(0, 0),
-    "rtdetr_v2_r18": Size(0, 0),
-    "rtdetr_v2_r50": Size(0, 0),
-    "rf_detr_n": Size(0, 0),
-    "rf_detr_s": Size(0, 0),
-    "rf_detr_m": Size(0, 0),
-    "rf_detr_l": Size(0, 0),
-    "relation_detr": Size(0, 0),
-    "relation_detr_2x": Size(0, 0),
-    "relation_detr_swin_l": Size(0, 0),
-    "relation_detr_swin_l_2x": Size(0, 0),
-    "relation_detr_focalnet_l": Size(0, 0),
-    "relation_detr_small": Size(0, 0),
-    "dino_pp": Size(0, 0),
-    "dab_deformable_pp": Size(0, 0),
-    "dn_deformable_pp": Size(0, 0),
-    "deformable_detr": Size(0, 0),
-    "detr": Size(0, 0),
+    "dfine_n": Size(3.8, 7),
+    "dfine_s": Size(10.3, 26),
+    "dfine_m": Size(19.6, 58),
+    "dfine_l": Size(31.3, 94),
+    "dfine_x": Size(62.7, 208),
+    "rtdetr_v2_r18": Size(20.2, 60),
+    "rtdetr_v2_r50": Size(42.9, 136),
+    "rf_detr_n": Size(30.4, 32),
+    "rf_detr_s": Size(32.1, 60),
+    "rf_detr_m": Size(33.6, 79),
+    "rf_detr_l": Size(33.9, 125),
+    "relation_detr": Size(48.9, 604),
+    "relation_detr_2x": Size(48.9, 604),
+    "relation_detr_swin_l": Size(219.0, 1956),
+    "relation_detr_swin_l_2x": Size(219.0, 1956),
+    "relation_detr_focalnet_l": Size(230.1, 7156),
+    "relation_detr_small": Size(13.5, 11),
+    "dino_pp": Size(47.7, 580),
+    "dab_deformable_pp": Size(47.6, 557),
+    "dn_deformable_pp": Size(47.5, 553),
+    "deformable_detr": Size(47.5, 562),
+    "detr": Size(41.6, 203),
 }
 
 
@@ -48,7 +48,7 @@ class Published:
     trained_on: str
     ap: float | None  # as its authors report it, on that dataset (the last, if two)
     source: str  # a URL, or a name on the Hugging Face hub
-    licence: str = "Apache-2.0"
+    licence: str = "Apache-2.0"  # as its authors state it
 
     @property
     def location(self) -> str:
@@ -57,20 +57,13 @@ class Published:
 
 
 _RELATION = "https://github.com/xiuqhou/Relation-DETR/releases/download"
-_DFINE = "https://github.com/Peterande/storage/releases/download/dfinev1.0"
 _BOTH = "Objects365, COCO"
-_OBJECTS365_TERMS = "Apache-2.0; Objects365's terms may apply"
 
 
-def _release(name: str, config: str, ap: float | None, data: str = "COCO", tag: str = "v1.0.0") -> tuple:
-    licence = _OBJECTS365_TERMS if "Objects365" in data else "Apache-2.0"
-    return name, Published(config, data, ap, f"{_RELATION}/{tag}/{name}.pth", licence)
-
-
-def _dfine_on_both(size: str, ap: float, ending: str = "") -> Published:
-    return Published(
-        f"dfine_{size}", _BOTH, ap, f"{_DFINE}/dfine_{size}_obj2coco{ending}.pth", _OBJECTS365_TERMS
-    )
+def _release(
+    name: str, config: str, ap: float | None, data: str = "COCO", tag: str = "v1.0.0"
+) -> dict[str, Published]:
+    return {name: Published(config, data, ap, f"{_RELATION}/{tag}/{name}.pth")}
 
 
 PUBLISHED: dict[str, Published] = {
@@ -79,40 +72,33 @@ PUBLISHED: dict[str, Published] = {
     "dfine_m_coco": Published("dfine_m", "COCO", 52.3, "ustc-community/dfine-medium-coco"),
     "dfine_l_coco": Published("dfine_l", "COCO", 54.0, "ustc-community/dfine-large-coco"),
     "dfine_x_coco": Published("dfine_x", "COCO", 55.8, "ustc-community/dfine-xlarge-coco"),
-    "dfine_s_obj2coco": _dfine_on_both("s", 50.7),
-    "dfine_m_obj2coco": _dfine_on_both("m", 55.1),
-    "dfine_l_obj2coco": _dfine_on_both("l", 57.3, "_e25"),
-    "dfine_x_obj2coco": _dfine_on_both("x", 59.3),
     "rtdetr_v2_r18_coco": Published("rtdetr_v2_r18", "COCO", 48.1, "PekingU/rtdetr_v2_r18vd"),
     "rtdetr_v2_r50_coco": Published("rtdetr_v2_r50", "COCO", 53.4, "PekingU/rtdetr_v2_r50vd"),
     "rf_detr_n_coco": Published("rf_detr_n", _BOTH, 48.4, "Roboflow/rf-detr-nano"),
     "rf_detr_s_coco": Published("rf_detr_s", _BOTH, 53.0, "Roboflow/rf-detr-small"),
     "rf_detr_m_coco": Published("rf_detr_m", _BOTH, 54.7, "Roboflow/rf-detr-medium"),
     "rf_detr_l_coco": Published("rf_detr_l", _BOTH, 56.5, "Roboflow/rf-detr-large"),
-    **dict(
-        [
-            _release("relation_detr_resnet50_800_1333_coco_1x", "relation_detr", 51.7),
-            _release("relation_detr_resnet50_800_1333_coco_2x", "relation_detr_2x", 52.1),
-            _release("relation_detr_resnet50_800_1333_sa_det_100k_1x", "relation_detr", 45.0, "SA-Det-100k"),
-            _release("relation_detr_swin_l_800_1333_coco_1x", "relation_detr_swin_l", 57.8),
-            _release("relation_detr_swin_l_800_1333_coco_2x", "relation_detr_swin_l_2x", 58.1),
-            _release(
-                "relation_detr_focalnet_large_lrf_fl4_800_1333_o365_4e",
-                "relation_detr_focalnet_l",
-                None,
-                "Objects365",
-            ),
-            _release(
-                "relation_detr_focalnet_large_lrf_fl4_1200_2000_o365_4e-coco_2x",
-                "relation_detr_focalnet_l",
-                63.5,
-                _BOTH,
-            ),
-            _release("dino_pp_resnet50_800_1333_coco_1x", "dino_pp", 50.1, tag="v1.0.1"),
-            _release("dab_def_detr_pp_resnet50_800_1333_coco_1x", "dab_deformable_pp", 48.3, tag="v1.0.1"),
-            _release("dn_def_detr_pp_resnet50_800_1333_coco_1x", "dn_deformable_pp", 47.3, tag="v1.0.1"),
-        ]
+    "relation_detr_r50_coco": Published("relation_detr", "COCO", None, "xiuqhou/relation-detr-resnet50"),
+    **_release("relation_detr_resnet50_800_1333_coco_1x", "relation_detr", 51.7),
+    **_release("relation_detr_resnet50_800_1333_coco_2x", "relation_detr_2x", 52.1),
+    **_release("relation_detr_resnet50_800_1333_sa_det_100k_1x", "relation_detr", 45.0, "SA-Det-100k"),
+    **_release("relation_detr_swin_l_800_1333_coco_1x", "relation_detr_swin_l", 57.8),
+    **_release("relation_detr_swin_l_800_1333_coco_2x", "relation_detr_swin_l_2x", 58.1),
+    **_release(
+        "relation_detr_focalnet_large_lrf_fl4_800_1333_o365_4e",
+        "relation_detr_focalnet_l",
+        None,
+        "Objects365",
     ),
+    **_release(
+        "relation_detr_focalnet_large_lrf_fl4_1200_2000_o365_4e-coco_2x",
+        "relation_detr_focalnet_l",
+        63.5,
+        _BOTH,
+    ),
+    **_release("dino_pp_resnet50_800_1333_coco_1x", "dino_pp", 50.1, tag="v1.0.1"),
+    **_release("dab_def_detr_pp_resnet50_800_1333_coco_1x", "dab_deformable_pp", 48.3, tag="v1.0.1"),
+    **_release("dn_def_detr_pp_resnet50_800_1333_coco_1x", "dn_deformable_pp", 47.3, tag="v1.0.1"),
     "detr_resnet50_coco": Published("detr", "COCO", 42.0, "facebook/detr-resnet-50"),
 }
 

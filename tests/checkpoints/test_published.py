@@ -1,6 +1,7 @@
 """The authors' files: their class names, and their download from a server on loopback."""
 
 import io
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 
 import detr
 from detr.checkpoints import load_model, locate
+from detr.config.catalogue import PUBLISHED, SIZES
 from tests.reference import formula
 
 NAME = "dino_pp_resnet50_800_1333_coco_1x"
@@ -69,6 +71,12 @@ def test_a_download_that_breaks_off_is_not_kept_as_the_model(server):
 def test_a_url_that_is_not_there_is_a_mistake_in_the_input(server):
     with pytest.raises(detr.InputError, match="404"):
         locate(f"{server.url}/other.pth")
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_every_published_name_has_a_config_and_a_place(name):
+    assert PUBLISHED[name].config in SIZES
+    assert re.fullmatch(rf"[\w-]+/[\w-]+|https://github\.com/.*/{name}\.pth", PUBLISHED[name].source)
 
 
 @pytest.mark.parametrize(

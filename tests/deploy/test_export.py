@@ -52,7 +52,9 @@ def test_an_export_predicts_as_pytorch_on_photos_of_any_size(exported, weights, 
     assert_predicts_as_pytorch(exported("relation_detr", *flags), weights(), photos, batch_size=4)
 
 
-@pytest.mark.parametrize("name", ["deformable_detr", "dab_deformable_pp", "dn_deformable_pp", "dino_pp", *REAL_TIME])
+@pytest.mark.parametrize(
+    "name", ["deformable_detr", "dab_deformable_pp", "dn_deformable_pp", "dino_pp", *REAL_TIME]
+)
 def test_a_sibling_exports_and_predicts_as_pytorch(exported, weights, photos, name):
     assert_predicts_as_pytorch(exported(name), weights(name), photos)
 
@@ -250,15 +252,19 @@ def test_the_commands_export_evaluate_and_predict(weights, shapes, tmp_path, cap
     assert len(json.loads(figures.read_text(encoding="utf-8"))) == 4 * 12
 
 
-@pytest.mark.parametrize("flags", FORMS[:3])
-def test_the_example_gives_the_predictors_detections(exported, photos, capsys, flags):
-    file, photo = exported("relation_detr", *flags), photos / "1.png"
+def assert_the_example_agrees(file, photos, capsys):
+    photo = photos / "1.png"
     capsys.readouterr()
     runpy.run_path(str(ROOT / "examples" / "onnx_predict.py"))["main"](str(file), str(photo), "0")
     rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     expected = detr.load(file).predict(photo, threshold=0)
     assert [row["name"] for row in rows] == expected.names
     np.testing.assert_allclose([row["box"] for row in rows], expected.boxes, atol=0.02)
+
+
+@pytest.mark.parametrize("flags", FORMS[:3])
+def test_the_example_gives_the_predictors_detections(exported, photos, capsys, flags):
+    assert_the_example_agrees(exported("relation_detr", *flags), photos, capsys)
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,9 @@ def test_a_trained_real_time_model_keeps_its_ap_in_fp16_and_int8(tmp_path, name)
     assert main(["quantize", str(single), *options]) == 0
     assert int8.stat().st_size < 0.7 * single.stat().st_size
     for file, tolerance in ((single, 1e-6), (half, 0.02), (int8, 0.1)):
-        assert detr.evaluate(file, data, split="train")["AP"] == pytest.approx(run.metrics["AP"], abs=tolerance)
+        assert detr.evaluate(file, data, split="train")["AP"] == pytest.approx(
+            run.metrics["AP"], abs=tolerance
+        )
 
 
 def test_the_symmetric_form_has_no_zero_points_and_says_where_it_ran(exported, photos, tmp_path, capsys):

@@ -107,7 +107,9 @@ def test_a_relation_bias_added_to_a_trained_model_changes_nothing_until_it_learn
 @pytest.mark.parametrize("name", REAL_TIME)
 def test_a_real_time_model_may_have_fewer_tokens_than_queries(name):
     model = tiny_model(name=name, overrides={"model.queries": 100})
-    assert all(gradient.isfinite().all() for gradient in gradients(model, random_batch((2, 1), (32, 64))).values())
+    assert all(
+        gradient.isfinite().all() for gradient in gradients(model, random_batch((2, 1), (32, 64))).values()
+    )
 
 
 @pytest.mark.parametrize("name", ["relation_detr", "dab_deformable_pp", "deformable_detr"])

@@ -30,11 +30,15 @@ def source(tmp_path_factory):
 
 def finetune(data, folder, source, overrides=None):
     usual = {"data.root": data, "data.workers": 0, "train.output_dir": folder, "train.trackers": []}
-    return detr.train("finetune", usual | {"train.init_from": source, "train.max_steps": 2} | (overrides or {}))
+    return detr.train(
+        "finetune", usual | {"train.init_from": source, "train.max_steps": 2} | (overrides or {})
+    )
 
 
 @pytest.mark.parametrize("name", REAL_TIME)
-def test_finetune_takes_the_familys_recipe_and_repeats_and_resumes_exactly(few_shapes, source, tmp_path, name):
+def test_finetune_takes_the_familys_recipe_and_repeats_and_resumes_exactly(
+    few_shapes, source, tmp_path, name
+):
     whole = finetune(few_shapes, tmp_path / "whole", source(name)).folder
     ours, theirs = read_config(whole / "config.yaml"), read_config(name)
     assert ours.model == load_model(source(name)).config
@@ -50,7 +54,11 @@ def test_finetune_takes_the_familys_recipe_and_repeats_and_resumes_exactly(few_s
 
 
 def test_the_users_keys_win_over_the_familys(few_shapes, source, tmp_path):
-    own = {"train.lr": 2e-4, "data.preset": "hflip", "data.image_size": 96}  # that rate is finetune's own, too
+    own = {
+        "train.lr": 2e-4,
+        "data.preset": "hflip",
+        "data.image_size": 96,
+    }  # that rate is finetune's own, too
     config = read_config(finetune(few_shapes, tmp_path, source("dfine_s"), own).folder / "config.yaml")
     assert (config.train.lr, config.train.lr_batch, config.data.preset) == (2e-4, None, "hflip")
     assert config.data.resize_rule().size == (96, 96)
@@ -66,7 +74,7 @@ def test_batch_norm_keeps_its_statistics_in_tiny_batches(few_shapes, source, tmp
     run = finetune(few_shapes, tmp_path, source("dfine_s"), {"train.batch_size": batch})
     old, new = load_file(source("dfine_s")), load_file(run.last)
     assert {old[key].equal(new[key]) for key in old if key.endswith("running_mean")} == {frozen}
-    assert not old["neck.levels.0.1.weight"].equal(new["neck.levels.0.1.weight"])
+    assert not old[scale := "neck.projections.0.1.weight"].equal(new[scale])
 
 
 @pytest.mark.parametrize("name", REAL_TIME)
@@ -100,7 +108,11 @@ def test_auto_starts_from_any_family(few_shapes, source, tmp_path, name):
 def test_each_block_of_a_windowed_vit_trains_more_slowly_than_the_next():
     config = load_config(tiny_config("rf_detr_n"), {"train.lr": 1, "train.backbone_lr_factor": 0.5})
     module = tiny_model(name="rf_detr_n").module
-    rates = {id(p): group["lr"] for group in build_optimizer(module, config.train).param_groups for p in group["params"]}
+    rates = {
+        id(p): group["lr"]
+        for group in build_optimizer(module, config.train).param_groups
+        for p in group["params"]
+    }
     found = [
         rates[id(module.get_parameter(name))]
         for name in (

@@ -56,7 +56,12 @@ def tiny_config(name="relation_detr", overrides=None):
     if model.encoder == "hybrid":
         values |= {"model.hybrid_encoder.branch_width": 16, "model.hybrid_encoder.depth": 1}
         values |= {"model.hybrid_encoder.width": None, "model.hybrid_encoder.feedforward": None}
-        values |= {"train.warmup_steps": 10, "train.lr_batch": None, "data.plain_epochs": 0}
+        values |= {
+            "train.warmup_steps": 10,
+            "train.lr_batch": None,
+            "train.freeze": [],
+            "data.plain_epochs": 0,
+        }
     if model.backbone.windows:
         values |= _TINY_WINDOWS
     return load_config(name, values | (_TINY_AUTO if name == "auto" else {}) | (overrides or {}))

@@ -127,7 +127,7 @@ def _enliven(model, images):
             parameter.copy_(0.3 + 0.03 * noise)
         elif name.endswith("bias") and "offsets" not in name:
             # Batch norms that leave most ReLUs open do not amplify rounding errors from layer to layer.
-            parameter.copy_(0.1 * noise + (1 if "normalization" in name else 0))
+            parameter.copy_(0.1 * noise + (2 if "normalization" in name else 0))
         else:
             parameter.add_(0.1 * noise)
     model.eval()

@@ -302,13 +302,22 @@ def test_files_that_cannot_be_run_are_named(exported, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [*FORMS, ("portable",), ("dynamic", "fp16", "portable")])
 @pytest.mark.parametrize(
-    "name", ["detr", "deformable_detr", "dab_deformable_pp", "dn_deformable_pp", "dino_pp", *REAL_TIME]
+    "name", ["detr", "deformable_detr", "dab_deformable_pp", "dn_deformable_pp", "dino_pp"]
 )
 def test_every_model_exports_in_every_form(exported, weights, photos, name, flags):
     file = exported(name, *flags)
     types_of(file)
     if "fp16" not in flags:
         assert_predicts_as_pytorch(file, weights(name), photos)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", REAL_TIME)
+def test_a_model_of_one_size_exports_in_every_fixed_form(exported, weights, photos, name):
+    assert_predicts_as_pytorch(exported(name, "portable"), weights(name), photos)
+    types_of(exported(name, "fp16", "portable"))
+    with pytest.raises(detr.InputError, match="trained at one size"):
+        exported(name, "dynamic")
 
 
 @pytest.mark.slow

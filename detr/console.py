@@ -1,7 +1,9 @@
 """What the user sees in a terminal or a log: messages, tables and progress. Text is never markup."""
 
+import errno
 import io
 import logging
+import os
 import re
 import shlex
 import subprocess
@@ -22,7 +24,20 @@ from rich.text import Text
 T = TypeVar("T")
 
 log = logging.getLogger("detr")
-_console = Console(markup=False, emoji=False, highlight=False)
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Whoever read the output has left, as `head` does. The work and its files matter more, and go on."""
+        closed = [
+            stream.fileno() for stream in (sys.stdout, sys.stderr) if os.path.sameopenfile(1, stream.fileno())
+        ]
+        with Path(os.devnull).open("wb") as nowhere:
+            for number in closed:
+                os.dup2(nowhere.fileno(), number)
+
+
+_console = _Console(markup=False, emoji=False, highlight=False)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LINES = 20
 
@@ -55,7 +70,12 @@ class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
         text = printable(("Warning: " if warning else "") + record.getMessage())
-        _console.print(text, style="yellow" if warning else None, soft_wrap=True)
+        try:
+            _console.print(text, style="yellow" if warning else None, soft_wrap=True)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.EIO):  # a closed pipe on Windows; a closed terminal
+                raise
+            _console.on_broken_pipe()
 
 
 log.addHandler(_Printer())

@@ -1,14 +1,43 @@
 """Writing files so that a reader sees the old content or the new, never a part."""
 
+import errno
+import hashlib
+import io
 import itertools
 import json
 import os
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from detr.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+T = TypeVar("T")
+PAUSES = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8)  # seconds between the tries at a file that another program holds
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_LONGEST_NAME = 255  # bytes
+
+
+def patiently(action: Callable[[], T]) -> T:
+    """On Windows a viewer or a virus scanner that has a file open keeps others from changing it, for a moment."""
+    for pause in PAUSES:
+        try:
+            return action()
+        except PermissionError:
+            time.sleep(pause)
+    return action()
+
+
+def fitted_name(stem: str, ending: str) -> str:
+    """The two joined, with as much of `stem` as a file's name has room for."""
+    while len(os.fsencode(stem + ending)) > _LONGEST_NAME:
+        stem = stem[:-1]
+    return stem + ending
 
 
 def make_folder(path: Path) -> None:
@@ -29,13 +58,30 @@ def replacing(path: Path) -> Iterator[Path]:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     make_folder(path.parent)
-    partial = path.with_name(f".partial-{path.name}")
+    # The hash keeps apart two long names that begin alike. Some writers choose a format by the suffix.
+    digest = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:8]
+    partial = path.with_name(f".partial-{digest}-{path.stem[:20]}{path.suffix[:20]}")
     try:
         yield partial
-        flush_to_disk(partial)
-        partial.replace(path)
+        patiently(lambda: flush_to_disk(partial))
+        patiently(lambda: partial.replace(path))
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # it would hide the first error
+            partial.unlink(missing_ok=True)
+
+
+def write_picture(path: Path, picture: "Image.Image", mark: bytes) -> None:
+    """As PNG or else JPEG, by the suffix, with `mark` as its comment."""
+    from PIL.PngImagePlugin import PngInfo
+
+    encoded = io.BytesIO()  # straight to a full disk, Pillow writes half a JPEG and says nothing
+    if path.suffix.lower() == ".png":
+        (notes := PngInfo()).add_text("Comment", mark)
+        picture.save(encoded, "PNG", pnginfo=notes, compress_level=3)
+    else:
+        picture.save(encoded, "JPEG", comment=mark, quality=92, subsampling=0)
+    with replacing(path) as partial:
+        partial.write_bytes(encoded.getvalue())
 
 
 def write_text(path: Path, text: str) -> None:

@@ -89,7 +89,7 @@ def _outcomes(children: dict[Any, Any]) -> dict[int, Any]:
                     child.join(_GRACE_SECONDS)
                     outcomes[ranks[receiver]] = RunError(
                         f"Process {ranks[receiver]} died (exit status {child.exitcode}), so the others were ended. "
-                        "If it gave no reason, memory may have run out. train.resume=true goes on with a run."
+                        "If it gave no reason, memory may have run out. `detr resume RUN` goes on with a run."
                     )
         if failed and not ready:
             break
@@ -173,7 +173,7 @@ def join(timeout_minutes: float = 30) -> Iterator["PartialState"]:
         if expected > 1 and (isinstance(error, torch.distributed.DistError) or _LOST_PEER.search(str(error))):
             raise LostPeer(
                 f"Another process has ended, or does not answer ({first_line(error)}). See its output; "
-                "train.resume=true goes on with a run."
+                "`detr resume RUN` goes on with a run."
             ) from error
         raise
     else:

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import get_args
 
 from detr.checkpoints import load_model
+from detr.config.loading import Overrides
 from detr.console import log
 from detr.data.calibration_images import any_images, divide_images
+from detr.data.scored_split import data_config
 from detr.deploy.calibration import CalibrationLoader, Form, loader_for, model_view, usual_size, view_sizes
 from detr.deploy.export import ExportOptions, export_model
 from detr.deploy.quantization import SEARCH_IMAGES, Quantization, quantize_model, read_export
 from detr.errors import InputError, RunError
-from detr.files import make_writable_folder, replacing, write_json
-from detr.outputs import check_outputs
+from detr.files import replacing, write_json
+from detr.outputs import FLOAT_EXPORT, INT8_EXPORT, QUANTIZATION, check_outputs, file_identity
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 8192
 _CHECKED_IMAGES, _IMAGES_FOR_SIZE = 4, 32
@@ -31,10 +33,11 @@ def export(
     portable: bool = False,
     data: str | Path | None = None,
     backbone: str | None = None,
+    overrides: Overrides = (),
 ) -> Path:
     """Write `model` as one ONNX file, once that has been checked against PyTorch, and return its path.
 
-    The other arguments are the options of `detr export`. `size` is (height, width).
+    The other arguments are the options of `detr export`. `size` is (height, width), and `overrides` is `--set`.
     """
     if size is not None and not (
         isinstance(size, Sequence)
@@ -45,8 +48,11 @@ def export(
             f"The size is {size}. Give a height and a width from {_SMALLEST_SIDE} to {_LARGEST_SIDE}, "
             "such as 512 640."
         )
-    path = _checked_output(output)
-    images = None if data is None else any_images(data, _IMAGES_FOR_SIZE)
+    path = _onnx_path(output)
+    check_outputs([(path, FLOAT_EXPORT)], [model])
+    if overrides and data is None:
+        raise InputError("--set says how to read a dataset. Name one with --data, or leave it out.")
+    images = None if data is None else any_images(data_config(data, overrides), _IMAGES_FOR_SIZE)
     trained = load_model(model, backbone=backbone)
     if trained.preprocessing.size:
         if dynamic:
@@ -92,24 +98,24 @@ def quantize(
     split: str = "val",
     calibration_images: int = 32,
     json: str | Path | None = None,
+    overrides: Overrides = (),
 ) -> Quantization:
     """Write the export `model` in int8, and print and return what that costs and gains.
 
     If more than `max_ap_drop` points are lost whatever is tried, this raises RunError and writes no model.
-    The other arguments are the options of `detr quantize`.
+    The other arguments are the options of `detr quantize`; `overrides` is `--set`.
     """
     if not 0 <= max_ap_drop < math.inf:
         raise InputError(f"--max-ap-drop is {max_ap_drop:g}. Give 0 or more points of AP, such as 1.")
     _check_count("--calibration-images", calibration_images)
-    source, path = Path(model).expanduser(), _checked_output(output)
-    if json:
-        check_outputs([Path(json)], [source, path, Path(data)])
-    graph, metadata = read_export(source)
-    if path.exists() and path.samefile(source):
+    source, path = Path(model).expanduser(), _onnx_path(output)
+    if file_identity(path) == file_identity(source):
         raise InputError(f"{path} is the float model itself. Name another file to write.")
+    check_outputs([(path, INT8_EXPORT), (json, QUANTIZATION)])
+    graph, metadata = read_export(source)
     if metadata.precision != "float32":
         raise InputError(f"{source} is in {metadata.precision} already. Name an export made without --fp16.")
-    images = divide_images(data, split, calibration_images + SEARCH_IMAGES)
+    images = divide_images(data_config(data, overrides), split, calibration_images + SEARCH_IMAGES)
 
     content, result = quantize_model(graph, metadata, images, calibration_images, max_ap_drop, symmetric)
     result.show()
@@ -127,7 +133,13 @@ def quantize(
 
 
 def calibration_loader(
-    model: str | Path, data: str | Path, *, images: int = 32, batch_size: int = 1, form: Form = "tensor"
+    model: str | Path,
+    data: str | Path,
+    *,
+    images: int = 32,
+    batch_size: int = 1,
+    form: Form = "tensor",
+    overrides: Overrides = (),
 ) -> CalibrationLoader:
     """Batches of one shape, preprocessed as the export `model` wants them, for any quantizer.
 
@@ -135,6 +147,7 @@ def calibration_loader(
     images: the most to use. A last, short batch is dropped.
     form: each batch is a `tensor`, a `tuple` of all inputs, or a dict by input name of tensors (`named`)
         or of arrays (`numpy`).
+    overrides: the `data.*` keys by which the dataset is read.
     """
     if form not in get_args(Form):
         raise InputError(f"form cannot be {form!r}. Give one of: {', '.join(get_args(Form))}.")
@@ -148,7 +161,7 @@ def calibration_loader(
         )
     if batch_size > 1 and steps.size:
         raise InputError(f"{model} takes one image at a time. Give batch_size 1, or export with --dynamic.")
-    split = any_images(data, images)
+    split = any_images(data_config(data, overrides), images)
     if len(split) < batch_size:
         raise InputError(f"A batch of {batch_size} needs more than {len(split)} images. Lower batch_size.")
     return loader_for(settings, split, batch_size, form)
@@ -171,12 +184,10 @@ def _warn_of_stretching(sizes: Sequence[Sequence[int]], ratio: float) -> None:
         )
 
 
-def _checked_output(output: str | Path) -> Path:
-    """Before the work is done."""
+def _onnx_path(output: str | Path) -> Path:
     path = Path(output).expanduser()
     if path.suffix.lower() != ".onnx" or (path.exists() and not path.is_file()):
         raise InputError(f"Cannot write a model to {path}. Name a file that ends in .onnx.")
-    make_writable_folder(path.parent)
     return path
 
 

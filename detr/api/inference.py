@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from detr.config.loading import Overrides
-from detr.console import log, silenced
+from detr.console import command, log, silenced
 from detr.data.datasets import chosen_classes
 from detr.data.scored_split import compare_classes, data_config, open_split, picture_reader
 from detr.errors import InputError
@@ -14,10 +14,11 @@ from detr.evaluation.analysis import Evaluation, analyse, warn_of_dense_images
 from detr.evaluation.report import write_class_table, write_page
 from detr.evaluation.results import read_results, write_results
 from detr.files import write_json
-from detr.outputs import check_outputs
+from detr.outputs import CLASS_TABLE, EVALUATION, REPORT_PAGE, RESULTS, check_outputs
 from detr.processes import join, launch, refuse_unguarded_script
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
+from detr.training.past_run import PastRun
 
 if TYPE_CHECKING:
     import torch
@@ -43,9 +44,9 @@ def load(
     if path.suffix.lower() == ".onnx":
         from detr.inference.onnx_backend import OnnxBackend
 
-        return Predictor(OnnxBackend(path, device))
+        return Predictor(OnnxBackend(path, device), file=path)
     device = choose_device(device)
-    return Predictor(load_model(path, backbone=backbone), device)
+    return Predictor(load_model(path, backbone=backbone), device, file=path)
 
 
 def evaluate(
@@ -68,11 +69,18 @@ def evaluate(
 ) -> Evaluation:
     """Score `model`, or the COCO results file `results`, on a split of `data`, and print the figures.
 
-    `model` is what `load` takes or returns. The other arguments are the options of `detr eval`.
+    `model` is what `load` takes or returns. Without `data`, it must be of a run, whose own dataset is
+    then read as the run read it. The other arguments are the options of `detr eval`.
     """
     refuse_unguarded_script()
-    if (model is None) == (results is None) or data is None:
-        raise InputError("Name a dataset, and either a model or a results file: one of the two.")
+    if (model is None) == (results is None):
+        raise InputError("Name either a model or a results file: one of the two.")
+    run = PastRun.of(getattr(model, "file", model))
+    if data is None and run is None:
+        raise InputError(
+            f"Name a dataset with --data. It can be left out only for a run's folder, or for the weights in one, "
+            f"and {model or results} is neither."
+        )
     if results is not None and (tile is not None or nms is not None):
         raise InputError("--tile and --nms change how a model predicts. Leave them out with --results.")
     for name, value in (
@@ -87,8 +95,10 @@ def evaluate(
     main = os.environ.get("RANK", "0") == "0"  # under a launcher, every process comes through here
 
     with silenced(not main):
-        config = data_config(data, overrides)
-        whole = open_split(config, split, need_images=results is None)
+        outputs = [(page, REPORT_PAGE), (class_table, CLASS_TABLE), (save_results, RESULTS)]
+        check_outputs([*((path, EVALUATION) for path in json_files), *outputs], [results])
+        config = data_config(run.config().data if run and data is None else data or "", overrides)
+        whole = open_split(config, split, need_images=results is None, of_a_run=data is None)
         scored_split = whole.with_classes(chosen_classes(whole.classes, config.classes or None))
         labelled = scored_split.box_counts().any()
         if not labelled and not save_results:
@@ -96,10 +106,6 @@ def evaluate(
                 f"The {scored_split.name} split has no boxes to score against. Choose another with --split, "
                 "or save the detections with --save-results FILE."
             )
-        inputs = [Path(path) for path in (model, results, data) if isinstance(path, str | Path)]
-        check_outputs(
-            [*json_files, *(Path(path) for path in (page, class_table, save_results) if path)], inputs
-        )
         warn_of_dense_images(scored_split, max_detections)
 
         if model is not None:
@@ -125,6 +131,15 @@ def evaluate(
 
         evaluation = analyse(scored_split, table, max_detections=max_detections)
         evaluation.show()
+        if run and main and (seen := run.trained_on(scored_split)):  # after the figures, where it is read
+            log.warning(
+                "The run trained on %d of these %d images, so the figures are too good.%s",
+                seen,
+                len(scored_split),
+                f" To score its own validation images:\n  {command('detr', 'eval', run.folder.path)}"
+                if data
+                else "",
+            )
     if main:
         for path in json_files:
             write_json(path, evaluation.to_dict())
@@ -132,7 +147,7 @@ def evaluate(
             write_class_table(class_table, evaluation.metrics)
             subject = _name(source) if isinstance(source := results or model, str | Path) else "A model"
             pictures = picture_reader(scored_split, config if results else None)
-            write_page(page, evaluation, f"{subject} on {_name(data)}", pictures)
+            write_page(page, evaluation, f"{subject} on {_name(config.root)}", pictures)
             log.info("Open %s in a browser for the report.", page)
     return evaluation
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from detr.console import log, track
 from detr.errors import InputError
-from detr.files import writing_json_list
+from detr.files import DISK_FULL, writing_json_list
 from detr.media.drawings import Drawings, was_drawn
 from detr.media.images import read_image
 from detr.media.read_ahead import read_ahead
@@ -30,6 +30,7 @@ class Tally:
     frames: int = 0
     found: Counter[str] = field(default_factory=Counter)
     unreadable: list[Path] = field(default_factory=list)
+    undrawn: list[Path] = field(default_factory=list)
 
 
 def without_earlier_outputs(sources: Sequence[Source], output: Path) -> list[Source]:
@@ -44,7 +45,7 @@ def without_earlier_outputs(sources: Sequence[Source], output: Path) -> list[Sou
 
 
 def predict_files(stream: Stream, sources: Sequence[Source], output: Path | None, json: Path | None) -> Tally:
-    """A file that cannot be read is named and counted, and the rest go on."""
+    """A file that cannot be read, or whose drawing cannot be written, is named and counted, and the rest go on."""
     drawings = Drawings(output, sources, [json] if json else []) if output else None
     with ExitStack() as stack:
         add_to_json = stack.enter_context(writing_json_list(json)) if json else None
@@ -87,7 +88,7 @@ class _FilePredictor:
             self.tally.images += 1
             self._record(found, file=str(source.path))
             if self.drawings:
-                self.drawings.save(source, found.draw())
+                self._draw(self.drawings, source, found)
             if 1 < len(sources) <= _IMAGES_WITH_A_LINE_EACH:
                 log.info("%s: %s", source.path, counted(Counter(found.names)))
 
@@ -109,6 +110,15 @@ class _FilePredictor:
             log.warning(
                 "%s gave %d of its %d frames, and may be cut short.", source.path, frames, video.length
             )
+
+    def _draw(self, drawings: Drawings, source: Source, found: Detections) -> None:
+        try:
+            drawings.save(source, found.draw())
+        except OSError as error:
+            if error.errno in DISK_FULL:  # the next one would fail too
+                raise
+            log.warning("The drawing of %s could not be written (%s).", source.path, error.strerror)
+            self.tally.undrawn.append(source.path)
 
     def _record(self, found: Detections, **origin: str | int) -> None:
         self.tally.found.update(found.names)

@@ -1,12 +1,14 @@
 """Our weights file: safetensors, with one JSON header that rebuilds the model. See docs/formats.md."""
 
 import json
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -24,13 +26,20 @@ HEADER_KEY = "relation_detr"
 TRAINING = "training"
 """A checkpoint is a weights file with this key in its header, and more tensors behind `training/`."""
 
-_FAULTS = (KeyError, TypeError, ValueError, AttributeError)  # what reading a damaged header raises
+_MODEL = "model"  # beside TRAINING, the other part of a file that has a checksum
+
+_FAULTS = (KeyError, TypeError, ValueError, AttributeError, RecursionError)  # of reading a damaged header
+
+
+class DamagedFile(InputError):
+    """It is not as it was written."""
 
 
 def save_weights(
     model: TrainedModel,
     path: str | Path,
     training: tuple[Mapping[str, Any], Mapping[str, Tensor]] | None = None,
+    in_place_of_own: Mapping[str, Tensor] | None = None,
 ) -> None:
     """Write the file atomically. `training` holds a checkpoint's further values and tensors."""
     # How the backbone was fetched and which kernels ran belong to a machine, not to the weights.
@@ -42,11 +51,14 @@ def save_weights(
         "model": asdict(config),
         **model.settings.to_json(),
     }
-    tensors = dict(model.module.state_dict())
+    tensors = {**model.module.state_dict(), **(in_place_of_own or {})}
     if training:
         header[TRAINING] = training[0]
         tensors |= {f"{TRAINING}/{name}": tensor for name, tensor in training[1].items()}
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    header["checksums"] = {
+        part: _checksum(tensors[name] for name in names) for part, names in _parts(tensors).items()
+    }
     try:
         with replacing(Path(path)) as partial:
             partial.touch()
@@ -55,8 +67,9 @@ def save_weights(
             with suppress(OSError):  # some mounted drives have no permissions
                 partial.chmod(usual)
     except (OSError, SafetensorError) as error:
+        cause = "Does another program hold it" if isinstance(error, PermissionError) else "Is the disk full"
         raise RunError(
-            f"{path} could not be written ({first_line(error)}). Is the disk full? Earlier files are whole."
+            f"{path} could not be written ({first_line(error)}). {cause}? Earlier files are whole."
         ) from error
 
 
@@ -65,7 +78,7 @@ def read_header(path: Path) -> dict[str, Any]:
         with safe_open(path, "pt") as file:
             text = (file.metadata() or {}).get(HEADER_KEY)
     except (SafetensorError, OSError) as error:
-        raise InputError(
+        raise DamagedFile(
             f"{path} is cut short, or is no safetensors file ({first_line(error)}). Copy or download it again."
         ) from error
     if text is None:
@@ -76,14 +89,45 @@ def read_header(path: Path) -> dict[str, Any]:
     try:
         header = json.loads(text)
         newer = header["format_version"] > FORMAT_VERSION
-    except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(path, error) from error
+    except _FAULTS as error:
+        raise damaged_header(path, error) from error
     if newer:
         raise InputError(
             f"{path} has format version {header['format_version']}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade relation-detr."
         )
     return header
+
+
+def verify(path: Path, *, training: bool = False) -> None:
+    """Hold the model's tensors, or also a checkpoint's others, against their checksums, if the file has any."""
+    stated = read_header(path).get("checksums")
+    if stated is None:
+        return
+    with safe_open(path, "pt") as file:
+        parts = _parts(file.keys())
+        for part in (_MODEL, TRAINING) if training else (_MODEL,):
+            found = _checksum(map(file.get_tensor, parts[part]))
+            if not isinstance(stated, dict) or stated.get(part) != found:
+                raise DamagedFile(
+                    f"{path} is damaged: its tensors are not those that were saved. Copy or download it again. "
+                    "If you changed them yourself, take the key checksums out of its header."
+                )
+
+
+def _parts(names: Iterable[str]) -> dict[str, list[str]]:
+    parts: dict[str, list[str]] = {_MODEL: [], TRAINING: []}
+    for name in sorted(names):
+        parts[TRAINING if name.startswith(f"{TRAINING}/") else _MODEL].append(name)
+    return parts
+
+
+def _checksum(tensors: Iterable[Tensor]) -> str:
+    """CRC-32, which is several times as fast as a hash: a save may have only seconds."""
+    crc = 0
+    for tensor in tensors:
+        crc = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
 
 
 def read_tensors(path: Path, prefix: str = "") -> dict[str, Tensor]:
@@ -102,7 +146,7 @@ def read_settings(path: Path) -> InferenceSettings:
     try:
         return InferenceSettings.from_json(read_header(path))
     except _FAULTS as error:
-        raise _damaged(path, error) from error
+        raise damaged_header(path, error) from error
 
 
 def load_weights(path: Path, backbone: str | None = None, kernels: str = "auto") -> TrainedModel:
@@ -110,7 +154,7 @@ def load_weights(path: Path, backbone: str | None = None, kernels: str = "auto")
     try:
         config = model_config_from({**header["model"], "kernels": kernels})
     except (InputError, *_FAULTS) as error:
-        raise _damaged(path, error) from error
+        raise damaged_header(path, error) from error
     if is_import_path(config.backbone.name):
         if backbone is None or not is_import_path(backbone):
             raise InputError(
@@ -118,12 +162,13 @@ def load_weights(path: Path, backbone: str | None = None, kernels: str = "auto")
                 "trust that code, name it yourself: --backbone, backbone= in Python, or model.backbone.name."
             )
         config.backbone.name = backbone
+    verify(path)
     module = rebuild(config, len(settings.classes), read_tensors(path), path)
     return TrainedModel(module, config, settings)
 
 
-def _damaged(path: Path, error: Exception) -> InputError:
-    return InputError(
+def damaged_header(path: Path, error: Exception) -> DamagedFile:
+    return DamagedFile(
         f"The header of {path} is damaged, or from a later release ({first_line(error)}). "
         "Copy the file again, or upgrade relation-detr."
     )

@@ -6,17 +6,18 @@ import sys
 from collections.abc import Sequence
 
 from detr import __version__
-from detr.cli import bench, data, demo, eval, export, models, predict, quantize, train
+from detr.cli import bench, data, demo, eval, export, models, predict, quantize, resume, train
 from detr.console import printable, use_utf8
 from detr.errors import InputError, RunError
+from detr.files import DISK_FULL
 
-COMMANDS: tuple = (demo, train, eval, predict, export, quantize, data, models, bench)
+COMMANDS: tuple = (demo, train, resume, eval, predict, export, quantize, data, models, bench)
 # What any command can meet at any file. Other system errors keep their traceback.
 _FILE_REMEDIES = {
     errno.EACCES: "Check its permissions, close any program that holds it, or name another place.",
     errno.EROFS: "Name another place to write.",
     errno.ENAMETOOLONG: "Give a shorter name.",
-    errno.ENOSPC: "Make room, or name another place to write.",
+    **dict.fromkeys(DISK_FULL, "Make room, or name another place to write."),
 }
 
 
@@ -37,8 +38,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     # argparse ends a list of positionals at the first option, but key=value may stand anywhere.
     if rest and (not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if rest:
-        arguments.overrides = [*arguments.overrides, *rest]
+    if hasattr(arguments, "overrides"):
+        arguments.overrides = [*arguments.overrides, *vars(arguments).pop("set", []), *rest]
     return arguments
 
 
@@ -56,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         where = f" at {error.filename}" if error.filename else ""
         print(printable(f"Error: {error.strerror}{where}. {_FILE_REMEDIES[error.errno]}"), file=sys.stderr)
-        return 1 if error.errno == errno.ENOSPC else 2
+        return 1 if error.errno in DISK_FULL else 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 1

@@ -7,7 +7,8 @@ from typing import Any
 
 from detr.console import log
 from detr.errors import InputError
-from detr.files import make_folder, write_json
+from detr.files import write_json
+from detr.outputs import BENCHMARK, check_outputs
 
 _DEFAULT_CONFIG = "relation_detr"
 
@@ -39,10 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     case = Case(config, tuple(arguments.size), arguments.boxes, choose_device(arguments.device))
     if arguments.runs < 1:
         raise InputError(f"--runs is {arguments.runs}. Give 1 or more.")
-    if arguments.json:  # before minutes of measuring
-        if arguments.json.is_dir():
-            raise InputError(f"{arguments.json} is a folder. Name a file to write.")
-        make_folder(arguments.json.parent)
+    check_outputs([(arguments.json, BENCHMARK)])
 
     if config.train.accumulate > 1:
         log.warning("The measured step has one micro-batch, whatever train.accumulate is.")

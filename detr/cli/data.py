@@ -4,11 +4,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from detr.cli.options import add_set_option
 from detr.config import Config, DataConfig
 from detr.config.loading import load_config
 from detr.console import log
 from detr.errors import InputError
-from detr.files import replacing, write_json
+from detr.files import write_json, write_picture
+from detr.outputs import DATA_CHECK, SHEET, SHEET_MARK, check_outputs
 
 _EXAMPLES = 10  # of each kind of problem, on the screen
 _MOST_PICTURES = 400
@@ -22,6 +24,7 @@ def add_to(commands: Any) -> None:
         action = actions.add_parser(name, help=meaning, description=meaning)
         action.add_argument("path", metavar="PATH", help="the dataset's folder, annotation file or data.yaml")
         action.add_argument("overrides", nargs="*", metavar="key=value", help="such as data.format=voc")
+        add_set_option(action)
         action.set_defaults(run=run)
         return action
 
@@ -59,6 +62,7 @@ def check(arguments: argparse.Namespace) -> None:
     from detr.data.problems import BLOCKING, remedy
 
     config = _config(arguments)
+    check_outputs([(arguments.json, DATA_CHECK)])
     dataset = examine(open_dataset(config.data), config.model.queries)
     show_report(dataset, _EXAMPLES)
     if arguments.json:
@@ -84,13 +88,11 @@ def show(arguments: argparse.Namespace) -> None:
     config.preset = arguments.preset or config.preset
     keys = ("data.preset=", "data.albumentations=", "data.transforms=")
     augmented = arguments.preset or any(override.startswith(keys) for override in arguments.overrides)
+    check_outputs([(arguments.output, SHEET)])
     dataset = open_dataset(config)
-    if arguments.output.exists() and dataset.has_image(arguments.output):
-        raise InputError(f"{arguments.output} is an image of the dataset. Name another --output.")
     split = dataset.split(arguments.split or next(iter(dataset.splits)))
     sheet = draw_sheet(split, config if augmented else None, arguments.count, arguments.seed)
-    with replacing(arguments.output) as partial:
-        sheet.save(partial, quality=90)
+    write_picture(arguments.output, sheet, SHEET_MARK)
     log.info("Drew the %s split to %s.", split.name, arguments.output)
 
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from detr.cli.predict import add_model_options
+from detr.cli.options import add_model_options, add_set_option
 
 
 def add_to(commands: Any) -> None:
@@ -18,7 +18,11 @@ def add_to(commands: Any) -> None:
         help="a weights file, a run folder, a URL or a published model's name",
     )
     add("--results", metavar="FILE", type=Path, help="score this COCO results file in place of a model")
-    add("--data", metavar="PATH", required=True, help="the dataset's folder, annotation file or data.yaml")
+    add(
+        "--data",
+        metavar="PATH",
+        help="the dataset's folder, annotation file or data.yaml (default: a run's own)",
+    )
     add("--split", default="val", help="the split to score (default: val)")
     add("--json", metavar="FILE", type=Path, help="write the figures to this file")
     add("--output", metavar="DIR", type=Path, help="write report.html, per_class.csv and metrics.json here")
@@ -30,14 +34,7 @@ def add_to(commands: Any) -> None:
         default=100,
         help="how many count for each class on each image (default: 100, as in COCO)",
     )
-    add(
-        "--set",
-        metavar="KEY=VALUE",
-        dest="overrides",
-        action="append",
-        default=[],
-        help="a key for reading the dataset, such as data.skip_unreadable=true",
-    )
+    add_set_option(parser)
     add("--processes", metavar="N", type=int, default=1, help="share the images among N processes, one a GPU")
     add_model_options(parser)
     parser.set_defaults(run=run)

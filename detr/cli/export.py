@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from detr.cli.options import add_set_option
+
 
 def add_to(commands: Any) -> None:
     summary = "Write a model as one ONNX file, checked against PyTorch."
@@ -28,6 +30,7 @@ def add_to(commands: Any) -> None:
     add("--portable", action="store_true", help="opset 13 and simple operators, for PPQ and NPU tool chains")
     add("--data", metavar="PATH", help="a dataset or a folder of photos on which to check the file")
     add("--backbone", metavar="IMPORT_PATH", help="your own backbone, if the model was trained with one")
+    add_set_option(parser)
     parser.set_defaults(run=run)
 
 

@@ -5,8 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from detr.cli.options import add_model_options
 from detr.console import log
-from detr.errors import InputError
+from detr.errors import InputError, RunError
 
 
 def add_to(commands: Any) -> None:
@@ -33,30 +34,11 @@ def add_to(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--nms",
-        metavar="IOU",
-        type=float,
-        help="drop a box that overlaps a better one of its class by more (default: the model's own; 1 is none)",
-    )
-    add(
-        "--tile",
-        metavar="SIZE",
-        type=int,
-        help="look at tiles of SIZE pixels, to find small objects (default: the model's own; 0 is none)",
-    )
-    add("--batch-size", metavar="N", type=int, help="images at once (default: 1 on a CPU, 4 on a GPU)")
-    add("--device", help="such as cpu or cuda:1 (default: a CUDA GPU if there is one)")
-    add("--backbone", metavar="IMPORT_PATH", help="your own backbone, if the model was trained with one")
-
-
 def run(arguments: argparse.Namespace) -> None:
     from detr.api.inference import load
     from detr.api.predict_files import counted, predict_files, without_earlier_outputs
     from detr.media.sources import find_sources
-    from detr.outputs import check_outputs
+    from detr.outputs import PREDICTIONS, check_outputs
 
     json, output = arguments.json, arguments.output or (None if arguments.json else Path("predictions"))
     sources = find_sources(arguments.sources)
@@ -64,8 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
         sources = without_earlier_outputs(sources, output)
     if json and json == output:
         raise InputError(f"--json and --output are both {json}. Name a file and a folder.")
-    if json:
-        check_outputs([json], [Path(arguments.model), *(source.path for source in sources)])
+    check_outputs([(json, PREDICTIONS)])
     predictor = load(arguments.model, device=arguments.device, backbone=arguments.backbone)
     options: dict[str, Any] = {
         name: getattr(arguments, name) for name in ("threshold", "classes", "nms", "tile", "batch_size")
@@ -82,4 +63,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(
             f"Could not read {len(tally.unreadable):,} of {len(sources):,} files, "
             f"first {tally.unreadable[0]}. Replace them or leave them out."
+        )
+    if tally.undrawn:
+        raise RunError(
+            f"The drawings of {len(tally.undrawn):,} files could not be written, first of {tally.undrawn[0]}. "
+            "Name another --output."
         )

@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from detr.cli.options import add_set_option
+
 
 def add_to(commands: Any) -> None:
     summary = "Make an exported model int8, within a measured loss of AP."
@@ -17,6 +19,7 @@ def add_to(commands: Any) -> None:
     add("--calibration-images", metavar="N", type=int, default=32, help="how many calibrate (default: 32)")
     add("--symmetric", action="store_true", help="the form that TensorRT wants; it has not been run there")
     add("--json", metavar="FILE", type=Path, help="write the figures to this file")
+    add_set_option(parser)
     parser.set_defaults(run=run)
 
 

@@ -2,8 +2,10 @@
 
 import argparse
 import json
+from pathlib import Path
 from typing import Any
 
+from detr.cli.options import add_set_option
 from detr.config import Config, load_config
 from detr.config.loading import shipped_configs
 from detr.config.schema import keys_of
@@ -13,7 +15,7 @@ from detr.errors import InputError
 _EXAMPLES = """examples:
   detr train auto data.root=my_dataset train.minutes=30
   detr train finetune data.root=my_dataset train.init_from=facebook/detr-resnet-50
-  detr train relation_detr train.resume=true --processes 4"""
+  detr train relation_detr --processes 4"""
 
 
 def add_to(commands: Any) -> None:
@@ -33,6 +35,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "--keys", action="store_true", help="list every key with its value and meaning, and stop"
     )
+    add_set_option(parser)
     parser.set_defaults(run=run)
 
 
@@ -47,11 +50,14 @@ def run(arguments: argparse.Namespace) -> None:
                 key.field.metadata["meaning"],
             )
         return
-    if arguments.config is None or (
-        "=" in arguments.config and not arguments.config.endswith((".py", ".yaml"))
-    ):
-        raise InputError("Name a config first, as in: detr train auto data.root=my_dataset")
+    source, overrides = arguments.config, arguments.overrides
+    if source and "=" in source and not source.endswith((".py", ".yaml")) and not Path(source).is_dir():
+        source, overrides = None, [source, *overrides]
+    if source is None:
+        if not any(word.startswith("train.resume=") for word in overrides):
+            raise InputError("Name a config first, as in: detr train auto data.root=my_dataset")
+        source = Config()
 
     from detr.api.training import train
 
-    train(arguments.config, arguments.overrides, processes=arguments.processes)
+    train(source, overrides, processes=arguments.processes)

@@ -59,6 +59,13 @@ def read_config(source: str | Path | Config) -> Config:
     return config
 
 
+def stated_keys(source: str | Path | Config) -> frozenset[str]:
+    """The keys that a YAML config spells out. They are meant even where they equal a default."""
+    if isinstance(source, Config) or (path := _find(str(source))).suffix.lower() == ".py":
+        return frozenset()
+    return frozenset(key for key, _ in _flattened(_yaml_values(path)))
+
+
 def save_config(config: Config, path: Path) -> None:
     write_text(path, yaml.safe_dump(asdict(config), allow_unicode=True, sort_keys=False))
 
@@ -107,15 +114,19 @@ def _run(path: Path) -> Config:
 
 
 def _read_yaml(path: Path) -> Config:
+    config = Config()
+    _update(config, _flattened(_yaml_values(path)))
+    return config
+
+
+def _yaml_values(path: Path) -> dict[str, Any]:
     try:
         values = yaml.safe_load(path.read_text(encoding="utf-8-sig"))
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not UTF-8 YAML. Correct it: {error}") from error
     if not isinstance(values, dict):
         raise InputError(f"{path} is no config. It needs the sections data, model and train.")
-    config = Config()
-    _update(config, _flattened(values))
-    return config
+    return values
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

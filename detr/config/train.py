@@ -135,6 +135,7 @@ class TrainConfig:
         "Keep the statistics of every batch norm in the model fixed. auto does so for a fine-tuned model when a "
         "norm would see fewer than 4 images at a time.",
     )
+    checkpoint_minutes: float = setting(10.0, "The longest time between two checkpoints.", above=0)
 
     def epochs_for(self, images: int) -> float:
         wanted = max(_LEAST_EPOCHS, math.ceil(self.samples / images))

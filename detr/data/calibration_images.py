@@ -1,18 +1,19 @@
 """Which images calibrate a model, which guide the search, and on which the result is reported."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from detr.config import DataConfig
 from detr.console import log
-from detr.data.datasets import open_dataset
+from detr.data.datasets import chosen_classes, open_dataset
 from detr.data.formats.detect import has_labels
 from detr.errors import InputError
-from detr.media.images import read_image
+from detr.media.images import UnreadableImage, read_image
 from detr.media.sources import find_sources
 from detr.structures.classes import Classes
 from detr.structures.split import Annotations, Split, Strings
@@ -31,26 +32,31 @@ class QuantizationImages:
     reported: Split
 
 
-def any_images(path: str | Path, most: int) -> Split:
+def any_images(config: DataConfig, most: int) -> Split:
     """Up to `most` photos of a bare folder, or images of a dataset that an evaluation will not see."""
-    if photos := _bare_photos(path):
-        return _unlabelled(photos[:most])
-    spare, reported = _spare_and_reported(path, "val")
+    if photos := _bare_photos(config.root):
+        return _unlabelled(photos, most)
+    spare, reported = _spare_and_reported(config, "val")
     if spare is None:
-        log.info("%s has one split. Images of it that calibrate a model should not also score it.", path)
+        log.info(
+            "%s has one split. Images of it that calibrate a model should not also score it.", config.root
+        )
         spare = reported.select(shuffled(len(reported)))
-    return first(spare, most)
+    return _readable(spare, most)
 
 
-def divide_images(path: str | Path, split: str, most_spare: int) -> QuantizationImages:
-    if photos := _bare_photos(path):
-        whole = _unlabelled(photos[: most_spare + _REPORTED_PHOTOS])
+def divide_images(config: DataConfig, split: str, most_spare: int) -> QuantizationImages:
+    if photos := _bare_photos(config.root):
+        whole = _unlabelled(photos, most_spare + _REPORTED_PHOTOS)
     else:
-        spare, whole = _spare_and_reported(path, split)
+        spare, whole = _spare_and_reported(config, split)
+        whole = _readable(whole, len(whole))
         if spare is not None:
-            return QuantizationImages(first(spare, most_spare), whole)
+            return QuantizationImages(_readable(spare, most_spare), whole)
     if len(whole) < 2:
-        raise InputError(f"{path} has one image, which cannot both calibrate and be reported on. Add more.")
+        raise InputError(
+            f"{config.root} has one image, which cannot both calibrate and be reported on. Add more."
+        )
     order, count = shuffled(len(whole)), min(most_spare, len(whole) // 2)
     log.info("There is no other split, so %d of the %d images are set aside to calibrate.", count, len(whole))
     return QuantizationImages(whole.select(order[:count]), whole.select(np.sort(order[count:])))
@@ -60,16 +66,41 @@ def first(split: Split, most: int) -> Split:
     return split.select(np.arange(min(most, len(split))))
 
 
-def _spare_and_reported(path: str | Path, name: str) -> tuple[Split | None, Split]:
-    dataset = open_dataset(DataConfig(str(path)))
+def _readable(split: Split, most: int) -> Split:
+    return split.select(list(_first_sizes(split.picture, len(split), most)))
+
+
+def _first_sizes(read: Callable[[int], Image.Image], count: int, most: int) -> dict[int, tuple[int, int]]:
+    """The height and width of the first images that can be decoded. Two models compare as well without the rest."""
+    sizes, errors = {}, []
+    for image in range(count):
+        try:
+            sizes[image] = read(image).size[::-1]
+        except UnreadableImage as error:
+            errors.append(error)
+        if len(sizes) == most:
+            break
+    if not sizes:
+        raise errors[0]
+    if errors:
+        log.warning(
+            "Unreadable images left out: %d, first %s (%s).", len(errors), errors[0].path, errors[0].reason
+        )
+    return sizes
+
+
+def _spare_and_reported(config: DataConfig, name: str) -> tuple[Split | None, Split]:
+    # Set only now: while the dataset is opened, that key would have every one of its images decoded.
+    dataset = replace(open_dataset(config), config=replace(config, skip_unreadable=True))
     reported = dataset.split(name)
+    classes = chosen_classes(dataset.classes, config.classes or None)
     # By file, since the reported images may be held out of the training split, or be listed in it too.
     taken = {os.path.realpath(reported.files[image]) for image in range(len(reported))}
     for split in dataset.splits.values():  # the training split comes first
         free = [image for image in shuffled(len(split)) if os.path.realpath(split.files[image]) not in taken]
         if free:
-            return split.select(free), reported
-    return None, reported
+            return split.select(free).with_classes(classes), reported.with_classes(classes)
+    return None, reported.with_classes(classes)
 
 
 def _bare_photos(path: str | Path) -> list[Path]:
@@ -83,15 +114,16 @@ def _bare_photos(path: str | Path) -> list[Path]:
     return [photos[place] for place in shuffled(len(photos))]
 
 
-def _unlabelled(photos: Sequence[Path]) -> Split:
-    count = len(photos)
+def _unlabelled(photos: Sequence[Path], most: int) -> Split:
+    sizes = _first_sizes(lambda image: read_image(photos[image]), len(photos), most)
+    count = len(sizes)
     return Split(
         "photos",
         Classes((), ()),
-        files=Strings(str(photo.absolute()) for photo in photos),
+        files=Strings(str(photos[image].absolute()) for image in sizes),
         ids=Strings(map(str, range(count))),
         numeric_ids=np.ones(count, bool),
-        sizes=np.array([read_image(photo).size[::-1] for photo in photos]),  # finds a damaged one early
+        sizes=np.array(list(sizes.values())),
         upright=np.ones(count, bool),
         offsets=np.zeros(count + 1, np.int64),
         annotations=Annotations.of_boxes(np.zeros((0, 4)), np.zeros(0, np.int64)),

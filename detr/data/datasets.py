@@ -4,7 +4,6 @@ import hashlib
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 
@@ -32,6 +31,7 @@ class Dataset:
 
     def split(self, name: str) -> Split:
         """The split to evaluate or look at. Where `val` is lacking, it is what training holds out."""
+        name = self.config.val_split if name == "val" else name
         name = name if name in self.splits else usual_name(name)
         if name in self.splits:
             return self.whole(name)
@@ -42,6 +42,30 @@ class Dataset:
         if name == "val" and (source := usual_name(self.config.train_split)) in self.splits:
             return hold_out(self.whole(source), self.config.hold_out)[1]
         return self.whole(name)
+
+    def training_names(self) -> tuple[str, str | None]:
+        """The split that a run trains on, and the one it validates on; None if it holds out a part of the first."""
+        source, checked = (
+            name if name in self.splits else usual_name(name)
+            for name in (self.config.train_split, self.config.val_split)
+        )
+        if self.lone_file:
+            (source,) = self.splits
+        if source not in self.splits:
+            raise InputError(
+                f"{self.config.root} has no split {source}. Set data.train_split to: {', '.join(self.splits)}."
+            )
+        holds_out = checked == source or (checked == "val" and checked not in self.splits)
+        return source, None if holds_out else checked
+
+    def split_of_a_run(self, name: str) -> Split:
+        """`train` and `val` are what a run with this config trains and validates on."""
+        if usual_name(name) not in ("train", "val"):
+            return self.whole(name if name in self.splits else usual_name(name))
+        (source, checked), is_val = self.training_names(), usual_name(name) == "val"
+        if checked is None:
+            return hold_out(self.whole(source), self.config.hold_out)[is_val]
+        return self.whole(checked if is_val else source)
 
     def whole(self, name: str) -> Split:
         """A split that the files hold, unless images of it are unusable and may not be skipped."""
@@ -63,10 +87,6 @@ class Dataset:
             log.warning("Unusable images left out of the %s split: %d.", name, len(blocking))
         return self.splits[name]
 
-    def has_image(self, path: Path) -> bool:
-        files = (split.files[image] for split in self.splits.values() for image in range(len(split)))
-        return any(file.endswith(path.name) and path.samefile(file) for file in files)
-
 
 def open_dataset(config: DataConfig, *, need_images: bool = True) -> Dataset:
     """Read every split. With `need_images=False`, an image is only opened if the labels lack its size."""
@@ -84,21 +104,9 @@ def open_dataset(config: DataConfig, *, need_images: bool = True) -> Dataset:
 def training_splits(config: DataConfig) -> tuple[Split, Split]:
     """What to train and to validate on, with the same classes."""
     dataset = open_dataset(config)
-    source, checked = (
-        name if name in dataset.splits else usual_name(name)
-        for name in (config.train_split, config.val_split)
-    )
-    if dataset.lone_file:
-        (source,) = dataset.splits
-    if source not in dataset.splits:
-        raise InputError(
-            f"{config.root} has no split {source}. Set data.train_split to: {', '.join(dataset.splits)}."
-        )
+    source, checked = dataset.training_names()
     train = dataset.whole(source)
-    if checked == source or (checked == "val" and checked not in dataset.splits):
-        train, val = hold_out(train, config.hold_out)
-    else:
-        val = dataset.whole(checked)
+    train, val = hold_out(train, config.hold_out) if checked is None else (train, dataset.whole(checked))
     if config.classes is not None:
         classes = chosen_classes(dataset.classes, config.classes)
         train, val = train.with_classes(classes), val.with_classes(classes)
@@ -141,12 +149,14 @@ def hold_out(split: Split, share: float) -> tuple[Split, Split]:
 
 
 def limited(split: Split, most: int | None) -> Split:
+    return split if most is None or most >= len(split) else split.select(within_limit(split, most))
+
+
+def within_limit(split: Split, most: int | None) -> np.ndarray:
     """At most so many of the images, chosen at random but the same every time. Those with boxes are never all lost."""
-    if most is None or most >= len(split):
-        return split
     order = np.random.default_rng(0).permutation(len(split))
     first_with_boxes = int(np.argmax(split.box_counts()[order] > 0))
-    return split.select(np.sort(np.roll(order, -first_with_boxes)[:most]))
+    return np.sort(np.roll(order, -first_with_boxes)[:most])
 
 
 def _without_trainval(drafts: list[Draft]) -> list[Draft]:

@@ -18,12 +18,14 @@ from detr.structures.classes import UNUSED, Classes
 from detr.structures.split import Split
 
 _KEYS = (
+    "root",
     "format",
     "train_annotations",
     "train_images",
     "val_annotations",
     "val_images",
     "train_split",
+    "val_split",
     "hold_out",
     "skip_unreadable",
     "wrong_size",
@@ -32,20 +34,25 @@ _KEYS = (
 )
 
 
-def data_config(root: str | Path, overrides: Overrides) -> DataConfig:
-    """Only the keys that an evaluation heeds may be changed."""
+def data_config(data: str | Path | DataConfig, overrides: Overrides) -> DataConfig:
+    """`data` is a dataset's path, or a run's settings. Only the keys by which a dataset is read may be changed."""
     config = load_config(Config(), overrides)
-    usual = load_config(Config())
     others = {key.name: getattr(config.data, key.name) for key in fields(DataConfig) if key.name not in _KEYS}
-    if replace(config, data=DataConfig(**others)) != usual:
-        raise InputError(f"An evaluation takes only these keys: {', '.join(f'data.{key}' for key in _KEYS)}.")
-    return replace(config.data, root=str(root))
+    if replace(config, data=DataConfig(**others)) != load_config(Config()):
+        raise InputError(
+            f"Reading a dataset takes only these keys: {', '.join(f'data.{key}' for key in _KEYS)}."
+        )
+    if isinstance(data, DataConfig):
+        return load_config(Config(data=data), overrides).data
+    if config.data.root not in (DataConfig().root, str(data)):
+        raise InputError(f"Both data.root and {data} name the dataset. Leave one out.")
+    return replace(config.data, root=str(data))
 
 
-def open_split(config: DataConfig, name: str, need_images: bool) -> Split:
+def open_split(config: DataConfig, name: str, need_images: bool, of_a_run: bool = False) -> Split:
     """The split, with the category ids of its own annotation file."""
     dataset = open_dataset(config, need_images=need_images)
-    split = dataset.split(name)
+    split = dataset.split_of_a_run(name) if of_a_run else dataset.split(name)
     problems = [problem for problem in dataset.problems if problem.split == split.name]
     if problems:
         log.warning("The labels have faults; `detr data check` lists them all.\n%s", summarise(problems, 1))

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import numpy as np
@@ -37,33 +38,67 @@ class Workers:
         self._make, self._count, self._start_method, self._pin = make, count, start_method, pin
         self._orders = _Orders()
         self._loader: DataLoader | None = None
+        self._processes: set[BaseProcess] = set()
+        self._is_waiting = False
+        self._earlier_handler: Any = None
 
     def run(self, orders: Iterable[Any]) -> Iterator[Batch]:
         """The orders' batches in order. A new run ends the one before."""
         self._orders.current = orders
-        try:
+        with self._watching():
             self._results: Iterator[Batch | InputError] = (
                 self._start() if self._loader is None else iter(self._loader)
             )
-            while self._orders.current is orders and (result := next(self._results, None)) is not None:
-                if isinstance(result, InputError):
-                    raise result
-                yield result
-        except RuntimeError as error:
-            if not str(error).startswith("DataLoader worker"):
-                raise
-            raise RunError(
-                f"A loading worker ended: {str(error).strip()}\n"
-                'A script must call detr.train under `if __name__ == "__main__":`. If memory or /dev/shm ran '
-                "out, lower data.workers; data.workers=0 loads without workers."
-            ) from None
+        while self._orders.current is orders:
+            with self._watching():
+                result = next(self._results, None)
+            if result is None:
+                return
+            if isinstance(result, InputError):
+                raise result
+            yield result
 
     def close(self) -> None:
         if self._loader is None:
             return
         atexit.unregister(self.close)
+        if self._earlier_handler is not None and _can_watch():
+            signal.signal(signal.SIGCHLD, self._earlier_handler)
         self._orders.current, self._results, self._loader = (), iter(()), None  # torch ends the workers now,
         self._farewell.send_bytes(b"")  # unless a traceback still holds its iterator
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        """Around each wait for the workers. A death is reported only here, where the trainer can still save."""
+        self._is_waiting = True
+        try:
+            self._raise_if_one_ended()
+            yield
+        except (RuntimeError, OSError, EOFError) as error:
+            self._is_waiting = False
+            # A batch whose maker has just died cannot be fetched from it, which can fail in many ways.
+            ended = wait([process.sentinel for process in self._processes], 1)
+            if ended or str(error).startswith("DataLoader worker"):
+                raise self._failure() from None
+            raise
+        finally:
+            self._is_waiting = False
+
+    def _raise_if_one_ended(self, *_: object) -> None:
+        if self._is_waiting and not all(process.is_alive() for process in self._processes):
+            raise self._failure()
+
+    def _failure(self) -> RunError:
+        self._is_waiting = False
+        status = next((process.exitcode for process in self._processes if process.exitcode is not None), None)
+        self._farewell.send_bytes(b"")  # the others may wait for a lock that it held
+        cause = "Most likely"
+        if status is None or status >= 0:  # not killed
+            cause = 'A script must call detr.train under `if __name__ == "__main__":`. Or else'
+        return RunError(
+            f"A loading worker ended{'' if status is None else f' (exit status {status})'}. {cause} memory or "
+            "/dev/shm ran out: lower data.workers or data.cache_gb. data.workers=0 loads without workers."
+        )
 
     def _start(self) -> Iterator[Batch | InputError]:
         context = multiprocessing.get_context(self._start_method)
@@ -85,7 +120,13 @@ class Workers:
                 persistent_workers=True,
             )
             atexit.register(self.close)  # multiprocessing's own SIGTERM at exit would be ignored
-            return iter(self._loader)
+            others = set(multiprocessing.active_children())
+            self._earlier_handler = signal.getsignal(signal.SIGCHLD) if _can_watch() else None
+            results = iter(self._loader)
+            self._processes = set(multiprocessing.active_children()) - others
+        if _can_watch():  # in place of torch's, which raises wherever the trainer is, even amid an update
+            signal.signal(signal.SIGCHLD, self._raise_if_one_ended)
+        return results
 
 
 class _Orders:
@@ -146,6 +187,11 @@ def _share(value: Any) -> tuple[torch.Tensor, list[slice]]:
     for place, part in zip(places, parts, strict=True):
         memory.numpy()[place] = part
     return memory, places
+
+
+def _can_watch() -> bool:
+    """Otherwise torch finds a dead worker after waiting some seconds for it."""
+    return hasattr(signal, "SIGCHLD") and threading.current_thread() is threading.main_thread()
 
 
 def _unchanged(result: Any) -> Any:

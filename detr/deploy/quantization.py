@@ -102,7 +102,12 @@ def read_export(path: Path) -> tuple[ModelProto, Metadata]:
         raise InputError(
             f"{path} is cut short, or is no ONNX file ({first_line(error)}). Copy or export it again."
         ) from error
-    return model, Metadata.of({entry.key: entry.value for entry in model.metadata_props}, path)
+    metadata = Metadata.of({entry.key: entry.value for entry in model.metadata_props}, path)
+    shapes = {
+        each.name: [axis.dim_value for axis in each.type.tensor_type.shape.dim] for each in model.graph.input
+    }
+    metadata.check_inputs(shapes, path)
+    return model, metadata
 
 
 def quantize_model(

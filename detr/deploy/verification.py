@@ -19,6 +19,7 @@ from detr.deploy.graph import open_session, with_outputs
 from detr.deploy.tracing import detect
 from detr.errors import RunError, first_line
 from detr.inference.onnx_metadata import IMAGES, OUTPUTS
+from detr.inference.selection import least_scores
 from detr.structures.detections import Decoded
 
 TOLERANCE, HALF_TOLERANCE = 2e-3, 5e-2  # in scores, and in fractions of the picture's sides
@@ -40,7 +41,8 @@ class _Following(TorchFunctionMode):
             raise ValueError(f"it selects {tuple(indices.shape)} and PyTorch {tuple(result.indices.shape)}")
         values = args[0].gather(-1, indices)
         gap = (result.values - values).abs() / (1 + result.values.abs())
-        self.shortfall = max(self.shortfall, _nearly_largest(gap.numpy()))
+        ranks_queries = gap.ndim == 2
+        self.shortfall = max(self.shortfall, _largest(gap.numpy(), _leading(gap.shape) & ranks_queries))
         return torch.return_types.topk((values, indices))
 
 
@@ -65,19 +67,28 @@ def verify(
         gaps = np.maximum(
             np.abs(found.scores - expected.scores), np.abs(found.boxes - expected.boxes).max(-1)
         )
-        difference = max(_nearly_largest(gaps), following.shortfall)
+        shown = np.maximum(found.scores, expected.scores) >= least_scores(model.settings)[expected.labels]
+        difference = max(_largest(gaps, shown | _leading(gaps.shape)), following.shortfall)
         if difference > tolerance:
             raise RunError(
                 f"The export differs from PyTorch by {difference:.2g} {where}; {tolerance} is allowed"
             )
-        if (other := found.labels != expected.labels).sum() > 1 + _OTHER_LABELS * other.size:
+        other = found.labels != expected.labels
+        cannot_be_tied = expected.scores > 0.5 + tolerance
+        if other.sum() > 1 + _OTHER_LABELS * other.size or other[cannot_be_tied].any():
             raise RunError(
-                f"The export gives {other.mean():.0%} of the labels otherwise than PyTorch {where}"
+                f"The export gives {other.sum()} of {other.size} labels otherwise than PyTorch {where}"
             )
         largest = max(largest, difference)
     return largest
 
 
-def _nearly_largest(gaps: np.ndarray) -> float:
-    """A query that hesitates between two objects magnifies any rounding, so one in fifty may stray."""
-    return float(np.quantile(gaps, 0.98, method="higher"))
+def _leading(shape: Sequence[int]) -> np.ndarray:
+    """The best tenth of the ranks along the last axis, and at least five."""
+    return np.broadcast_to(np.arange(shape[-1]) < max(5, shape[-1] // 10), shape)
+
+
+def _largest(gaps: np.ndarray, matter: np.ndarray) -> float:
+    """A query that hesitates between two objects magnifies any rounding. So one in fifty may stray, of those
+    that do not `matter`."""
+    return float(max(np.quantile(gaps, 0.98, method="higher"), gaps[matter].max(initial=0)))

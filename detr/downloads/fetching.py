@@ -2,14 +2,16 @@
 
 import shutil
 import time
+from email.message import Message
 from http.client import HTTPException, IncompleteRead
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
+from detr.checksums import published_checksum
 from detr.console import Progress
 from detr.errors import InputError, RunError
-from detr.files import write_text
+from detr.files import patiently, write_text
 
 ATTEMPTS = 4  # in a row that bring nothing new
 PAUSE = 2.0  # seconds between them
@@ -23,7 +25,7 @@ def fetch(url: str, path: Path, other_way: str) -> None:
     failures, furthest = 0, partial.stat().st_size
     while True:
         try:
-            _continue(url, partial, version)
+            headers = _continue(url, partial, version)
             break
         except (OSError, HTTPException) as error:
             if isinstance(error, HTTPError) and error.code in (401, 403, 404):
@@ -37,11 +39,14 @@ def fetch(url: str, path: Path, other_way: str) -> None:
                     f"Cannot download {url} ({error}). Run the command again to go on, or {other_way}."
                 ) from error
             time.sleep(PAUSE * failures)
-    partial.replace(path)
     version.unlink(missing_ok=True)
+    if checksum := published_checksum(url, headers):
+        checksum.check(partial, url)
+    patiently(lambda: partial.replace(path))
 
 
-def _continue(url: str, partial: Path, version: Path) -> None:
+def _continue(url: str, partial: Path, version: Path) -> Message | None:
+    """Returns the headers of the answer that completed the file."""
     have = partial.stat().st_size
     headers = {"Range": f"bytes={have}-"} if have else {}
     if have and version.exists() and (known := version.read_text(encoding="utf-8")):
@@ -50,7 +55,7 @@ def _continue(url: str, partial: Path, version: Path) -> None:
         response = urlopen(Request(url, headers=headers), timeout=60)
     except HTTPError as error:
         if error.code == 416:  # nothing is left to send; reading it will show whether the file is sound
-            return
+            return None
         raise
     with response:
         if response.status != 206:
@@ -72,6 +77,7 @@ def _continue(url: str, partial: Path, version: Path) -> None:
                 progress.advance()
             if file.tell() < have + coming:
                 raise IncompleteRead(b"", have + coming - file.tell())
+    return response.headers
 
 
 def need_room(folder: Path, size: int) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from detr.data.preprocessing import normalise, pad_batch
 from detr.errors import InputError, RunError, first_line
-from detr.inference.onnx_metadata import IMAGES, OUTPUTS, SIZES, Metadata
+from detr.inference.onnx_metadata import IMAGES, OUTPUTS, SIZES, Metadata, damaged_metadata
 from detr.structures.detections import Decoded
 from detr.structures.preprocessing import Preprocessing
 
@@ -41,6 +41,7 @@ class OnnxBackend:
         providers, options = _providers(device), session_options()
         self.session = self._open(model, options, providers)
         metadata = Metadata.of(self.session.get_modelmeta().custom_metadata_map, self._name)
+        metadata.check_inputs({each.name: each.shape for each in self.session.get_inputs()}, self._name)
         if metadata.precision == "int8-symmetric":  # its 8-bit weights would saturate on a CPU without VNNI
             options.add_session_config_entry("session.x64quantprecision", "1")
             self.session = self._open(model, options, providers)
@@ -61,7 +62,11 @@ class OnnxBackend:
                 raise RunError(
                     f"{self._name} failed on an input of {shape} ({first_line(error)})."
                 ) from error
-        return Decoded(*map(np.concatenate, zip(*results, strict=True)))
+        found = Decoded(*map(np.concatenate, zip(*results, strict=True)))
+        if (label := found.labels.max(initial=0)) >= len(self.settings.classes):
+            reason = f"it names {len(self.settings.classes)} classes, and the model has at least {label + 1}"
+            raise damaged_metadata(self._name, reason)
+        return found
 
     def _open(
         self, model: Path | bytes, options: onnxruntime.SessionOptions, providers: list

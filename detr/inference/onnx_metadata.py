@@ -1,19 +1,31 @@
 """What an exported file says about itself. docs/deployment.md describes the format."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field, PositiveInt
 
 from detr import __version__
 from detr.errors import InputError, first_line
 from detr.structures.detections import Decoded
 from detr.structures.settings import InferenceSettings
+from detr.structures.settings_schema import Schema, validated
 
 FORMAT_VERSION = 2
 KEY = "relation_detr"
 IMAGES, SIZES = "images", "sizes"
 OUTPUTS = Decoded._fields
-_FIRST_FLOAT_ONLY = ["decoder.relation"]  # of the files that do not say
+
+
+class _Version(Schema):
+    format_version: PositiveInt
+
+
+class _Export(Schema):
+    precision: Literal["float32", "float16", "int8", "int8-symmetric"]
+    float_only: list[str] = Field(["decoder.relation"])  # of the files that do not say
 
 
 @dataclass(frozen=True)
@@ -42,18 +54,28 @@ class Metadata:
             )
         try:
             header = json.loads(properties[KEY])
-            if header["format_version"] > FORMAT_VERSION:
+            if validated(_Version, header).format_version > FORMAT_VERSION:
                 raise InputError(
                     f"{file} has format version {header['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade relation-detr."
                 )
+            export = validated(_Export, header)
             return cls(
                 settings=InferenceSettings.from_json(header),
                 trained_sides=(header["preprocessing"]["short_side"], header["preprocessing"]["long_side"]),
-                float_only=tuple(map(str, header.get("float_only", _FIRST_FLOAT_ONLY))),
-                precision=str(header["precision"]),
+                float_only=tuple(export.float_only),
+                precision=export.precision,
             )
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(
-                f"The metadata of {file} is damaged ({first_line(error)}). Export it again."
-            ) from error
+        except (ValueError, RecursionError) as error:
+            raise damaged_metadata(file, first_line(error)) from error
+
+    def check_inputs(self, shapes: Mapping[str, Sequence[object]], file: object) -> None:
+        """Against the graph's inputs, whose open axes are no whole numbers."""
+        steps = self.settings.preprocessing
+        fixed = tuple(side for side in shapes.get(IMAGES, ())[2:] if isinstance(side, int) and side > 0)
+        if set(shapes) != ({IMAGES} if steps.stretch else {IMAGES, SIZES}) or fixed != (steps.size or ()):
+            raise damaged_metadata(file, f"size and stretch do not fit the graph's inputs, {dict(shapes)}")
+
+
+def damaged_metadata(file: object, reason: str) -> InputError:
+    return InputError(f"The metadata of {file} is damaged ({reason}). Export it again.")

@@ -47,7 +47,13 @@ class Views:
 class Predictor:
     """A model with its preprocessing. It leaves a module as it finds it, unless `device` says to move it."""
 
-    def __init__(self, model: TrainedModel | Backend, device: str | torch.device | None = None) -> None:
+    def __init__(
+        self,
+        model: TrainedModel | Backend,
+        device: str | torch.device | None = None,
+        file: Path | None = None,
+    ) -> None:
+        self.file = file  # from which it was loaded
         self.backend: Backend = model if isinstance(model, Backend) else TorchBackend(model, device)
 
     @property

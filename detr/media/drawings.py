@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
-from detr.files import make_writable_folder, replacing
+from detr.files import fitted_name, make_writable_folder, replacing, write_picture
 from detr.media.sources import Source
 from detr.media.video import writing_video
 from detr.outputs import file_identity
@@ -30,15 +28,11 @@ class Drawings:
 
     def save(self, source: Source, picture: Image.Image) -> None:
         suffix = source.path.suffix
-        settings: dict[str, Any]
         if suffix.lower() == ".png" or max(picture.size) > _JPEG_SIDE:
-            (notes := PngInfo()).add_text("Comment", _MARK)
-            suffix, settings = ".png", {"format": "PNG", "pnginfo": notes, "compress_level": 3}
-        else:
-            suffix = suffix if suffix.lower() in (".jpg", ".jpeg") else ".jpg"
-            settings = {"format": "JPEG", "comment": _MARK, "quality": 92, "subsampling": 0}
-        with replacing(self._free_path(source, suffix)) as partial:
-            picture.save(partial, **settings)
+            suffix = ".png"
+        elif suffix.lower() not in (".jpg", ".jpeg"):
+            suffix = ".jpg"
+        write_picture(self._free_path(source, suffix), picture, _MARK)
 
     @contextmanager
     def filming(self, source: Source, rate: float) -> Iterator[Callable[[Image.Image], None]]:
@@ -51,7 +45,8 @@ class Drawings:
     def _free_path(self, source: Source, suffix: str) -> Path:
         parts = [part for part in source.path.relative_to(source.root).parts if part != ".."]
         wanted = self._folder.joinpath(*parts)
-        paths = (wanted.with_name(f"{wanted.stem}{f'-{n}' if n > 1 else ''}{suffix}") for n in count(1))
+        endings = (f"-{number}{suffix}" if number > 1 else suffix for number in count(1))
+        paths = (wanted.with_name(fitted_name(wanted.stem, ending)) for ending in endings)
         path = next(
             path
             for path in paths

@@ -67,5 +67,5 @@ class Preprocessing:
             mean=tuple(values["mean"]),
             std=tuple(values["std"]),
             pad_multiple=values["pad_multiple"],
-            antialias=bool(values.get("antialias", True)),
+            antialias=values["antialias"],
         )

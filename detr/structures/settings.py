@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from detr.structures.classes import Classes
 from detr.structures.preprocessing import Preprocessing
-from detr.structures.tiling import SMALLEST_TILE, Tiling
+from detr.structures.settings_schema import SettingsSchema, validated
+from detr.structures.tiling import Tiling
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,18 +29,13 @@ class InferenceSettings:
 
     @classmethod
     def from_json(cls, header: Mapping[str, Any]) -> Self:
-        """Raises KeyError, TypeError, ValueError or AttributeError if the header is damaged."""
-        names, ids = header["classes"]["names"], header["classes"]["ids"]
-        tiling = Tiling(**header["tiling"]) if "tiling" in header else None
-        if tiling and not (isinstance(tiling.side, int) and tiling.side >= SMALLEST_TILE):
-            raise ValueError(f"tiles of {tiling.side!r} pixels")
-        if not 0 <= header.get("nms", 0) <= 1:
-            raise ValueError(f"NMS at an IoU of {header['nms']}")
+        """Raises ValueError if the header is damaged."""
+        valid = validated(SettingsSchema, header)
         return cls(
-            classes=Classes(tuple(map(str, names)), tuple(map(int, ids))),
-            preprocessing=Preprocessing.from_json(header["preprocessing"]),
-            threshold=header["threshold"],
-            class_thresholds=dict(header["class_thresholds"]),
-            tiling=tiling,
-            nms=header.get("nms"),
+            classes=Classes(tuple(valid.classes.names), tuple(valid.classes.ids)),
+            preprocessing=Preprocessing.from_json(valid.preprocessing.model_dump()),
+            threshold=valid.threshold,
+            class_thresholds=valid.class_thresholds,
+            tiling=Tiling(**valid.tiling.model_dump()) if valid.tiling else None,
+            nms=valid.nms,
         )

@@ -1,8 +1,8 @@
 """The training loop: step, validate, save."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
 import torch
@@ -17,6 +17,7 @@ from detr.structures.batch import Batch
 from detr.training.average import Average
 from detr.training.feeding import Feed
 from detr.training.meter import Meter
+from detr.training.past_run import resume_command
 from detr.training.plan import Plan
 from detr.training.position import Position
 from detr.training.records import Records
@@ -44,9 +45,12 @@ class Engine:
     def __post_init__(self) -> None:
         self.position = self.plan.start.position
         self._config = self.plan.config.train
-        self._interrupted = self._out_of_time = False  # as all processes have agreed
+        self._interrupted = self._out_of_time = self._long_unsaved = False  # as all processes have agreed
         self._saved_step, self._saved_at = self.position.step, time.monotonic()
         self._loss_note = ""
+        self._weights_are_whole = False  # in the part of a step that has not changed them yet
+        self._saved_on_signal = False
+        self.stepper.before_update = self._close_for_saving
 
     def run(self) -> None:
         progress = Progress("Training", self._last_step(), self.position.step)
@@ -64,17 +68,21 @@ class Engine:
                     self._save()
                 if self._interrupted:
                     raise RunError(
-                        f"Interrupted, and saved at step {self.position.step}. "
-                        "To go on, repeat the command with train.resume=true."
+                        f"Interrupted, and saved at step {self.position.step}. {self._how_to_go_on()}"
                     )
                 if self.reason_to_stop():
                     return
                 epoch = self.position.epoch + 1
                 caching = self.feed.is_caching_context
-                self._step(next(steps))
+                with self._open_for_saving():
+                    self._step(next(steps))
                 self._record_losses()
                 note = f"epoch {epoch}/{self.plan.epochs:g}  {self._loss_note}"
                 progress.advance(note=note + ("  (caching features)" if caching else ""), typical=not caching)
+
+    def on_signal(self, *_: object) -> None:
+        self.stopping.on_signal()
+        self._save_if_signalled()
 
     def reason_to_stop(self) -> str | None:
         config, position = self._config, self.position
@@ -86,6 +94,11 @@ class Engine:
         if config.patience and position.stale >= config.patience:
             return f"{position.stale} evaluations in a row brought no better AP"
         return "train.max_minutes has passed" if self._out_of_time else None
+
+    @property
+    def was_cut_short(self) -> bool:
+        """By a limit on this start's steps or time."""
+        return (self.reason_to_stop() or "").startswith("train.max_")
 
     def _validation_is_due(self) -> bool:
         position = self.position
@@ -99,18 +112,19 @@ class Engine:
         position, every = self.position, self._config.checkpoint_every
         if position.step == self._saved_step:
             return False
-        if self._interrupted or (every and position.step % every == 0):
+        if self._interrupted or self._long_unsaved or (every and position.step % every == 0):
             return True
         is_old = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_EPOCH_CHECKPOINTS
         return position.samples == 0 and bool(self._sum_over_processes(is_old)[0])
 
     def _step(self, micro_batches: Sequence[Batch]) -> None:
         own = Totals.of([targets for batch in micro_batches for targets in batch.targets])
-        # One exchange tells every process the step's boxes, and whether any of them wants to stop.
-        boxes, interrupted, out_of_time = self._sum_over_processes(
-            own.boxes, self.stopping.interrupted, self.stopping.out_of_time
+        long_unsaved = time.monotonic() - self._saved_at > 60 * self._config.checkpoint_minutes
+        # One exchange tells every process the step's boxes, and whether any of them wants to stop or to save.
+        boxes, *wishes = self._sum_over_processes(
+            own.boxes, self.stopping.interrupted, self.stopping.out_of_time, long_unsaved
         )
-        self._interrupted, self._out_of_time = bool(interrupted), bool(out_of_time)
+        self._interrupted, self._out_of_time, self._long_unsaved = map(bool, wishes)
 
         self.schedule.apply(self.stepper.optimizer, self._scheduled_step())
         totals = replace(own, boxes=boxes / self.accelerator.num_processes)
@@ -151,6 +165,46 @@ class Engine:
             self.save_checkpoint(self.position)
         self.accelerator.wait_for_everyone()
         self._saved_step, self._saved_at = self.position.step, time.monotonic()
+
+    @contextmanager
+    def _open_for_saving(self) -> Iterator[None]:
+        """Around a step. Until its update, the step before it can still be saved: on a signal, or on an error."""
+        self._weights_are_whole = True
+        try:
+            self._save_if_signalled()
+            yield
+        except Exception:
+            if self._save_alone():
+                log.info("Saved at step %d. %s", self.position.step, self._how_to_go_on())
+            raise
+        finally:
+            self._close_for_saving()
+
+    def _close_for_saving(self) -> None:
+        self._weights_are_whole = False
+
+    def _save_if_signalled(self) -> None:
+        """At once: `accelerate launch` kills the run 5 s after a Ctrl-C, and one step can take longer."""
+        if self.stopping.interrupted and self._weights_are_whole and not self._saved_on_signal:
+            self._saved_on_signal = True
+            if self._save_alone():
+                log.info("Saved at step %d. Finishing the work in progress.", self.position.step)
+
+    def _save_alone(self) -> bool:
+        """With no word to the other processes, which may be gone or in the middle of the step. It never raises."""
+        is_new = self.position.step != self._saved_step
+        if not (self._weights_are_whole and is_new and self.accelerator.is_main_process):
+            return False
+        self._close_for_saving()  # a signal's handler must not start a second save inside this one
+        try:
+            self.save_checkpoint(self.position)
+        except Exception as error:
+            log.warning("Step %d could not be saved: %s", self.position.step, error)
+            return False
+        return True
+
+    def _how_to_go_on(self) -> str:
+        return f"To go on:\n  {resume_command(self.plan.start.folder, self.plan.config)}"
 
     def _scheduled_step(self) -> int:
         """The step on the schedule. It is `position.step` unless the run was resumed at another total batch."""

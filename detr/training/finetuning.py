@@ -55,8 +55,7 @@ def choose_family_recipe(choices: Choices, images: int) -> Choices:
     if shipped.data.plain_epochs and not choices.config.train.minutes:
         plain = int(_PLAIN_SHARE * choices.config.train.epochs_for(images))
         choices = choices.choose({"data.plain_epochs": plain})
-    # All is spelled out now, and repeating config.yaml must not choose again.
-    return replace(choices, config=load_config(choices.config, {"train.init_mode": "weights"}))
+    return choices
 
 
 def choose_frozen_norm(config: Config, origin: Origin, images: int) -> Config:

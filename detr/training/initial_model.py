@@ -11,6 +11,7 @@ from detr.checkpoints.weights import load_weights
 from detr.config import Config, TrainConfig
 from detr.console import log
 from detr.errors import InputError, did_you_mean
+from detr.inference.selection import least_scores
 from detr.models import Detector, build_backbone, build_model
 from detr.models.roles import is_inside
 from detr.structures.classes import Classes
@@ -32,7 +33,9 @@ class Origin:
     inherits_backbone: bool = False  # its backbone fits, so no other is downloaded
 
     @classmethod
-    def of(cls, source: TrainedModel | None, config: Config, train: Split, device: torch.device) -> Self:
+    def of(
+        cls, source: TrainedModel | None, config: Config, train: Split, val: Split, device: torch.device
+    ) -> Self:
         """All processes call this together."""
         if source is None:
             return cls(train.classes, OldClasses.none())
@@ -42,7 +45,7 @@ class Origin:
         backbone = build_backbone(config.model.backbone, pretrained=False)
         return cls(
             classes=classes,
-            old_classes=OldClasses.found_by(source, classes, train, device),
+            old_classes=OldClasses.found_by(source, classes, train, val, device),
             source=source,
             inherits_backbone=backbone_fits(source.module.backbone, backbone),
         )
@@ -57,6 +60,14 @@ class Origin:
             model = model.with_settings(
                 preprocessing=replace(model.preprocessing, mean=own.mean, std=own.std)
             )
+        # A kept class keeps its threshold, until a validation finds enough of it to choose another.
+        least, old_labels = least_scores(self.source.settings), self.classes.labels_in(self.source.classes)
+        kept = {
+            self.classes.names[label]: float(least[old_labels[label]])
+            for label in self.old_classes.labels
+            if old_labels[label] >= 0
+        }
+        model = model.with_settings(class_thresholds=kept)
         report = transfer(self.source, model, backbone_only=config.train.init_mode == "backbone")
         log.info("Starting from %s:\n%s", config.train.init_from, report.summary())
         return model

@@ -1,6 +1,6 @@
 """Keeping classes that the new dataset does not label: the old model labels them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,36 +18,35 @@ from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
 
 _SAME_OBJECT = 0.5  # IoU with a labelled box, which then has the last word
+_ON_VAL = "val/"  # before the names of those tensors in a checkpoint
 
 
 @dataclass(frozen=True)
 class OldClasses:
-    """The model's classes that the dataset lacks, and their boxes on the training images.
+    """The model's classes that the dataset lacks, and their boxes on its images.
 
     Checkpoints hold the boxes, so a resume needs no old model.
     """
 
     labels: list[int]
-    found: DetectionTable
+    found: DetectionTable  # on the training images
+    on_val: DetectionTable  # these only serve to choose the classes' thresholds
 
     @classmethod
     def none(cls) -> Self:
-        return cls([], DetectionTable.empty())
+        return cls([], DetectionTable.empty(), DetectionTable.empty())
 
     @classmethod
-    def found_by(cls, source: TrainedModel, classes: Classes, train: Split, device: torch.device) -> Self:
+    def found_by(
+        cls, source: TrainedModel, classes: Classes, train: Split, val: Split, device: torch.device
+    ) -> Self:
         """`classes` are the new model's. All processes call this together."""
-        labels, train = _lacking(classes, train), train.with_classes(classes)
+        labels = _lacking(classes, train)
         if not labels:
             return cls.none()
         predictor = Predictor(source, device)
-        found = confident(
-            detect_split(predictor, train, batch_size=predictor.backend.batch_size), train, predictor
-        )
+        old = cls(labels, *(_found(predictor, split.with_classes(classes), labels) for split in (train, val)))
         source.module.cpu()
-        found = found[np.isin(found.labels, labels)]
-        free = [_is_free(box, train, image) for box, image in zip(found.boxes, found.images, strict=True)]
-        old = cls(labels, found[np.array(free, bool)])
         log.info(
             "The old model labelled %d objects of %d kept classes on the training images.",
             len(old.found),
@@ -63,19 +62,44 @@ class OldClasses:
 
     @classmethod
     def restored(cls, classes: Classes, train: Split, tensors: dict[str, Tensor]) -> Self:
-        columns = {name: tensor.numpy() for name, tensor in tensors.items()}
-        return cls(_lacking(classes, train), DetectionTable(**columns) if columns else DetectionTable.empty())
+        def table(prefix: str) -> DetectionTable:
+            columns = {name: tensors.get(prefix + name) for name in DetectionTable.empty().columns()}
+            present = {name: tensor.numpy() for name, tensor in columns.items() if tensor is not None}
+            return DetectionTable(**present) if present else DetectionTable.empty()
+
+        return cls(_lacking(classes, train), table(""), table(_ON_VAL))
 
     @property
     def unseen(self) -> tuple[int, ...]:
         """The labels with no box. Training them could only teach that they never occur."""
         return tuple(np.setdiff1d(self.labels, self.found.labels).tolist())
 
-    def added_to(self, train: Split) -> Split:
-        return with_pseudo_labels(train, self.found) if len(self.found) else train
-
     def state_dict(self) -> dict[str, Tensor]:
-        return self.found.map(torch.from_numpy).columns() if len(self.found) else {}
+        return {
+            prefix + name: column
+            for prefix, table in (("", self.found), (_ON_VAL, self.on_val))
+            if len(table)
+            for name, column in table.map(torch.from_numpy).columns().items()
+        }
+
+
+def with_found(split: Split, found: DetectionTable, places: np.ndarray) -> Split:
+    """With these boxes as labels. `places` has, for each image, its number when they were found."""
+    if not len(found):
+        return split
+    now = np.full(max(found.images.max(), places.max()) + 1, -1)
+    now[places] = np.arange(len(places))
+    images = now[found.images]
+    return with_pseudo_labels(split, replace(found, images=images)[images >= 0])
+
+
+def _found(predictor: Predictor, split: Split, labels: list[int]) -> DetectionTable:
+    found = confident(
+        detect_split(predictor, split, batch_size=predictor.backend.batch_size), split, predictor
+    )
+    found = found[np.isin(found.labels, labels)]
+    free = [_is_free(box, split, image) for box, image in zip(found.boxes, found.images, strict=True)]
+    return found[np.array(free, bool)]
 
 
 def _lacking(classes: Classes, split: Split) -> list[int]:

@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
@@ -11,7 +12,7 @@ from accelerate.utils import gather_object
 from detr.checkpoints import TrainedModel, load_model
 from detr.config import Config, load_config, read_config
 from detr.console import log, silenced
-from detr.data.datasets import limited
+from detr.data.datasets import limited, within_limit
 from detr.data.loader import largest_input
 from detr.errors import InputError
 from detr.losses import Criterion
@@ -22,9 +23,10 @@ from detr.training.checkpoint import Checkpoint
 from detr.training.finetuning import choose_family_recipe, choose_frozen_norm, with_architecture_of
 from detr.training.initial_model import Origin, new_model, resumed_model
 from detr.training.memory import MemoryProbe, largest_fitting
-from detr.training.old_classes import OldClasses
+from detr.training.old_classes import OldClasses, with_found
 from detr.training.precision import mixed_precision
 from detr.training.request import Request
+from detr.training.roster import Roster
 from detr.training.start import Start, agree_on_start
 
 _EVALUATIONS = 6
@@ -39,6 +41,8 @@ class Plan:
     precision: str  # Accelerate's name for what the device really gives
     train: Split  # with the model's classes, and any pseudo-labels
     val: Split
+    pseudo_labelled_val: Split
+    roster: Roster
     origin: Origin
     reasons: tuple[str, ...]  # for the keys that were chosen, as lines to print
 
@@ -63,12 +67,19 @@ class Plan:
 def make_plan(request: Request, state: PartialState) -> Plan:
     """All processes call this together, and get equal plans."""
     start = agree_on_start(request, state)
+    present = Roster.of(request.train, request.val)
     if start.checkpoint:
+        roster = start.checkpoint.roster_for(request, present)
         choices, origin = _continued(request, start.checkpoint, state)
     else:
-        choices, origin = _new(request, state)
-    train = origin.old_classes.added_to(request.train.with_classes(origin.classes))
-    val = request.val.with_classes(origin.classes)
+        roster, (choices, origin) = present, _new(request, state)
+    train_places, val_places = roster.places(present)
+    train, val = (
+        _on_the_roster(split, places).with_classes(origin.classes)
+        for split, places in ((request.train, train_places), (request.val, val_places))
+    )
+    train = with_found(train, origin.old_classes.found, train_places[train_places >= 0])
+    pseudo_labelled_val = with_found(val, origin.old_classes.on_val, val_places[val_places >= 0])
 
     config = choices.config
     precision = mixed_precision(config.train.precision, state.device)
@@ -83,9 +94,8 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         splits = _within_limits(train, val, config)
         choices = fit_length(replace(choices, config=config), trial, *splits, spent=spent)
         config = choices.config
-    config = load_config(
-        config, {"train.output_dir": start.folder.path, "train.auto": False, "train.minutes": None}
-    )
+    config = _settled(config, start)
+    pseudo_labelled_val = pseudo_labelled_val.select(within_limit(val, config.data.val_limit))
     train, val = _within_limits(train, val, config)
     return Plan(
         request=request,
@@ -94,9 +104,31 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         precision=precision,
         train=train,
         val=val,
+        pseudo_labelled_val=pseudo_labelled_val,
+        roster=roster,
         origin=origin,
         reasons=choices.reasons,
     )
+
+
+def _settled(config: Config, start: Start) -> Config:
+    """Without whatever would make a repeat of config.yaml choose again, or begin elsewhere."""
+    train = config.train
+    values = {
+        "train.output_dir": start.folder.path,
+        "train.auto": False,
+        "train.minutes": None,
+        "train.init_mode": "weights" if train.init_mode == "architecture" else train.init_mode,
+        "train.resume": train.resume is True,
+    }
+    return load_config(config, values)
+
+
+def _on_the_roster(split: Split, places: np.ndarray) -> Split:
+    """Without any image that has changed sides: it would be validated on after it was trained on."""
+    if (places < 0).all():
+        raise InputError(f"None of the run's {split.name} images is left. Restore them, or start a new run.")
+    return split if (places >= 0).all() else split.select(np.flatnonzero(places >= 0))
 
 
 def _within_limits(train: Split, val: Split, config: Config) -> tuple[Split, Split]:
@@ -135,7 +167,7 @@ def _new(request: Request, state: PartialState) -> tuple[Choices, Origin]:
         choices = replace(choose_family_recipe(replace(choices, own=insisted), len(train)), own=choices.own)
     choices = choose_tile(choices, train)
 
-    origin = Origin.of(source, choices.config, request.train, state.device)
+    origin = Origin.of(source, choices.config, request.train, request.val, state.device)
     if not origin.inherits_backbone:
         choices = replace(choices, config=_without_frozen_random_layers(choices.config))
     return choices, origin

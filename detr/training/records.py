@@ -1,6 +1,7 @@
 """What a run writes down: metrics.jsonl, the trackers, sample predictions and the plot of its curves."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from accelerate.tracking import LOGGER_TYPE_TO_CLASS, TensorBoardTracker, get_av
 from matplotlib.figure import Figure
 from PIL import ImageOps
 
-from detr.errors import InputError, RunError, did_you_mean
-from detr.files import replacing, write_text
+from detr.console import log
+from detr.errors import InputError, RunError, did_you_mean, first_line
+from detr.files import patiently, replacing, write_text
 from detr.structures.detections import Detections, DetectionTable, xywh_to_corners
 from detr.structures.split import Split
 from detr.training.run_folder import RunFolder
@@ -59,7 +61,7 @@ class Records:
 
     def add(self, group: str, step: int, epoch: float, figures: dict[str, Any]) -> None:
         try:
-            with self._folder.metrics.open("a", encoding="utf-8", newline="\n") as file:
+            with patiently(lambda: self._folder.metrics.open("a", encoding="utf-8", newline="\n")) as file:
                 file.write(json.dumps({"step": step, "epoch": round(epoch, 4), **figures}) + "\n")
         except OSError as error:
             raise RunError(f"{self._folder.metrics} could not be written ({error.strerror}).") from error
@@ -67,7 +69,15 @@ class Records:
             {f"{group}/{k}": value for k, value in figures.items() if value is not None}, step
         )
 
-    def add_samples(self, step: int, split: Split, table: DetectionTable, threshold: float | None) -> None:
+    def illustrate(self, step: int, split: Split, table: DetectionTable, threshold: float | None) -> None:
+        """Sample predictions, and the plot. No picture is worth the run."""
+        for draw in (partial(self._add_samples, step, split, table, threshold), self._plot):
+            try:
+                draw()
+            except Exception as error:
+                log.warning("A picture of this evaluation could not be written (%s).", first_line(error))
+
+    def _add_samples(self, step: int, split: Split, table: DetectionTable, threshold: float | None) -> None:
         for tracker in self._accelerator.trackers:
             if tracker.name == "tensorboard":
                 for image in range(min(_SAMPLES, len(split))):
@@ -82,7 +92,7 @@ class Records:
                         f"predictions/{image}", np.asarray(drawn), step, dataformats="HWC"
                     )
 
-    def plot(self) -> None:
+    def _plot(self) -> None:
         entries = read_entries(self._folder.metrics)
         figure = Figure(figsize=(12, 3.4), layout="constrained")
         panels = {
@@ -101,5 +111,5 @@ class Records:
             axes.set(title=title, xlabel="epoch", ylim=(0, None))
             axes.grid(alpha=0.3)
             axes.legend()
-        with replacing(self._folder.path / "curves.png") as partial:
-            figure.savefig(partial, dpi=100)
+        with replacing(self._folder.curves) as unfinished:
+            figure.savefig(unfinished, dpi=100)

@@ -15,18 +15,19 @@ class Request:
 
     config: Config
     overridden: frozenset[str]  # the keys given beside the config
+    stated: frozenset[str]  # the keys that it spells out, if it is YAML
     name: str  # of the folder under runs/
     train: Split
     val: Split
     started: float  # by `time.time`, which all processes share; `train.minutes` counts from here
 
     def own_values(self, base: Config) -> dict[str, Any]:
-        """The keys that the user has set: by an override, or in a config that differs from `base`."""
+        """The keys that the user has set: by an override, in YAML, or in a config that differs from `base`."""
         defaults = values_of(base)
         return {
             name: value
             for name, value in values_of(self.config).items()
-            if value != defaults[name] or name in self.overridden
+            if value != defaults[name] or name in self.overridden | self.stated
         }
 
 

@@ -3,16 +3,17 @@
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from detr.config import TrainConfig
-from detr.console import log
+from detr.console import command, log
 from detr.errors import InputError
 from detr.files import make_folder, unused_path
+from detr.outputs import RUN_CONFIG, RUN_LOG, RUN_METRICS, RUN_RECORD, refuse_to_replace
 
 RUNS = Path("runs")
 
@@ -33,6 +34,22 @@ class RunFolder:
     def metrics(self) -> Path:
         return self.path / "metrics.jsonl"
 
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def curves(self) -> Path:
+        return self.path / "curves.png"
+
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step:08}.safetensors"
 
@@ -43,23 +60,46 @@ class RunFolder:
 
     def prune(self, keep: int) -> None:
         for old in self.checkpoints()[:-keep]:
-            old.unlink()
+            with suppress(PermissionError):  # another program holds it, and the next save will try again
+                old.unlink()
 
     def holds_weights(self) -> bool:
         return bool(self.checkpoints()) or self.best.exists() or self.last.exists()
 
     def holds_a_run(self) -> bool:
         """False for what a run leaves that stopped before it recorded anything."""
-        foreign_config = (self.path / "config.yaml").exists() and not (self.path / "train.log").exists()
-        return (
-            self.holds_weights()
-            or foreign_config
-            or (self.metrics.exists() and self.metrics.stat().st_size > 0)
+        return self.holds_weights() or (
+            RUN_METRICS.describes(self.metrics) and self.metrics.stat().st_size > 0
         )
 
+    def refuse_foreign_files(self) -> None:
+        """A run replaces files only where a run has been before, and only those that it would have written."""
+        remedy = "Set another train.output_dir"
+        kinds = {
+            self.config: RUN_CONFIG,
+            self.log: RUN_LOG,
+            self.metrics: RUN_METRICS,
+            self.record: RUN_RECORD,
+        }
+        for path, kind in kinds.items():
+            refuse_to_replace(path, kind, remedy)
+        if not self.checkpoints() and not (self.log.exists() and self.log.stat().st_size):
+            for path in filter(Path.exists, (self.config, self.curves)):
+                raise InputError(f"{path} would be lost, and is not from a run in this folder. {remedy}.")
+
+    def contents(self) -> dict[str, tuple[int, int]]:
+        """Enough to tell that another run has trained here since."""
+        files = filter(Path.exists, [*self.checkpoints(), self.best, self.last, self.metrics])
+        return {
+            file.name: (file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.stat().st_size
+        }
+
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Make the folder, and keep other runs out of it. The lock ends with this process, however that ends."""
+    def claimed(self, expected: dict[str, tuple[int, int]]) -> Iterator[None]:
+        """Make the folder, and keep other runs out of it. The lock ends with this process, however that ends.
+
+        `expected` is what `contents` gave when the folder was chosen, which may be minutes ago.
+        """
         make_folder(self.path / "checkpoints")
         lock = FileLock(self.path / ".lock")
         try:
@@ -70,6 +110,12 @@ class RunFolder:
                 "use `detr train --processes N`. Otherwise stop it, or set another train.output_dir."
             ) from None
         try:
+            if self.contents() != expected:
+                raise InputError(
+                    f"Another run has trained in {self.path} while this one was starting. Nothing was changed. "
+                    "Run the command again, or set another train.output_dir."
+                )
+            self.refuse_foreign_files()
             for pattern in (".partial-*", "checkpoints/.partial-*", "checkpoints/.tmp*"):
                 for unfinished in self.path.glob(pattern):
                     unfinished.unlink()
@@ -86,45 +132,43 @@ class RunFolder:
                 shutil.copyfile(source, target)
 
 
-def choose_folder(config: TrainConfig, name: str) -> tuple[RunFolder, Path | None]:
-    """The folder to write to, and the checkpoint to resume, if any."""
+def choose_folder(config: TrainConfig, name: str) -> tuple[RunFolder, list[Path]]:
+    """The folder to write to, and the checkpoints that could be resumed, newest first."""
     folder = RunFolder(Path(config.output_dir).expanduser()) if config.output_dir else None
     if config.resume is True:
-        folder = folder or _newest(name) or RunFolder(unused_path(RUNS / name))
+        folder = folder or newest_run(name) or RunFolder(unused_path(RUNS / name))
         if checkpoints := folder.checkpoints():
-            return folder, checkpoints[-1]
+            return folder, checkpoints[::-1]
         if not folder.holds_weights():  # so one command can start a job, and restart it
             log.warning("%s holds no checkpoint yet, so the run starts from the beginning.", folder.path)
-            return folder, None
+            return folder, []
         raise InputError(
             f"{folder.path} holds weights but no checkpoint to resume. Fine-tune them with train.init_from, "
             "into another train.output_dir."
         )
-    checkpoint = _named_checkpoint(config.resume) if config.resume else None
-    if checkpoint:
-        own = folder or RunFolder(checkpoint.parent.parent)
-        if own.checkpoints() and own.checkpoints()[-1].samefile(checkpoint):
-            return own, checkpoint
+    checkpoints = _named_checkpoints(config.resume) if config.resume else []
+    if checkpoints:
+        own = folder or RunFolder(checkpoints[0].parent.parent)
+        if own.checkpoints() and own.checkpoints()[-1].samefile(checkpoints[0]):
+            return own, checkpoints
     if folder and folder.holds_a_run():
         raise InputError(
-            f"{folder.path} already holds a run. Go on with it by train.resume=true, "
-            "or set another train.output_dir."
+            f"{folder.path} already holds a run. Set another train.output_dir, or go on with it:\n"
+            f"  {command('detr', 'resume', folder.path)}"
         )
-    return folder or RunFolder(unused_path(RUNS / name)), checkpoint
+    return folder or RunFolder(unused_path(RUNS / name)), checkpoints
 
 
-def _named_checkpoint(text: str) -> Path:
+def _named_checkpoints(text: str) -> list[Path]:
     path = Path(text).expanduser()
     if path.is_file():
-        return path
-    if found := RunFolder(path).checkpoints() or (
-        path.name == "checkpoints" and RunFolder(path.parent).checkpoints()
-    ):
-        return found[-1]
+        return [path]
+    if found := RunFolder(path.parent if path.name == "checkpoints" else path).checkpoints():
+        return found[::-1]
     raise InputError(f"train.resume={text} is no checkpoint, and no run folder with one. Correct the path.")
 
 
-def _newest(name: str) -> RunFolder | None:
+def newest_run(name: str) -> RunFolder | None:
     pattern = re.compile(rf"{re.escape(name)}(?:-(\d+))?")
     numbered = {
         int(found[1] or 1): path for path in RUNS.glob("*") if (found := pattern.fullmatch(path.name))

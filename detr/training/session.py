@@ -23,6 +23,7 @@ from detr.training.engine import Engine
 from detr.training.feeding import Feed
 from detr.training.memory import REMEDIES, MemoryProbe
 from detr.training.meter import Meter
+from detr.training.past_run import own_code, resume_command, write_record
 from detr.training.plan import Plan, make_plan
 from detr.training.position import Position
 from detr.training.records import Records, check_trackers, trackers
@@ -48,7 +49,7 @@ def run(request: Request) -> Result:
         warnings.filterwarnings("ignore", "Grad strides do not match")
         engine = _build(make_plan(request, state), state, stack)
         try:
-            with handling_stop_signals(engine.stopping.on_signal):
+            with handling_stop_signals(engine.on_signal):
                 engine.run()
         except torch.OutOfMemoryError as error:
             raise RunError(
@@ -97,13 +98,19 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
         "average": average,
         "meter": meter,
         "old_classes": plan.origin.old_classes,
+        "roster": plan.roster,
     }
-    made_by = provenance(plan.request, config, state.num_processes)
+    made_by = provenance(plan.request, config, state.num_processes, plan.start.checkpoint)
 
     def save(position: Position) -> None:
         header = made_by | {"meter": meter.names}
         save_checkpoint(
-            folder.checkpoint(position.step), model, position=position, parts=parts, header=header
+            folder.checkpoint(position.step),
+            model,
+            position=position,
+            parts=parts,
+            header=header,
+            statistics=stepper.earlier_statistics,
         )
         folder.prune(config.train.keep_checkpoints)
 
@@ -124,6 +131,8 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
             model=model,
             average=average,
             split=plan.val,
+            kept_labels=plan.origin.old_classes.labels,
+            pseudo_labelled=plan.pseudo_labelled_val,
             tries_nms=config.train.nms == "auto",
             batch_size=1 if on_cpu and config.data.crop else plan.batch_size,
             reading_threads=0 if on_cpu else _READING_THREADS_BESIDE_A_GPU,
@@ -136,11 +145,18 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
 
 def _open_folder(plan: Plan, accelerator: Accelerator, stack: ExitStack) -> Records:
     folder, position = plan.start.folder, plan.start.position
-    stack.enter_context(folder.claimed())
-    stack.enter_context(logging_to(folder.path / "train.log"))
+    stack.enter_context(folder.claimed(plan.start.contents))
+    stack.enter_context(logging_to(folder.log))
+    log.info(
+        "Run folder: %s", folder.path
+    )  # first, since by this line a later start knows the folder as a run's
+    for damaged in plan.start.damaged:  # or pruning would keep it, as the newest, in place of a sound one
+        damaged.replace(damaged.with_suffix(".damaged"))
     if plan.start.moved_from:
         folder.inherit(plan.start.moved_from, with_best=bool(position.best))
-    save_config(plan.config, folder.path / "config.yaml")
+    save_config(plan.config, folder.config)
+    resumed = plan.start.moved_from or (folder if plan.start.checkpoint else None)
+    write_record(folder, plan.train, accelerator.num_processes, resumed)
     accelerator.init_trackers("relation-detr")
     for tracker in accelerator.trackers:
         stack.callback(tracker.finish)
@@ -160,8 +176,7 @@ def _describe(plan: Plan, model: TrainedModel, loader: TrainLoader, state: Parti
         f"Machine: {state.device.type}; processes {state.num_processes}, each with threads "
         f"{torch.get_num_threads()} and workers {loader.workers}.\n"
         f"Schedule: {plan.epochs:g} epochs of {loader.steps_per_epoch:,} steps, "
-        f"at a total batch of {loader.total_batch}.\n"
-        f"Run folder: {plan.start.folder.path}"
+        f"at a total batch of {loader.total_batch}."
     )
     most_boxes = int(plan.train.box_counts().max())
     if most_boxes > config.model.queries and not config.data.tile:
@@ -181,10 +196,12 @@ def _summarise(engine: Engine) -> None:
         [[points(value) for value in position.best.values()]],
         f"The best weights, from step {position.best_step}, on {plan.val.name}:",
     )
-    log.info(
-        "Next:\n  %s\n  %s",
-        command(
-            "detr", "eval", folder.best, "--data", plan.config.data.root, "--output", folder.path / "report"
-        ),
-        command("detr", "predict", folder.best, plan.val.path(0)),
-    )
+    backbone = ["--backbone", name] if (name := own_code(plan.config).get("model.backbone.name")) else []
+    commands = [
+        command("detr", "eval", folder.path, "--output", folder.path / "report", *backbone),
+        command("detr", "predict", folder.best, plan.val.path(0), *backbone),
+    ]
+    if engine.was_cut_short:
+        at_the_limit = position.step >= (plan.config.train.max_steps or math.inf)
+        commands.append(resume_command(folder, plan.config, *["train.max_steps=null"] * at_the_limit))
+    log.info("Next:\n  %s", "\n  ".join(commands))

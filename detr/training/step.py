@@ -1,7 +1,7 @@
 """One optimizer step, the same however its images are divided among processes and micro-batches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -44,13 +44,24 @@ def save_memory(module: Detector, config: TrainConfig) -> None:
         return_large_blocks()
 
 
+def _nothing(_: Tensor) -> None:
+    pass
+
+
 class Stepper:
     def __init__(
         self, accelerator: Accelerator, module: Detector, criterion: Criterion, config: TrainConfig
     ) -> None:
         self._accelerator, self._criterion, self._config = accelerator, criterion, config
-        self._statistics = list(running_statistics(module.train()).values())
+        self._statistics = running_statistics(module.train())
+        # What the last finished step left of those, until this one starts to change the weights.
+        self.earlier_statistics: dict[str, Tensor] = {}
+        self.before_update: Callable[[], None] = lambda: None
         self._parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        if accelerator.device.type == "cpu":
+            # Python answers a signal only while Python code runs, and backward can take many seconds without any.
+            for parameter in self._parameters.values():
+                parameter.register_post_accumulate_grad_hook(_nothing)
         if shares_batch_norm(accelerator):
             synchronise_batch_norms(module)
         if config.compile:
@@ -60,7 +71,7 @@ class Stepper:
     def __call__(self, micro_batches: Sequence[Batch], totals: Totals, step: int) -> dict[str, Tensor] | None:
         """Each loss term and the gradient's norm, the same on every process; or None if the step was skipped."""
         accelerator = self._accelerator
-        statistics = [buffer.clone() for buffer in self._statistics]
+        statistics = self.earlier_statistics = {name: x.clone() for name, x in self._statistics.items()}
         terms: dict[str, Tensor] = {}
         for number, batch in enumerate(micro_batches):
             # The noise is a function of the step, so a checkpoint needs no random state.
@@ -78,6 +89,8 @@ class Stepper:
 
         norm = accelerator.clip_grad_norm_(self._parameters.values(), self._config.clip_norm or math.inf)
         finite = bool(norm.isfinite())
+        self.before_update()
+        self.earlier_statistics = {}
         if finite or accelerator.scaler:  # a scaler skips the step itself, and lowers its scale
             self.optimizer.step()
         self.optimizer.zero_grad()
@@ -85,8 +98,8 @@ class Stepper:
             means = accelerator.reduce(torch.stack(list(terms.values())), "mean")
             figures = {LOSS_PREFIX + term: mean for term, mean in zip(terms, means, strict=True)}
             return figures | {"gradient_norm": norm}
-        for buffer, before in zip(self._statistics, statistics, strict=True):
-            buffer.copy_(before)
+        for name, buffer in self._statistics.items():
+            buffer.copy_(statistics[name])
         return None
 
     def state_dict(self) -> dict[str, Tensor]:

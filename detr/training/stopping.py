@@ -1,7 +1,6 @@
 """Reasons to stop that come from outside the loop: a signal, and the clock."""
 
 import time
-from typing import Any
 
 _SECONDS_TO_INSIST = 2  # a launcher passes on the Ctrl-C that this process has already had
 
@@ -11,7 +10,7 @@ class Stopping:
         self._started, self._max_minutes = time.monotonic(), max_minutes
         self._signalled: float | None = None
 
-    def on_signal(self, *_: Any) -> None:
+    def on_signal(self) -> None:
         """The first signal asks for a checkpoint after this step. A later one stops at once."""
         if self._signalled is None:
             self._signalled = time.monotonic()

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from detr.checkpoints import TrainedModel, save_weights
 from detr.console import log
 from detr.evaluation.metrics import points, score
 from detr.inference.predictor import Predictor
 from detr.inference.splits import detect_variants
+from detr.structures.detections import DetectionTable
 from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
 from detr.training.average import Average
@@ -23,6 +26,8 @@ class Validator:
     model: TrainedModel
     average: Average  # its weights are what is scored and saved
     split: Split
+    kept_labels: list[int]  # classes that the split does not label
+    pseudo_labelled: Split  # the split, with the old model's boxes of those
     tries_nms: bool
     batch_size: int
     reading_threads: int
@@ -36,14 +41,13 @@ class Validator:
         tables = detect_variants(
             Predictor(model), self.split, variants, batch_size=self.batch_size, workers=self.reading_threads
         )
-        scored = [score(self.split, table) for table in tables]
+        scored = [score(self.split, table[~np.isin(table.labels, self.kept_labels)]) for table in tables]
         chosen = max(
             range(len(variants)), key=lambda n: (scored[n].figures["AP"] or 0) - _burden(variants[n])
         )
         found, metrics = tables[chosen], scored[chosen]
-        settings = replace(
-            variants[chosen], threshold=metrics.threshold, class_thresholds=metrics.class_thresholds
-        )
+        by_class = metrics.class_thresholds | self._thresholds_of_kept_classes(found)
+        settings = replace(variants[chosen], threshold=metrics.threshold, class_thresholds=by_class)
         model = replace(model, settings=settings)
 
         position = position.after_evaluation(metrics.figures)
@@ -61,9 +65,15 @@ class Validator:
             save_weights(model, self.folder.last)
             if is_best:
                 save_weights(model, self.folder.best)
-            self.records.add_samples(position.step, self.split, found, metrics.threshold)
-            self.records.plot()
+            self.records.illustrate(position.step, self.split, found, metrics.threshold)
         return position
+
+    def _thresholds_of_kept_classes(self, found: DetectionTable) -> dict[str, float]:
+        """Those at which the model agrees best with the old one; or else the old one's own."""
+        if not self.kept_labels:
+            return {}
+        own = found[np.isin(found.labels, self.kept_labels)]
+        return self.model.settings.class_thresholds | score(self.pseudo_labelled, own).class_thresholds
 
     def _variants(self) -> list[InferenceSettings]:
         """The ways of predicting among which the AP decides. The first looks at the most."""

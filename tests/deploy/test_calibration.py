@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 import detr
+from detr.config import DataConfig
 from detr.data.calibration_images import divide_images
 from detr.data.synthetic import write_shapes
 from tests.deploy.conftest import PHOTO_SIZES, SIZE
@@ -65,7 +66,7 @@ def test_a_damaged_photo_is_named_at_once(exported, photos, tmp_path):
 @pytest.mark.parametrize(("train", "val"), [(10, 4), (10, 0), (0, 10)])
 def test_calibration_never_sees_the_reported_images(exported, tmp_path, train, val):
     data = write_shapes(tmp_path, train=train, val=val, size=(32, 32))
-    images = divide_images(data, "val", 100)
+    images = divide_images(DataConfig(str(data)), "val", 100)
     spare, reported = files_of(images.spare), files_of(images.reported)
     assert spare and reported and not spare & reported and len(spare | reported) == train + val
     if train:
@@ -73,6 +74,6 @@ def test_calibration_never_sees_the_reported_images(exported, tmp_path, train, v
 
 
 def test_a_bare_folder_is_divided_too(photos):
-    images = divide_images(photos, "val", 100)
+    images = divide_images(DataConfig(str(photos)), "val", 100)
     assert (len(images.spare), len(images.reported)) == (3, 4)
     assert files_of(images.spare) | files_of(images.reported) == set(photos.iterdir())

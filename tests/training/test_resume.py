@@ -52,7 +52,7 @@ def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(
 
     with (
         monkeypatch.context() as patch,
-        pytest.raises(detr.RunError, match=rf"saved at step {step}\b.*train\.resume"),
+        pytest.raises(detr.RunError, match=rf"saved at step {step}\b.*\n  detr resume"),
     ):
         patch.setattr(Stepper, "__call__", signalled)
         train(few_shapes, tmp_path, SETTINGS)

@@ -13,8 +13,9 @@ from detr.checkpoints.importers.converted import Convert, Foreign, converted_by
 from detr.checkpoints.importers.image_processor import following_processor
 from detr.checkpoints.importers.tensors import read_file
 from detr.checkpoints.trained import TrainedModel
+from detr.checksums import checked_hub_file
 from detr.console import log
-from detr.errors import InputError, first_line
+from detr.errors import InputError, RunError, first_line
 
 _MODEL_TYPES: dict[str, Convert] = {
     "detr": original_detr.convert,
@@ -33,7 +34,7 @@ def download(name: str) -> Path:
 
     def fetch(file: str) -> bool:
         try:
-            hf_hub_download(name, file)
+            checked_hub_file(hf_hub_download(name, file))
         except LocalEntryNotFoundError:  # the hub was not reached, so the file may well exist
             if try_to_load_from_cache(name, file) is None:
                 raise
@@ -47,7 +48,7 @@ def download(name: str) -> Path:
         _settings(folder)  # refuses another kind of model before its weights are fetched
         fetch(_PROCESSOR)
         any(fetch(file) for file in _WEIGHTS)
-    except InputError:
+    except (InputError, RunError):
         raise
     except Exception as error:
         raise InputError(

@@ -11,6 +11,7 @@ from detr.console import log
 from detr.errors import InputError, first_line
 from detr.structures.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from detr.structures.resize import Fit, Resize, ShortSide, Stretch
+from detr.structures.settings_schema import LARGEST_SIDE, SMALLEST_SIDE
 
 _BILINEAR = 2  # Pillow's number for it
 
@@ -57,6 +58,6 @@ def _resize(settings: Mapping[str, Any], usual: Preprocessing) -> Resize:
 
 
 def _side(value: Any) -> int:
-    if not 16 <= value <= 2**15:
+    if not SMALLEST_SIDE <= value <= LARGEST_SIDE:
         raise ValueError(f"a side of {value} pixels")
     return int(value)

@@ -23,8 +23,11 @@ from detr.data.problems import Problem
 from detr.errors import InputError
 from detr.media.images import IMAGE_SUFFIXES
 
-MAX_XML_BYTES = 64 * 2**20
+MAX_XML_BYTES = 8 * 2**20  # about 25,000 objects on one image. Parsing can take 50 times a file's size.
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
+_BARE_AMPERSAND = re.compile(
+    r"(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!#?\w+;)", re.DOTALL
+)  # or the CDATA to pass over
 _ROOT = re.compile(rb"<(\w+:)?annotation[\s>/]", re.IGNORECASE)
 
 
@@ -84,6 +87,8 @@ def read(files: list[Path], split: str, root: Path, images: Path | None = None) 
     neighbours: dict[Path, dict[str, str]] = {}
     unique = len({path.stem for path in files}) == len(files)
     for path in files:
+        if path.is_file() and path.stat().st_size > MAX_XML_BYTES and not _ROOT.search(peek(path, 2**14)):
+            continue  # another tool's file for the whole dataset
         annotation = _parse(path)
         if annotation.tag != "annotation":
             continue
@@ -220,7 +225,7 @@ def _parse(path: Path) -> ElementTree.Element:
     if "<!ENTITY" in text:
         raise InputError(f"{path} declares XML entities, which are not read. Write their text out.")
     try:
-        root = ElementTree.fromstring(re.sub(r"&(?!#?\w+;)(?![^<]*\]\]>)", "&amp;", text.strip()))
+        root = ElementTree.fromstring(_BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", text.strip()))
     except ElementTree.ParseError as error:
         raise InputError(f"{path} is not valid XML ({error}). Repair the file or export it again.") from None
     for element in root.iter():

@@ -14,6 +14,7 @@ from detr.errors import InputError
 MAX_YAML_BYTES = 4 * 2**20
 MAX_YAML_DEPTH = 32
 MAX_YAML_ALIASES = 1000
+MAX_YAML_VALUES = 100_000  # ImageNet-21k's numbered classes are 44,000
 NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels", "labels.txt", "names.txt")
 _CLASS_KEY = re.compile(rb"""(?<![\w.-])(names|nc)["']?\s*:""", re.IGNORECASE)
 
@@ -98,7 +99,7 @@ def read_names(path: Path) -> dict[int, str]:
     return dict(enumerate(filter(None, map(class_name, read_text(path).rstrip("\x1a").splitlines()))))
 
 
-class _Loader(yaml.BaseLoader):
+class _Loader(yaml.CBaseLoader):  # the parser in Python takes half a minute for a megabyte
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         seen = set()
         for key, _ in node.value:
@@ -111,10 +112,14 @@ class _Loader(yaml.BaseLoader):
 
 def _check_limits(text: str, path: Path) -> None:
     depth = aliases = 0
-    for event in yaml.parse(text, yaml.BaseLoader):
+    for values, event in enumerate(yaml.parse(text, _Loader)):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         aliases += isinstance(event, yaml.AliasEvent)
         if depth > MAX_YAML_DEPTH or aliases > MAX_YAML_ALIASES:
             raise InputError(
                 f"{path} has more than {MAX_YAML_DEPTH} levels or {MAX_YAML_ALIASES} aliases. Simplify it."
+            )
+        if values > MAX_YAML_VALUES:
+            raise InputError(
+                f"{path} has more than {MAX_YAML_VALUES:,} values. List images in a text file, and name that."
             )

@@ -8,7 +8,9 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from detr.checksums import checked_hub_file
 from detr.config import BackboneConfig
+from detr.errors import RunError
 from detr.models.backbones.timm_models import unavailable
 from detr.renaming import rename
 
@@ -31,11 +33,13 @@ def load_published(body: nn.Module, config: BackboneConfig, key: str = "name") -
         file = (
             Path(config.weights).expanduser()
             if config.weights
-            else hf_hub_download(config.name, "model.safetensors")
+            else checked_hub_file(hf_hub_download(config.name, "model.safetensors"))
         )
         tensors = with_packed_attention({rename(name, RULES): x for name, x in load_file(file).items()})
         tensors.pop("mask_token", None)
         body.load_state_dict(tensors)
+    except RunError:
+        raise
     except Exception as error:
         raise unavailable(config.name, config, error, key) from error
 

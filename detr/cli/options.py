@@ -1,0 +1,34 @@
+"""The options that several commands share."""
+
+import argparse
+
+
+def add_set_option(parser: argparse.ArgumentParser) -> None:
+    """`parse` adds these to `overrides`."""
+    parser.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="a config key, such as data.skip_unreadable=true",
+    )
+    parser.set_defaults(overrides=[])
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--nms",
+        metavar="IOU",
+        type=float,
+        help="drop a box that overlaps a better one of its class by more (default: the model's own; 1 is none)",
+    )
+    add(
+        "--tile",
+        metavar="SIZE",
+        type=int,
+        help="look at tiles of SIZE pixels, to find small objects (default: the model's own; 0 is none)",
+    )
+    add("--batch-size", metavar="N", type=int, help="images at once (default: 1 on a CPU, 4 on a GPU)")
+    add("--device", help="such as cpu or cuda:1 (default: a CUDA GPU if there is one)")
+    add("--backbone", metavar="IMPORT_PATH", help="your own backbone, if the model was trained with one")

@@ -1,0 +1,143 @@
+"""A run as its folder tells of it: its config, with paths that hold from anywhere, and the images it trained on."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from detr.config import Config, load_config, read_config
+from detr.config.schema import values_of
+from detr.console import command, silenced
+from detr.data.datasets import limited, training_splits
+from detr.errors import InputError, first_line
+from detr.files import write_json
+from detr.structures.settings_schema import Schema, validated
+from detr.structures.split import Split
+from detr.training.run_folder import RunFolder
+
+_INSIDE_THE_ROOT = [
+    f"data.{split}_{what}" for split in ("train", "val") for what in ("annotations", "images")
+]
+_PATHS = ["data.root", "train.init_from", "model.backbone.weights", "model.backbone.context_weights"]
+_HASHED_BYTES = 4096
+
+
+class _Record(Schema):
+    """`run.json`. Runs of the first release have none."""
+
+    started_in: str | None = None
+    processes: int = 1
+    trained_on: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class PastRun:
+    folder: RunFolder
+
+    @classmethod
+    def of(cls, model: object) -> Self | None:
+        """The run whose folder, weights or checkpoint `model` names, if it names such."""
+        if not isinstance(model, str | Path):
+            return None
+        path = Path(model).expanduser()
+        if os.path.isfile(path) and path.parent.name == "checkpoints":  # noqa: PTH113 - a URL may be too long a name
+            path = path.parent
+        if path.name in ("checkpoints", "best.safetensors", "last.safetensors"):
+            path = path.parent
+        return cls(RunFolder(path)) if os.path.isfile(RunFolder(path).config) else None  # noqa: PTH113
+
+    @property
+    def processes(self) -> int:
+        return self._record.processes
+
+    def config(self) -> Config:
+        """Its relative paths were meant from where it was started, which need not be here."""
+        config = read_config(self.folder.config)
+        values = values_of(config)
+        starts = [start for start in (self._record.started_in, self._start_by(config)) if start]
+
+        def found(key: str) -> str | None:
+            text = values[key]
+            there = [start / Path(text).expanduser() for start in map(Path, starts)] if text else []
+            path = next(filter(os.path.exists, there), None)
+            return text if path is None or (Path(text).exists() and path.samefile(text)) else str(path)
+
+        root = Path(found("data.root") or "").expanduser()
+        beside = [key for key in _INSIDE_THE_ROOT if values[key] and not (root / values[key]).exists()]
+        return load_config(config, {key: found(key) for key in (*_PATHS, *beside)})
+
+    def trained_on(self, split: Split) -> int:
+        """How many of these images the run has trained on."""
+        keys = self._record.trained_on
+        if keys is None:
+            with suppress(InputError), silenced():  # its data may be gone
+                data = self.config().data
+                keys = _keys(limited(training_splits(data)[0], data.train_limit))
+        seen = set(keys or ())
+        return sum(key in seen for key in _keys(split)) if seen else 0
+
+    def _start_by(self, config: Config) -> Path | None:
+        """Where the run would have been started for `train.output_dir` to lead here. It moves with a project."""
+        steps, here = Path(config.train.output_dir or "").parts, self.folder.path.resolve()
+        return (
+            here.parents[len(steps) - 1]
+            if 0 < len(steps) < len(here.parts) and here.parts[-len(steps) :] == steps
+            else None
+        )
+
+    @cached_property
+    def _record(self) -> _Record:
+        path = self.folder.record
+        try:
+            return (
+                validated(_Record, json.loads(path.read_text(encoding="utf-8")))
+                if path.is_file()
+                else _Record()
+            )
+        except ValueError as error:
+            raise InputError(
+                f"{path} is damaged ({first_line(error)}). Delete it; the run can do without."
+            ) from error
+
+
+def write_record(folder: RunFolder, train: Split, processes: int, resumed: RunFolder | None) -> None:
+    earlier = PastRun(resumed)._record.trained_on if resumed else None
+    record = _Record(
+        started_in=str(Path.cwd()), processes=processes, trained_on=sorted({*_keys(train), *(earlier or ())})
+    )
+    write_json(folder.record, record.model_dump(), indent=None)
+
+
+def own_code(config: Config) -> dict[str, str]:
+    """The keys that import the user's code, as they are written on a command line."""
+    named = {
+        "data.transforms": f"[{','.join(config.data.transforms)}]" if config.data.transforms else "",
+        "data.collate": config.data.collate if set(config.data.collate) & set(".:") else "",
+        "model.backbone.name": config.model.backbone.name if ":" in config.model.backbone.name else "",
+    }
+    return {key: text for key, text in named.items() if text}
+
+
+def resume_command(folder: RunFolder, config: Config, *overrides: str) -> str:
+    return command(
+        "detr",
+        "resume",
+        folder.path,
+        *(f"{key}={text}" for key, text in own_code(config).items()),
+        *overrides,
+    )
+
+
+def _keys(split: Split) -> list[str]:
+    """Each image by its name, its length and its first bytes, so that it is known after a move or a conversion."""
+    keys = []
+    for image in range(len(split)):
+        path = split.path(image)
+        with suppress(OSError), path.open("rb") as file:
+            name = f"{path.name} {path.stat().st_size} ".encode("utf-8", "surrogatepass")
+            keys.append(hashlib.sha256(name + file.read(_HASHED_BYTES)).hexdigest()[:16])
+    return keys

@@ -12,7 +12,7 @@ from detr.outputs import BENCHMARK
 from tests.tiny import tiny_config
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format_1"
-DATA, WEIGHTS = FIXTURE / "data", FIXTURE / "best.safetensors"
+DATA, WEIGHTS = FIXTURE / "data", FIXTURE / "last.safetensors"
 EXPORT, PHOTO = FIXTURE / "exports" / "stretch.onnx", FIXTURE / "exports" / "picture.png"
 QUANTIZE = ["quantize", EXPORT, "--data", DATA, "--max-ap-drop", "100"]
 # By command and flag: the other words, and the name of a file that it can write.
@@ -20,7 +20,7 @@ FILE_FLAGS = {
     ("eval", "--json"): (["eval", EXPORT, "--data", DATA], "figures.json"),
     ("eval", "--save-results"): (["eval", EXPORT, "--data", DATA], "results.json"),
     ("predict", "--json"): (["predict", EXPORT, PHOTO, "--threshold", "0"], "found.json"),
-    ("export", "--output"): (["export", WEIGHTS], "float.onnx"),
+    ("export", "--output"): (["export", WEIGHTS, "--backbone", "tests.tiny:own_backbone"], "float.onnx"),
     ("quantize", "--output"): (QUANTIZE, "int8.onnx"),
     ("quantize", "--json"): ([*QUANTIZE, "-o", "unused.onnx"], "int8.json"),
     ("data check", "--json"): (["data", "check", DATA], "check.json"),

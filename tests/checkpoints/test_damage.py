@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 import detr
 from detr.checkpoints import load_model, save_weights
 from detr.cli import main
+from tests.tiny import tiny_model
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format_1"
 EXPORT, PHOTO = FIXTURE / "exports" / "stretch.onnx", FIXTURE / "exports" / "picture.png"
@@ -49,9 +50,7 @@ EDITS = [
 
 @pytest.fixture(scope="module")
 def weights(tmp_path_factory):
-    save_weights(
-        load_model(FIXTURE / "best.safetensors"), path := tmp_path_factory.mktemp("new") / "m.safetensors"
-    )
+    save_weights(tiny_model(), path := tmp_path_factory.mktemp("new") / "m.safetensors")
     return path
 
 

@@ -86,7 +86,7 @@ def hub(folder):
                 self.send_header("X-Error-Code", "EntryNotFound")
             self.end_headers()
             if self.command == "GET":
-                self.wfile.write(body)
+                self.wfile.write(body[::-1] if name == hub.garbled else body)
 
         def do_GET(self):
             self.do_HEAD()
@@ -95,13 +95,13 @@ def hub(folder):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as hub:
-        hub.statuses = {}
+        hub.statuses, hub.garbled = {}, None
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         yield hub
         hub.shutdown()
 
 
-def test_a_failing_hub_is_not_taken_for_a_missing_file(hub, tmp_path):
+def test_a_failing_hub_is_not_taken_for_a_missing_file_nor_a_damaged_one_kept(hub, tmp_path):
     def load(**variables):
         """In a new process, since the hub's client reads its variables once."""
         code = "from detr.checkpoints import load_model as load; print(load('relation_detr_r50_coco').preprocessing)"
@@ -119,5 +119,9 @@ def test_a_failing_hub_is_not_taken_for_a_missing_file(hub, tmp_path):
     hub.statuses["preprocessor_config.json"] = 501
     assert "InputError: xiuqhou/relation-detr-resnet50 is no file or folder here, and could not be" in load()
     hub.statuses.clear()
+    if sys.platform != "win32":  # where the cache may have no links, whose targets are named by the checksum
+        hub.garbled = "model.safetensors"
+        assert "model.safetensors is damaged" in load()
+        hub.garbled = None
     assert repr(ShortSide(96, 160)) in load()
     assert repr(ShortSide(96, 160)) in load(HF_HUB_OFFLINE="1")

@@ -1,8 +1,10 @@
 """The authors' files: their class names, and their download from a server on loopback."""
 
+import hashlib
 import io
 import re
 import threading
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -30,7 +32,8 @@ def server(tmp_path, monkeypatch):
             if self.path.partition("?")[0] != f"/v1.0.1/{NAME}.pth":
                 return self.send_error(404)
             self.send_response(200)
-            self.send_header("Content-Length", str(len(server.body)))
+            for name, value in {"Content-Length": str(len(server.body)), **server.headers}.items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(server.body[: server.cut])
 
@@ -38,7 +41,7 @@ def server(tmp_path, monkeypatch):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.body, server.cut = [], b"0123456789", None
+        server.requests, server.body, server.cut, server.headers = [], b"0123456789", None, {}
         server.url = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("DETR_RELEASES_URL", server.url)
         monkeypatch.setenv("TORCH_HOME", str(tmp_path))
@@ -66,6 +69,23 @@ def test_a_download_that_breaks_off_is_not_kept_as_the_model(server):
         locate(url)
     server.cut = None
     assert locate(url).read_bytes() == server.body
+
+
+@pytest.mark.parametrize("where", ["address", "Repr-Digest", "x-ms-blob-content-md5", "x-goog-hash"])
+def test_a_download_is_held_against_its_publishers_checksum(server, where):
+    sha256, md5 = (hashlib.new(name, server.body).digest() for name in ("sha256", "md5"))
+    values = {
+        "Repr-Digest": f"sha-256=:{b64encode(sha256).decode()}:",
+        "x-ms-blob-content-md5": b64encode(md5).decode(),
+        "x-goog-hash": f"crc32c=AAAAAA==, md5={b64encode(md5).decode()}",
+    }
+    url = f"{server.url}/v1.0.1/{NAME}.pth" + (f"#sha256={sha256.hex()}" if where == "address" else "")
+    server.headers = {name: value for name, value in values.items() if name == where}
+    sound, server.body = server.body, server.body[::-1]
+    with pytest.raises(detr.RunError, match=r"is damaged.*run the command again"):
+        locate(url)
+    server.body = sound
+    assert locate(url).read_bytes() == sound
 
 
 def test_a_url_that_is_not_there_is_a_mistake_in_the_input(server):

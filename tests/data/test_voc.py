@@ -128,3 +128,14 @@ def test_a_broken_file_is_named_with_the_cause(tmp_path, change, cause):
     write_voc(tmp_path, change)
     with pytest.raises(InputError, match=rf"a\.xml.*{cause}"):
         load(tmp_path)
+
+
+def test_ten_thousand_objects_on_an_image_are_read_and_a_larger_file_is_refused(tmp_path):
+    def repeated(times):
+        return lambda text: re.sub("<object>.*</object>", lambda found: found[0] * times, text)
+
+    write_voc(tmp_path, repeated(5000))
+    assert len(load(tmp_path).splits["train"].boxes) == 15_000
+    write_voc(tmp_path, repeated(40_000))
+    with pytest.raises(InputError, match=r"a\.xml is larger than"):
+        load(tmp_path)

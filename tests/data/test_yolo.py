@@ -180,12 +180,18 @@ def test_rows_are_on_the_upright_photo(tmp_path):
             "names must be",
         ),
         (NAMES + "#" * 5_000_000, "larger than"),
+        (NAMES + "x: [" + "a," * 1_900_000 + "]", "more than 100,000 values"),
     ],
     ids=lambda value: value if len(value) < 18 else "",
 )
 def test_a_broken_yaml_is_named_with_the_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=rf"data\.yaml.*{cause}"):
         load(described(tmp_path, text))
+
+
+def test_as_many_numbered_classes_as_imagenet_has_are_read(tmp_path):
+    names = "".join(f"  {number}: class {number}\n" for number in range(21_841))
+    assert len(load(described(tmp_path, f"names:\n{names}")).classes) == 21_841
 
 
 def test_names_files_that_disagree_are_refused(tmp_path):

@@ -1,5 +1,6 @@
 import json
 import runpy
+import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ import detr
 from detr.checkpoints import load_model, save_weights
 from detr.cli import main
 from detr.data.synthetic import write_shapes
-from detr.deploy import rewrites
+from detr.deploy import rewrites, verification
 from detr.inference.predictor import Predictor
 from tests.deploy.conftest import SIZE
 from tests.deploy.labelling import own_labels
@@ -200,6 +201,48 @@ def test_a_wrong_graph_is_not_kept(weights, tmp_path, monkeypatch, capsys):
     assert main(["export", str(weights("detr")), "-o", str(output)]) == 1
     assert "differs from PyTorch" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [output] and output.read_bytes() == b"earlier"
+
+
+@pytest.mark.parametrize("row", [0, 4, 299])
+def test_the_check_forgives_one_stray_row_only_among_the_least_confident(tmp_path, monkeypatch, row):
+    def straying(*inputs):
+        scores, labels, boxes = detect(*inputs)
+        boxes[:, row] += 0.1
+        return scores, labels, boxes
+
+    detect = verification.detect
+    monkeypatch.setattr(verification, "detect", straying)
+    model = lively_model("deformable_detr", {"model.queries": 300, "model.detections": 300})
+    save_weights(model.with_settings(threshold=0.9, class_thresholds={}), tmp_path / "m.safetensors")
+    assert main(["export", str(tmp_path / "m.safetensors"), "-o", str(tmp_path / "m.onnx")]) == (row < 5)
+
+
+@pytest.mark.parametrize("fault", ["deleted", "empty", "cut short"])
+def test_a_bad_image_blocks_neither_export_nor_quantize(weights, shapes, tmp_path, capsys, fault):
+    data, file = shutil.copytree(shapes, tmp_path / "data"), str(tmp_path / "m.onnx")
+    for bad in (min((data / split).iterdir()) for split in ("train", "val")):
+        bad.write_bytes(bad.read_bytes()[: 0 if fault == "empty" else 700])
+        if fault == "deleted":
+            bad.unlink()
+    assert main(["export", str(weights("detr")), "-o", file, "--data", str(data)]) == 0
+    figures = tmp_path / "figures.json"
+    options = ["-o", str(tmp_path / "int8.onnx"), "--max-ap-drop", "100", "--json", str(figures)]
+    assert main(["quantize", file, "--data", str(data), *options]) == 0
+    assert json.loads(figures.read_bytes())["images"] == {"calibration": 5, "search": 5, "report": 3}
+    assert "Warning" in capsys.readouterr().out
+
+
+def test_export_and_quantize_read_a_dataset_by_the_keys_that_are_set(weights, shapes, tmp_path, capsys):
+    labels, file = str(next(shapes.rglob("*train.json"))), str(tmp_path / "m.onnx")
+    assert (
+        main(["export", str(weights("detr")), "-o", file, "--data", labels, "--set", "data.format=voc"]) == 2
+    )
+    assert (
+        main(["export", str(weights("detr")), "-o", file, "--data", labels, "--set", "data.format=coco"]) == 0
+    )
+    overrides = {"data.val_annotations": next(shapes.rglob("*val.json"))}
+    result = detr.quantize(file, labels, tmp_path / "int8.onnx", max_ap_drop=100, overrides=overrides)
+    assert result.to_dict()["images"] == {"calibration": 6, "search": 6, "report": 4}
 
 
 class Frozen(torch.nn.Module):

@@ -1,5 +1,6 @@
 """What two real processes do for test_processes. One launch serves all, since starting torch is slow."""
 
+import multiprocessing
 import os
 import signal
 from contextlib import suppress
@@ -80,3 +81,15 @@ def second_dies(shapes, folder):
     if os.environ["RANK"] == "1":
         Stepper.__call__ = lambda *_: os._exit(9)
     train(shapes, folder)
+
+
+def worker_of_second_dies(shapes, folder):
+    step = Stepper.__call__
+
+    def killing(self, batches, totals, done):
+        if done == 1 and os.environ["RANK"] == "1":
+            multiprocessing.active_children()[0].kill()
+        return step(self, batches, totals, done)
+
+    Stepper.__call__ = killing
+    train(shapes, folder, ONE_EACH | {"data.workers": 1, "train.epochs": 9, "train.eval_every": 9})

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -8,6 +10,7 @@ from detr.checkpoints.transfer import transfer
 from detr.config.loading import shipped_configs
 from detr.data.synthetic import write_shapes
 from detr.structures.classes import Classes
+from detr.training import session
 from tests.tiny import tiny_model
 from tests.training.runs import OVERFITTING, assert_same_end, checkpoints, entries, train
 
@@ -96,6 +99,13 @@ def test_the_old_model_labels_kept_classes_so_that_they_last_and_a_resume_needs_
     usual |= {"train.checkpoint_every": 115}
     tuned = train(data, tmp_path / "tuned", usual | {"train.keep_checkpoints": 9})
     assert circles(tuned.last)["AP50"] > 0.9
+    for model in (source, tuned.last):  # at the thresholds that they hold
+        found = detr.load(model).predict(sorted((data / "train").iterdir()))
+        assert sum(each.names.count("circle") for each in found) == before["boxes"]
+    of_the_new = detr.evaluate(
+        tuned.last, data, split="train", overrides={"data.classes": usual["data.classes"]}
+    )
+    assert load_model(tuned.last).settings.threshold == pytest.approx(of_the_new["threshold"], abs=1e-4)
     earlier = checkpoints(tuned.folder)[0]
     assert len(load_file(earlier)["training/old_classes/boxes"]) == before["boxes"]
 
@@ -103,6 +113,34 @@ def test_the_old_model_labels_kept_classes_so_that_they_last_and_a_resume_needs_
     assert_same_end(
         train(data, tmp_path / "resumed", usual | {"train.resume": str(earlier)}).folder, tuned.folder
     )
+
+
+def test_a_kept_class_that_validation_does_not_see_keeps_its_threshold(few_shapes, tmp_path):
+    source = tiny_model(("star", "moon", "circle")).with_settings(
+        threshold=0.6, class_thresholds={"moon": 0.7}
+    )
+    save_weights(source, tmp_path / "source.safetensors")
+    tuned = finetune(
+        few_shapes, tmp_path / "run", tmp_path / "source.safetensors", {"train.keep_classes": True}
+    )
+    thresholds = load_model(tuned.last).settings.class_thresholds
+    assert (thresholds["star"], thresholds["moon"]) == pytest.approx((0.6, 0.7))
+
+
+def test_the_old_models_labels_stay_on_their_images_when_one_is_deleted(few_shapes, tmp_path, monkeypatch):
+    def recording(*arguments):
+        plan = make_plan(*arguments)
+        split = plan.train
+        boxes.append({split.path(n).name: split.boxes[split.rows(n)].tolist() for n in range(len(split))})
+        return plan
+
+    boxes, make_plan, data = [], session.make_plan, shutil.copytree(few_shapes, tmp_path / "data")
+    monkeypatch.setattr(session, "make_plan", recording)
+    save_weights(tiny_model(("star",)).with_settings(threshold=0.001), source := tmp_path / "m.safetensors")
+    run = finetune(data, tmp_path / "run", source, {"train.keep_classes": True}).folder
+    (gone := sorted((data / "train").iterdir())[2]).unlink()
+    detr.train(run, {"data.skip_unreadable": True, "train.max_steps": 3})
+    assert len(boxes[0].pop(gone.name)) > 2 and boxes[1] == boxes[0]
 
 
 def test_a_checkpoint_as_the_source_starts_optimizer_and_epoch_anew(few_shapes, tmp_path):

@@ -125,8 +125,14 @@ def test_when_one_process_dies_the_other_ends_with_a_message(few_shapes, tmp_pat
         launch(2, scenarios.second_dies, few_shapes, tmp_path)
 
 
+def test_a_worker_that_is_killed_on_the_second_process_is_named_and_the_first_saves(few_shapes, tmp_path):
+    with pytest.raises(detr.RunError, match=r"A loading worker ended.*memory"):
+        launch(2, scenarios.worker_of_second_dies, few_shapes, tmp_path)
+    assert "Saved at step" in (tmp_path / "train.log").read_text(encoding="utf-8") and checkpoints(tmp_path)
+
+
 def test_unconnected_copies_are_refused(few_shapes, tmp_path, monkeypatch):
-    with RunFolder(tmp_path).claimed(), pytest.raises(detr.InputError, match="Another process is training"):
+    with RunFolder(tmp_path).claimed({}), pytest.raises(detr.InputError, match="Another process is training"):
         train(few_shapes, tmp_path)
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
     with pytest.raises(detr.InputError, match="2 copies were started, but they are not connected"):

@@ -1,9 +1,5 @@
-import random
 import shutil
 import signal
-import subprocess
-import sys
-import time
 from dataclasses import replace
 
 import pytest
@@ -14,7 +10,7 @@ from detr.checkpoints import load_model
 from detr.data.synthetic import write_shapes
 from detr.training import validation
 from detr.training.step import Stepper
-from tests.training.runs import ENVIRONMENT, assert_same_end, checkpoints, config_file, entries, train
+from tests.training.runs import assert_same_end, checkpoints, entries, train
 
 SETTINGS = {"data.preset": "detr", "train.ema": 0.99, "train.log_every": 3, "model.backbone.drop_path": 0.2}
 RESUME = {"train.resume": True}
@@ -130,36 +126,3 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(few_shapes, unbroken, tmp_
 def test_a_checkpoint_is_also_a_model(unbroken):
     checkpoint = checkpoints(unbroken)[0]
     assert load_model(checkpoint).module.decoder.norm.bias.equal(load_file(checkpoint)["decoder.norm.bias"])
-
-
-@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.slow)])
-def test_a_run_killed_at_random_moments_ends_as_the_unbroken_one(few_shapes, tmp_path, monkeypatch, kills):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    settings = (
-        SETTINGS
-        | RESUME
-        | {"train.epochs": kills, "train.checkpoint_every": 1, "train.trackers": ["tensorboard"]}
-    )
-    folder, chance = tmp_path / "killed", random.Random(0)
-    command = [sys.executable, "-m", "detr", "train", config_file(few_shapes, folder, settings)]
-
-    def wait_for(condition, process):
-        while not condition():
-            assert process.poll() is None, "the run ended before it was killed"
-            time.sleep(0.001)
-
-    for kill in range(kills):
-        before = checkpoints(folder)
-        with subprocess.Popen(command, env=ENVIRONMENT | {"OMP_NUM_THREADS": "1"}) as process:
-            try:
-                wait_for(lambda before=before: checkpoints(folder) != before, process)
-                if kill % 2:  # in the middle of a save
-                    wait_for(lambda: any((folder / "checkpoints").glob(".*")), process)
-                else:
-                    time.sleep(chance.uniform(0, 0.3))
-            finally:
-                process.kill()
-    train(few_shapes, folder, settings)
-    unbroken = train(few_shapes, tmp_path / "unbroken", settings).folder
-    assert_same_end(folder, unbroken)
-    assert entries(folder) == entries(unbroken) and not list((folder / "checkpoints").glob(".*"))

@@ -14,7 +14,7 @@ _SAMPLED_BYTES = 2**16
 
 @dataclass(frozen=True)
 class Kind:
-    """Our files of one kind are known by how they begin and end, as every release has written them."""
+    """Our files of one kind are known by how they begin and end. Those of earlier releases must still fit."""
 
     title: str
     suffix: str
@@ -53,12 +53,16 @@ DATA_CHECK = Kind(
 )
 BENCHMARK = Kind("a benchmark's figures", ".json", rb'\{\n  "train_step_s": ')
 QUANTIZATION = Kind("a quantization's figures", ".json", rb'\{\n  "float": \{.*\n  "int8": \{')
-SHEET_MARK = b"Drawn by detr data show"
+SHEET_MARK = b"Drawn by detr data show"  # the first release's sheets lack it, and look like any photo
 SHEET = Kind("a sheet of samples", ".jpg", rb".{,128}" + SHEET_MARK)
 # Protobuf writes a model's metadata after its graph.
 FLOAT_EXPORT = Kind("a float export", ".onnx", tail=rb'"precision": "float(16|32)"[,}]')
 INT8_EXPORT = Kind("an int8 export", ".onnx", tail=rb'"precision": "int8(-symmetric)?"[,}]')
-RUN_CONFIG = Kind("a run's config", ".yaml", rb"data:\r?\n  root: .*\nmodel:\r?\n.*\ntrain:\r?\n")
+RUN_CONFIG = Kind(
+    "a run's config",
+    ".yaml",
+    rb"(\xef\xbb\xbf)?(#[^\n]*\n|\s)*data:.*\n  root: .*\nmodel:\r?\n.*\ntrain:\r?\n",
+)
 RUN_LOG = Kind("a run's log", ".log", rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d [A-Z]+ .*Run folder: ")
 RUN_METRICS = Kind("a run's metrics", ".jsonl", rb'\{"step": \d+, "epoch": ')
 RUN_RECORD = Kind("a run's record", ".json", rb'\{"started_in": ')

@@ -12,33 +12,34 @@ from detr.errors import InputError
 from detr.processes import launch, refuse_unguarded_script
 from detr.training.past_run import PastRun, own_code, resume_command
 from detr.training.request import Request, Result
-from detr.training.run_folder import newest_run
+from detr.training.run_folder import RunFolder, newest_run
 
 
-def train(config: str | Path | Config, overrides: Overrides = (), *, processes: int = 1) -> Result:
+def train(config: str | Path | Config, overrides: Overrides = (), *, processes: int | None = None) -> Result:
     """Train a detector. The result says where its weights are, and what they scored.
 
     config: a Python file, the name of a shipped config, a run's config.yaml, or a `Config`; or the folder of
         a run, to go on with it.
     overrides: a list of `key=value`, or a dict from dotted keys to values.
-    processes: how many to start on this machine: one for each GPU, or any number on a CPU.
+    processes: how many to start on this machine: one for each GPU, or any number on a CPU. The default
+        is one, or as many as the run had whose folder is named.
     """
     started = time.time()
     refuse_unguarded_script()
-    asked_processes = None if processes == 1 else processes
     if (
         not isinstance(config, Config)
         and config not in shipped_configs()
         and Path(config).expanduser().is_dir()
     ):
-        return resume(config, overrides, processes=asked_processes)
+        return resume(config, overrides, processes=processes)
     loaded = load_config(config, overrides)
     name = "run" if isinstance(config, Config) else Path(config).stem
     if run := _run_of_config(config, loaded, overrides):
-        return _resume(run, overrides, asked_processes)
+        return _resume(run, overrides, 1 if processes is None else processes)
     if run := _run_left_to_fill_in(loaded, name):
         log.info("No dataset is named, so the run goes on with its own config, %s.", run.folder.config)
-        return resume(run.folder.path, overrides, processes=asked_processes)
+        return resume(run.folder.path, overrides, processes=processes)
+    processes = 1 if processes is None else processes
     return _start(
         loaded, overrides, name=name, stated=stated_keys(config), processes=processes, started=started
     )
@@ -57,12 +58,19 @@ def resume(folder: str | Path, overrides: Overrides = (), *, processes: int | No
             f"{run.folder.config} imports code through {' and '.join(sorted(unconfirmed))}. If you trust it, "
             f"name it yourself:\n  {resume_command(run.folder, config)}"
         )
-    return _resume(run, overrides, processes)
+    named = Path(folder).expanduser()
+    return _resume(run, overrides, processes, named if named.parent.name == "checkpoints" else None)
 
 
-def _resume(run: PastRun, overrides: Overrides, processes: int | None) -> Result:
+def _resume(
+    run: PastRun, overrides: Overrides, processes: int | None, checkpoint: Path | None = None
+) -> Result:
     started = time.time()
     config = load_config(run.config(), {"train.output_dir": run.folder.path, "train.resume": True})
+    target = load_config(config, overrides).train.output_dir
+    moves = run.folder.checkpoints() and not (target and RunFolder(Path(target).expanduser()).checkpoints())
+    if checkpoint or moves:
+        config = load_config(config, {"train.resume": str(checkpoint or run.folder.path)})
     if processes is None:
         processes = 1 if "WORLD_SIZE" in os.environ else run.processes
     return _start(
@@ -87,7 +95,7 @@ def _run_of_config(source: str | Path | Config, config: Config, overrides: Overr
     is_its_own = (
         file.name == "config.yaml" and file.resolve().parent.name == Path(config.train.output_dir or "").name
     )
-    return PastRun.of(file.parent) if is_its_own else None
+    return PastRun.of(file.parent) if is_its_own and RunFolder(file.parent).has_had_a_run() else None
 
 
 def _run_left_to_fill_in(config: Config, name: str) -> PastRun | None:

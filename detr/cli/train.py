@@ -29,9 +29,7 @@ def add_to(commands: Any) -> None:
     shipped = ", ".join(shipped_configs())
     parser.add_argument("config", nargs="?", metavar="CONFIG", help=f"a Python file, or one of: {shipped}")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="changes to the config")
-    parser.add_argument(
-        "--processes", type=int, default=1, metavar="N", help="one for each GPU, or any number on a CPU"
-    )
+    parser.add_argument("--processes", type=int, metavar="N", help="one for each GPU, or any number on a CPU")
     parser.add_argument(
         "--keys", action="store_true", help="list every key with its value and meaning, and stop"
     )

@@ -31,6 +31,8 @@ class Dataset:
 
     def split(self, name: str) -> Split:
         """The split to evaluate or look at. Where `val` is lacking, it is what training holds out."""
+        if name == "val" and usual_name(self.config.val_split) == usual_name(self.config.train_split):
+            return self.split_of_a_run(name)
         name = self.config.val_split if name == "val" else name
         name = name if name in self.splits else usual_name(name)
         if name in self.splits:

@@ -11,7 +11,7 @@ from typing import Self
 
 from detr.config import Config, load_config, read_config
 from detr.config.schema import values_of
-from detr.console import command, silenced
+from detr.console import command, log, silenced
 from detr.data.datasets import limited, training_splits
 from detr.errors import InputError, first_line
 from detr.files import write_json
@@ -30,7 +30,7 @@ class _Record(Schema):
     """`run.json`. Runs of the first release have none."""
 
     started_in: str | None = None
-    processes: int = 1
+    processes: int = 1  # on one machine
     trained_on: list[str] | None = None
 
 
@@ -58,7 +58,7 @@ class PastRun:
         """Its relative paths were meant from where it was started, which need not be here."""
         config = read_config(self.folder.config)
         values = values_of(config)
-        starts = [start for start in (self._record.started_in, self._start_by(config)) if start]
+        starts = [start for start in (self._start_by(config), self._record.started_in) if start]
 
         def found(key: str) -> str | None:
             text = values[key]
@@ -99,15 +99,16 @@ class PastRun:
                 else _Record()
             )
         except ValueError as error:
-            raise InputError(
-                f"{path} is damaged ({first_line(error)}). Delete it; the run can do without."
-            ) from error
+            log.warning("%s is damaged (%s), and is passed over.", path, first_line(error))
+            return _Record()
 
 
-def write_record(folder: RunFolder, train: Split, processes: int, resumed: RunFolder | None) -> None:
+def write_record(folder: RunFolder, train: Split, resumed: RunFolder | None) -> None:
     earlier = PastRun(resumed)._record.trained_on if resumed else None
     record = _Record(
-        started_in=str(Path.cwd()), processes=processes, trained_on=sorted({*_keys(train), *(earlier or ())})
+        started_in=str(Path.cwd()),
+        processes=int(os.environ.get("LOCAL_WORLD_SIZE", "1")),
+        trained_on=sorted({*_keys(train), *(earlier or ())}),
     )
     write_json(folder.record, record.model_dump(), indent=None)
 

@@ -72,18 +72,21 @@ class RunFolder:
             RUN_METRICS.describes(self.metrics) and self.metrics.stat().st_size > 0
         )
 
+    def has_had_a_run(self) -> bool:
+        """However early that stopped."""
+        marks = ((self.record, RUN_RECORD), (self.log, RUN_LOG))
+        return bool(self.checkpoints()) or any(
+            kind.describes(path) and path.stat().st_size for path, kind in marks
+        )
+
     def refuse_foreign_files(self) -> None:
         """A run replaces files only where a run has been before, and only those that it would have written."""
         remedy = "Set another train.output_dir"
-        kinds = {
-            self.config: RUN_CONFIG,
-            self.log: RUN_LOG,
-            self.metrics: RUN_METRICS,
-            self.record: RUN_RECORD,
-        }
+        kinds = {self.config: RUN_CONFIG, self.metrics: RUN_METRICS, self.record: RUN_RECORD}
         for path, kind in kinds.items():
             refuse_to_replace(path, kind, remedy)
-        if not self.checkpoints() and not (self.log.exists() and self.log.stat().st_size):
+        if not self.has_had_a_run():
+            refuse_to_replace(self.log, RUN_LOG, remedy)
             for path in filter(Path.exists, (self.config, self.curves)):
                 raise InputError(f"{path} would be lost, and is not from a run in this folder. {remedy}.")
 

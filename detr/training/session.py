@@ -146,17 +146,15 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
 def _open_folder(plan: Plan, accelerator: Accelerator, stack: ExitStack) -> Records:
     folder, position = plan.start.folder, plan.start.position
     stack.enter_context(folder.claimed(plan.start.contents))
+    resumed = plan.start.moved_from or (folder if plan.start.checkpoint else None)
+    write_record(folder, plan.train, resumed)  # first, since by it a later start knows the folder as a run's
     stack.enter_context(logging_to(folder.log))
-    log.info(
-        "Run folder: %s", folder.path
-    )  # first, since by this line a later start knows the folder as a run's
+    log.info("Run folder: %s", folder.path)
     for damaged in plan.start.damaged:  # or pruning would keep it, as the newest, in place of a sound one
         damaged.replace(damaged.with_suffix(".damaged"))
     if plan.start.moved_from:
         folder.inherit(plan.start.moved_from, with_best=bool(position.best))
     save_config(plan.config, folder.config)
-    resumed = plan.start.moved_from or (folder if plan.start.checkpoint else None)
-    write_record(folder, plan.train, accelerator.num_processes, resumed)
     accelerator.init_trackers("relation-detr")
     for tracker in accelerator.trackers:
         stack.callback(tracker.finish)

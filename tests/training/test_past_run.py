@@ -38,12 +38,8 @@ def made(tmp_path_factory):
 
 @pytest.fixture
 def project(made, tmp_path, monkeypatch):
-    """A copy, as if the project had been moved, in which the test starts."""
+    """A copy of the project, in which the test starts. Its runs must read its own data."""
     monkeypatch.chdir(shutil.copytree(made, tmp_path / "project"))
-    for record in Path().glob("runs/*/run.json"):
-        record.write_text(
-            json.dumps(json.loads(record.read_bytes()) | {"started_in": "gone"}), encoding="utf-8"
-        )
     return Path.cwd()
 
 
@@ -129,6 +125,39 @@ def test_every_natural_way_to_resume_is_exact_from_anywhere(project, monkeypatch
     assert "not exact" not in said(capsys) and list(Path().iterdir()) == [Path("project")]
 
 
+def test_a_run_goes_on_in_another_folder_from_its_newest_or_a_named_checkpoint(project, capsys):
+    assert main(["resume", "runs/relation_detr", GO_ON, "train.output_dir=new"]) == 0
+    assert "step-00000003" in said(capsys)
+    older = checkpoints(Path("new"))[0]
+    assert main(["resume", str(older)]) == 2 and "train.output_dir" in said(capsys)
+    assert main(["resume", str(older), "train.output_dir=newer"]) == 0
+    assert f"Resuming from {older}" in said(capsys)
+    for folder in ("new", "newer"):
+        assert_same_end(Path(folder), Path("runs/whole"))
+
+
+def test_a_config_in_a_folder_with_the_runs_name_resumes_the_run(project):
+    Path("configs/relation_detr").mkdir(parents=True)
+    own = shutil.copy("runs/relation_detr/config.yaml", "configs/relation_detr")
+    assert main(["train", str(own), "train.resume=true", GO_ON]) == 0
+    assert_same_end(Path("runs/relation_detr"), Path("runs/whole"))
+
+
+def test_a_run_resumes_with_a_note_in_its_config_a_strange_log_and_a_broken_record(project, capsys):
+    run = Path("runs/relation_detr")
+    (run / "config.yaml").write_bytes(b"# my first try\n" + (run / "config.yaml").read_bytes())
+    (run / "train.log").write_bytes(b"Only a warning\n")
+    (run / "run.json").write_bytes((run / "run.json").read_bytes()[:30])
+    assert main(["eval", str(run)]) == main(["resume", str(run), GO_ON]) == 0
+    assert "run.json is damaged" in said(capsys)
+    assert_same_end(run, Path("runs/whole"))
+
+
+def test_a_runs_keys_give_its_validation_images_to_any_weights(project):
+    weights = shutil.copy("runs/whole/best.safetensors", "copied.safetensors")
+    assert detr.evaluate(weights, "data", overrides=SETTINGS | {"data.val_split": "train"})["images"] == 3
+
+
 def test_a_run_that_is_cut_short_says_how_to_go_on(project, capsys):
     assert main(["train", "relation_detr", "train.resume=true"]) == 0
     assert f"detr resume {Path('runs/relation_detr')} {GO_ON}" in said(capsys)
@@ -161,9 +190,7 @@ def test_what_is_no_run_cannot_be_resumed(project, capsys):
     assert main(["resume", "data"]) == 2 and "no run's folder" in said(capsys)
 
 
-@pytest.mark.parametrize(
-    "mode", ["weights", "architecture"]
-)  # as it is written now, and by the first release
+@pytest.mark.parametrize("mode", ["weights", "architecture"])  # as it is written now, and was at first
 def test_a_fine_tunes_config_repeats_it(few_shapes, tmp_path, mode):
     source = train(few_shapes, tmp_path / "source", {"train.max_steps": 1}).last
     defaults = {"model.encoder_layers": 6, "model.queries": 900, "data.image_size": 800, "data.max_size": 96}

@@ -31,7 +31,7 @@ def resize_for(preprocessing: Preprocessing, image: Image.Image) -> Tensor:
 
 def pad_batch(images: Sequence[Tensor], size: tuple[int, int]) -> Batch:
     """(3, h, w) images, padded right and below to (height, width)."""
-    padded = images[0].new_zeros(len(images), 3, *size)
+    padded = torch.zeros(len(images), 3, *size, dtype=images[0].dtype if images else torch.uint8)
     for canvas, image in zip(padded, images, strict=True):
         canvas[:, : image.shape[1], : image.shape[2]] = image
     sizes = torch.tensor([image.shape[1:] for image in images], dtype=torch.int64)

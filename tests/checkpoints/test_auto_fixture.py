@@ -25,5 +25,6 @@ def test_it_resumes_under_its_own_config(tmp_path, monkeypatch, capsys):
     result = detr.train("config.yaml", ["train.resume=true", "train.max_steps=null"])
     assert result.steps == 2 and "not exact" not in capsys.readouterr().out
     after = load_file(checkpoints(Path())[-1])
-    assert after.keys() == before.keys() and any(name.endswith("/momentum") for name in before)
+    assert after.keys() == before.keys() | {"training/roster/train", "training/roster/val"}
+    assert any(name.endswith("/momentum") for name in before)
     assert {after[name].item() for name in after if name.endswith("/step")} == {2}

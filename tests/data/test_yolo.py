@@ -172,7 +172,8 @@ def test_rows_are_on_the_upright_photo(tmp_path):
         ("names: [cat, dog", "not valid YAML"),
         ("names:\n  0: cat\n  0: dog", "repeats the key 0"),
         ("names: [[cat], [dog]]", "names must be"),
-        ("names: " + "[" * 5000, "levels"),
+        ("names: " + "[" * 40 + "]" * 40, "levels"),
+        ("names: " + "[" * 5000, "(levels|nesting depth)"),  # some versions of libyaml stop first
         ("a: &a [x]\nnames: [" + "*a," * 2000 + "]", "aliases"),
         (
             "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n},' * 9 if n else 'x'}]\n" for n in range(30))

@@ -56,9 +56,13 @@ def test_mistakes_are_named(exported, photos, flags, options, message):
         detr.calibration_loader(exported("detr", *flags), photos, **options)
 
 
-def test_a_damaged_photo_is_named_at_once(exported, photos, tmp_path):
+def test_a_damaged_photo_is_named_at_once_and_left_out(exported, photos, tmp_path, capsys):
     folder = shutil.copytree(photos, tmp_path / "photos")
     (folder / "cut.png").write_bytes((folder / "0.png").read_bytes()[:200])
+    assert len(detr.calibration_loader(exported("detr"), folder)) == len(PHOTO_SIZES)
+    assert "cut.png" in capsys.readouterr().out
+    for photo in folder.glob("?.png"):
+        photo.unlink()
     with pytest.raises(detr.InputError, match=r"cut\.png"):
         detr.calibration_loader(exported("detr"), folder)
 

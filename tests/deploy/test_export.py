@@ -194,13 +194,13 @@ def test_tied_proposals_do_not_fail_the_check(tmp_path):
     assert detr.export(tmp_path / "tied.safetensors", tmp_path / "m.onnx").is_file()
 
 
-def test_a_wrong_graph_is_not_kept(weights, tmp_path, monkeypatch, capsys):
-    attention = rewrites._attention
+def test_a_wrong_graph_is_not_kept(weights, exported, tmp_path, monkeypatch, capsys):
+    attention, earlier = rewrites._attention, exported().read_bytes()
     monkeypatch.setattr(rewrites, "_attention", lambda *inputs: attention(*inputs) * 0.5)
-    (output := tmp_path / "m.onnx").write_bytes(b"earlier")
+    (output := tmp_path / "m.onnx").write_bytes(earlier)
     assert main(["export", str(weights("detr")), "-o", str(output)]) == 1
     assert "differs from PyTorch" in capsys.readouterr().err
-    assert list(tmp_path.iterdir()) == [output] and output.read_bytes() == b"earlier"
+    assert list(tmp_path.iterdir()) == [output] and output.read_bytes() == earlier
 
 
 @pytest.mark.parametrize("row", [0, 4, 299])
@@ -234,13 +234,11 @@ def test_a_bad_image_blocks_neither_export_nor_quantize(weights, shapes, tmp_pat
 
 def test_export_and_quantize_read_a_dataset_by_the_keys_that_are_set(weights, shapes, tmp_path, capsys):
     labels, file = str(next(shapes.rglob("*train.json"))), str(tmp_path / "m.onnx")
-    assert (
-        main(["export", str(weights("detr")), "-o", file, "--data", labels, "--set", "data.format=voc"]) == 2
-    )
-    assert (
-        main(["export", str(weights("detr")), "-o", file, "--data", labels, "--set", "data.format=coco"]) == 0
-    )
     overrides = {"data.val_annotations": next(shapes.rglob("*val.json"))}
+    for path, status in [("absent.json", 2), (*overrides.values(), 0)]:
+        options = ["--data", labels, "--set", f"data.val_annotations={path}"]
+        assert main(["export", str(weights("detr")), "-o", file, *options]) == status
+    assert "has one split" not in capsys.readouterr().out
     result = detr.quantize(file, labels, tmp_path / "int8.onnx", max_ap_drop=100, overrides=overrides)
     assert result.to_dict()["images"] == {"calibration": 6, "search": 6, "report": 4}
 
@@ -291,8 +289,8 @@ def test_the_commands_export_evaluate_and_predict(weights, shapes, tmp_path, cap
     assert (found["AP"], found["threshold"]) == pytest.approx(
         (expected["AP"], expected["threshold"]), abs=1e-4
     )
-    assert main(["predict", file, str(shapes / "val"), "--json", str(figures)]) == 0
-    assert len(json.loads(figures.read_text(encoding="utf-8"))) == 4 * 12
+    assert main(["predict", file, str(shapes / "val"), "--json", str(rows := tmp_path / "rows.json")]) == 0
+    assert len(json.loads(rows.read_text(encoding="utf-8"))) == 4 * 12
 
 
 def assert_the_example_agrees(file, photos, capsys):

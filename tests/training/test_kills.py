@@ -13,6 +13,7 @@ import pytest
 
 import detr
 from detr.cli import main
+from detr.processes import handling_stop_signals
 from detr.training.step import Stepper
 from tests.training.runs import ROOT, assert_same_end, checkpoints, config_file, entries, train
 
@@ -61,9 +62,13 @@ def test_ctrl_c_under_accelerate_launch_saves_amid_a_long_step(few_shapes, unbro
     run = tmp_path / "run"
     command = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes=1", script]
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    with subprocess.Popen(
-        [*command, config_file(few_shapes, run, SETTINGS)], env=environment, start_new_session=True
-    ) as launcher:
+    command.append(config_file(few_shapes, run, SETTINGS))
+    with (
+        handling_stop_signals(
+            signal.default_int_handler
+        ),  # a background job ignores SIGINT, and so would its child
+        subprocess.Popen(command, env=environment, start_new_session=True) as launcher,
+    ):
         wait_for((tmp_path / "slow").exists, lambda: launcher.poll() is None)
         os.killpg(launcher.pid, signal.SIGINT)  # as a terminal does
     assert [file.stem for file in checkpoints(run)] == ["step-00000002"]

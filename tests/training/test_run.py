@@ -37,7 +37,7 @@ def test_a_run_leaves_its_folder_whole_and_names_the_next_command(few_shapes, tm
     assert load_model(folder).classes.names == ("circle", "square", "triangle")
     assert detr.evaluate(result.best, few_shapes).metrics.figures == pytest.approx(result.metrics, abs=1e-6)
 
-    with pytest.raises(detr.InputError, match=r"already holds a run.*train\.resume=true"):
+    with pytest.raises(detr.InputError, match=r"already holds a run.*\n  detr resume"):
         train(few_shapes, folder)
 
 

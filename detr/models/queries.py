@@ -49,6 +49,8 @@ class ProposedQueries(nn.Module):
         with torch.no_grad():
             features = self.features(candidates)
             scores = [head.get_submodule("class_head")(features).amax(-1) for head in heads]
+        # Torch 2.9 and 2.10 would reuse the weights that autocast has just cast, which have no gradient.
+        torch.clear_autocast_cache()
         branches = []
         for branch, head in enumerate(heads):
             chosen = candidates.best(scores[branch], self.counts[branch])

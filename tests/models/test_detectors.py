@@ -22,9 +22,10 @@ from tests.tiny import REAL_TIME, lively_model, random_batch, tiny_model
 VARIANTS = ["relation_detr", "dino_pp", "dab_deformable_pp", "dn_deformable_pp", "deformable_detr", "detr"]
 
 
-def gradients(model, batch):
+def gradients(model, batch, half=None):
     torch.manual_seed(0)
-    loss = total_loss(Criterion(model.config.loss)(model.module.train()(batch), batch.targets))
+    with torch.autocast("cpu", half, enabled=half is not None):
+        loss = total_loss(Criterion(model.config.loss)(model.module.train()(batch), batch.targets))
     loss.backward()
     return {name: p.grad for name, p in model.module.named_parameters() if p.requires_grad}
 
@@ -82,6 +83,14 @@ def test_a_levels_mask_is_the_images_mask_resized(height, width, stride):
 def test_every_parameter_gets_a_finite_gradient_without_boxes_too(name, counts):
     found = gradients(tiny_model(name=name), random_batch(counts))
     assert [key for key, gradient in found.items() if gradient is None or not gradient.isfinite().all()] == []
+
+
+@pytest.mark.parametrize("name", [*VARIANTS, "auto", *REAL_TIME])
+def test_under_autocast_every_parameter_learns_that_does_in_float32(name):
+    single, half = (gradients(lively_model(name), random_batch(), dtype) for dtype in (None, torch.bfloat16))
+    learning = [key for key, gradient in single.items() if gradient.abs().max() > 1e-5]
+    assert len(learning) > 0.8 * len(single)
+    assert [key for key in learning if half[key] is None or not half[key].any()] == []
 
 
 @pytest.mark.parametrize("name", VARIANTS[:5])

@@ -32,6 +32,7 @@ class _Record(Schema):
     started_in: str | None = None
     processes: int = 1  # on one machine
     trained_on: list[str] | None = None
+    tracker_runs: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
 
 
 @dataclass(frozen=True)
@@ -103,14 +104,22 @@ class PastRun:
             return _Record()
 
 
-def write_record(folder: RunFolder, train: Split, resumed: RunFolder | None) -> None:
-    earlier = PastRun(resumed)._record.trained_on if resumed else None
+def write_record(folder: RunFolder, train: Split, resumed: RunFolder | None) -> dict[str, str]:
+    """Returns the trackers' ids for the run, which it keeps only in its own folder."""
+    earlier = PastRun(resumed)._record if resumed else _Record()
     record = _Record(
         started_in=str(Path.cwd()),
         processes=int(os.environ.get("LOCAL_WORLD_SIZE", "1")),
-        trained_on=sorted({*_keys(train), *(earlier or ())}),
+        trained_on=sorted({*_keys(train), *(earlier.trained_on or ())}),
+        tracker_runs=earlier.tracker_runs if resumed == folder else {},
     )
     write_json(folder.record, record.model_dump(), indent=None)
+    return record.tracker_runs
+
+
+def record_tracker_runs(folder: RunFolder, ids: dict[str, str]) -> None:
+    if ids:
+        write_json(folder.record, PastRun(folder)._record.model_dump() | {"tracker_runs": ids}, indent=None)
 
 
 def own_code(config: Config) -> dict[str, str]:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 from accelerate import Accelerator
-from accelerate.tracking import LOGGER_TYPE_TO_CLASS, TensorBoardTracker, get_available_trackers
 from matplotlib.figure import Figure
 from PIL import ImageOps
 
 from detr.console import log
-from detr.errors import InputError, RunError, did_you_mean, first_line
+from detr.errors import RunError, first_line
 from detr.files import patiently, replacing, write_text
 from detr.structures.detections import Detections, DetectionTable, xywh_to_corners
 from detr.structures.split import Split
@@ -20,28 +19,6 @@ from detr.training.run_folder import RunFolder
 from detr.training.step import LOSS_PREFIX
 
 _SAMPLES, _SAMPLE_SIDE = 4, 640
-
-
-def check_trackers(names: list[str]) -> None:
-    for name in names:
-        if name not in LOGGER_TYPE_TO_CLASS:
-            raise InputError(
-                f"train.trackers names {name}.{did_you_mean(name, LOGGER_TYPE_TO_CLASS)} "
-                f"Choose from {', '.join(LOGGER_TYPE_TO_CLASS)}."
-            )
-        if name not in map(str, get_available_trackers()):
-            raise InputError(
-                f"train.trackers names {name}, which is not installed. Run `pip install {name}`."
-            )
-
-
-def trackers(names: list[str], folder: RunFolder, step: int) -> list[Any]:
-    """For `Accelerator(log_with=…)`. TensorBoard is told to forget what a lost stretch wrote after `step`."""
-    purge = step + 1 if step else None
-    return [
-        TensorBoardTracker("tensorboard", folder.path, purge_step=purge) if name == "tensorboard" else name
-        for name in names
-    ]
 
 
 def read_entries(path: Path) -> list[dict[str, Any]]:

@@ -23,13 +23,14 @@ from detr.training.engine import Engine
 from detr.training.feeding import Feed
 from detr.training.memory import REMEDIES, MemoryProbe
 from detr.training.meter import Meter
-from detr.training.past_run import own_code, resume_command, write_record
+from detr.training.past_run import own_code, record_tracker_runs, resume_command, write_record
 from detr.training.plan import Plan, make_plan
 from detr.training.position import Position
-from detr.training.records import Records, check_trackers, trackers
+from detr.training.records import Records
 from detr.training.request import Request, Result
 from detr.training.step import Stepper, build_accelerator, save_memory
 from detr.training.stopping import Stopping
+from detr.training.trackers import check_trackers, start_trackers, trackers
 from detr.training.validation import Validator
 
 _READING_THREADS_BESIDE_A_GPU = 4
@@ -147,7 +148,8 @@ def _open_folder(plan: Plan, accelerator: Accelerator, stack: ExitStack) -> Reco
     folder, position = plan.start.folder, plan.start.position
     stack.enter_context(folder.claimed(plan.start.contents))
     resumed = plan.start.moved_from or (folder if plan.start.checkpoint else None)
-    write_record(folder, plan.train, resumed)  # first, since by it a later start knows the folder as a run's
+    # First, since by it a later start knows the folder as a run's.
+    tracker_runs = write_record(folder, plan.train, resumed)
     stack.enter_context(logging_to(folder.log))
     log.info("Run folder: %s", folder.path)
     for damaged in plan.start.damaged:  # or pruning would keep it, as the newest, in place of a sound one
@@ -155,9 +157,7 @@ def _open_folder(plan: Plan, accelerator: Accelerator, stack: ExitStack) -> Reco
     if plan.start.moved_from:
         folder.inherit(plan.start.moved_from, with_best=bool(position.best))
     save_config(plan.config, folder.config)
-    accelerator.init_trackers("relation-detr")
-    for tracker in accelerator.trackers:
-        stack.callback(tracker.finish)
+    record_tracker_runs(folder, start_trackers(accelerator, plan.config, folder, tracker_runs, stack))
     return Records(accelerator, folder, position.step, position.evaluated)
 
 

@@ -15,7 +15,7 @@ from detr.benchmarks.meters import peak_memory, seconds
 from detr.benchmarks.workload import CLASSES, Workload
 from detr.config import load_config
 from detr.console import show_table
-from detr.inference.backends import choose_device
+from detr.devices import choose_device
 
 
 class Theirs:

@@ -1,4 +1,4 @@
-"""What we rely on in Accelerate beyond its public API. Check these two when its version is raised."""
+"""What we rely on in Accelerate beyond its public API. Check these when its version is raised."""
 
 import os
 
@@ -13,3 +13,8 @@ def reset_state() -> None:
 def started_by_its_launcher() -> bool:
     """`accelerate launch` sets this variable whatever its options are."""
     return "ACCELERATE_DYNAMO_BACKEND" in os.environ
+
+
+def launcher_repeats_stderr() -> bool:
+    """When a lone process fails, `accelerate launch` prints all that it wrote there once more."""
+    return started_by_its_launcher() and "WORLD_SIZE" not in os.environ

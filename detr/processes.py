@@ -27,7 +27,20 @@ if TYPE_CHECKING:
     from accelerate import PartialState
 
 _GRACE_SECONDS = 10
-_LOST_PEER = re.compile(r"gloo|nccl|Connection (closed|reset)|Timed out waiting", re.IGNORECASE)
+_OF_A_GROUP = re.compile(r"gloo|nccl|Connection (closed|reset)|Timed out waiting", re.IGNORECASE)
+_LOST_PEER = re.compile(
+    r"Connection (was likely )?(closed|reset|refused)|Socket (unexpectedly )?closed|Broken pipe|Read error|"
+    r"timed out|timeout|remote process exited|communicator was aborted|Failed to recv",
+    re.IGNORECASE,
+)
+_GROUP_REMEDIES = {
+    r"/dev/shm|shared memory": "Shared memory is full. Start a container with --shm-size=8g or --ipc=host.",
+    r"unsupported gloo device|Unable to find (address|interface)": (
+        "Name a network interface in GLOO_SOCKET_IFNAME, such as lo on Linux, or use one process."
+    ),
+    r"EADDRINUSE|[Aa]ddress already in use": "Another job has the port. Give accelerate another --main_process_port.",
+    r"out of memory": "End the programs that fill the GPU, which nvidia-smi lists.",
+}
 
 
 class LostPeer(RunError):
@@ -139,13 +152,18 @@ def refuse_unguarded_script() -> None:
 
 
 @contextmanager
-def join(timeout_minutes: float = 30) -> Iterator["PartialState"]:
-    """This process's place in its group, under `launch`, under `accelerate launch`, or alone."""
+def join(timeout_minutes: float = 30, cpu: bool = False) -> Iterator["PartialState"]:
+    """This process's place in its group, under `launch`, under `accelerate launch`, or alone.
+
+    Its device is a GPU of its own, unless there are none or `cpu` is set.
+    """
     import torch
     from accelerate import PartialState
 
+    from detr.devices import choose_device, launcher_asks_for_cpu
+
     expected = int(os.environ.get("WORLD_SIZE", "1"))
-    cpu = not torch.cuda.is_available() or os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true")
+    cpu = cpu or launcher_asks_for_cpu() or not torch.cuda.is_available()
     if not cpu and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > torch.cuda.device_count():
         raise InputError(
             f"There are more processes than this machine's {torch.cuda.device_count()} GPUs. Start fewer."
@@ -165,16 +183,16 @@ def join(timeout_minutes: float = 30) -> Iterator["PartialState"]:
                 f"{copies} copies were started, but they are not connected, and each would believe that it is the "
                 "main process. Start one `detr train --processes N`, or one `accelerate launch` on each machine."
             )
+        choose_device(state.device)
         torch.set_num_threads(wanted_threads)
         if cpu:
             keep_freed_memory()
         yield state
     except RuntimeError as error:
-        if expected > 1 and (isinstance(error, torch.distributed.DistError) or _LOST_PEER.search(str(error))):
-            raise LostPeer(
-                f"Another process has ended, or does not answer ({first_line(error)}). See its output; "
-                "`detr resume RUN` goes on with a run."
-            ) from error
+        if expected > 1 and (
+            isinstance(error, torch.distributed.DistError) or _OF_A_GROUP.search(str(error))
+        ):
+            raise _explained(error) from error
         raise
     else:
         if owns_group:  # not after an error, when it could wait for a process that is gone
@@ -183,6 +201,21 @@ def join(timeout_minutes: float = 30) -> Iterator["PartialState"]:
     finally:
         torch.set_num_threads(threads)
         accelerate_internals.reset_state()
+
+
+def _explained(error: RuntimeError) -> RunError:
+    """A failure of gloo or NCCL. NCCL gives its cause last, after lines that are the same for all."""
+    text = str(error)
+    cause = " ".join(text.partition("Last error:")[2].split()).rstrip(".") or first_line(error)
+    for pattern, remedy in _GROUP_REMEDIES.items():
+        if re.search(pattern, text):
+            return RunError(f"The processes cannot work together ({cause}). {remedy}")
+    if _LOST_PEER.search(text):
+        return LostPeer(
+            f"Another process has ended, or does not answer ({cause}). See its output; "
+            "`detr resume RUN` goes on with a run."
+        )
+    return RunError(f"The processes cannot work together. For NCCL, NCCL_DEBUG=INFO tells more.\n{text}")
 
 
 def cores() -> int:

@@ -25,6 +25,7 @@ FILE_FLAGS = {
     ("quantize", "--json"): ([*QUANTIZE, "-o", "unused.onnx"], "int8.json"),
     ("data check", "--json"): (["data", "check", DATA], "check.json"),
     ("data show", "--output"): (["data", "show", DATA], "sheet.jpg"),
+    ("doctor", "--json"): (["doctor"], "machine.json"),
     ("bench", "--json"): (["bench", "tiny.yaml", "--size", "64", "64", "--runs", "1"], "bench.json"),
 }
 # The other words, and the names that it would write into the folder.

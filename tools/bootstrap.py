@@ -31,6 +31,32 @@ TASKS = {
 }
 
 
+def run(*words: str) -> bool:
+    """Whether this module of the new environment succeeds."""
+    return subprocess.run([PYTHON, "-m", *words], cwd=ROOT).returncode == 0
+
+
+def install_torch() -> None:
+    """The build that suits this machine. The default one has no CUDA on Windows, and the newest on Linux."""
+    import tomllib
+
+    sys.path.insert(0, str(ROOT))
+    from detr import nvidia
+
+    machine = nvidia.survey()
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    packages = [requirement for requirement in project["dependencies"] if requirement.startswith("torch")]
+    build = f"--torch-backend={os.environ.get('UV_TORCH_BACKEND', machine.torch_backend)}"
+    if not (run("pip", "install", "--quiet", "uv") and run("uv", "pip", "install", build, *packages)):
+        print(
+            "PyTorch's own index did not give a build for this machine, so the default one is installed. "
+            "`detr doctor` will tell whether that can use your GPU.",
+            flush=True,
+        )
+    elif machine.cards and sys.platform == "win32" and not run("pip", "install", "triton-windows"):
+        print("Triton could not be installed. Training works without it, more slowly.", flush=True)
+
+
 def install(target: str) -> None:
     """Install into .venv, unless that was done for this pyproject.toml."""
     stamp = VENV / "installed.txt"
@@ -46,7 +72,8 @@ def install(target: str) -> None:
                 "This Python cannot make a virtual environment. On Debian or Ubuntu, install python3-venv."
             )
     print("Installing. PyTorch is a large download, so this takes a few minutes.", flush=True)
-    if subprocess.run([PYTHON, "-m", "pip", "install", "--editable", target], cwd=ROOT).returncode:
+    install_torch()
+    if not run("pip", "install", "--editable", target):
         sys.exit("The install failed; pip says why above. Run this command again to go on.")
     stamp.write_text(f"{version} {target}", encoding="utf-8")
 

@@ -37,7 +37,7 @@ def load(
     backbone: the import path of your own backbone, if the model was trained with one.
     """
     from detr.checkpoints import load_model, locate
-    from detr.inference.backends import choose_device
+    from detr.devices import choose_device
     from detr.inference.predictor import Predictor
 
     path = locate(model)
@@ -176,6 +176,11 @@ class _SplitDetection:
             return self._run_share()
         if processes == 1:
             return self._detect(self.device)
+        if str(self.device).startswith("cuda:"):
+            raise InputError(
+                f"Each process takes a GPU of its own, so all cannot have {self.device}. "
+                "Leave out --device, and choose the GPUs with CUDA_VISIBLE_DEVICES."
+            )
         if not isinstance(self.model, str | Path):
             raise InputError(
                 "Each process loads the model for itself. Give its path or name, not a predictor."
@@ -186,8 +191,19 @@ class _SplitDetection:
         return launch(processes, self._run_share)
 
     def _run_share(self) -> DetectionTable:
-        with join() as state, silenced(not state.is_main_process):
-            return self._detect(self.device or state.device)
+        with join(cpu=self._shares_the_cpu()) as state, silenced(not state.is_main_process):
+            takes_its_own = self.device is None or str(self.device) == "cuda"
+            return self._detect(state.device if takes_its_own else self.device)
+
+    def _shares_the_cpu(self) -> bool:
+        """Then the processes may outnumber the GPUs, and leave them alone."""
+        if self.device is not None:
+            return not str(self.device).startswith("cuda")
+        if Path(str(self.model)).suffix.lower() != ".onnx":
+            return False
+        from detr.inference.onnx_backend import has_cuda
+
+        return not has_cuda()
 
     def _detect(self, device: "str | torch.device | None") -> DetectionTable:
         from detr.inference.splits import detect_split

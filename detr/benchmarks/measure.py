@@ -35,7 +35,8 @@ def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
 
 def _as_in_training(function: Callable[..., T], arguments: tuple) -> T:
     use_utf8()
-    with join():  # for its threads and allocator
+    on_cpu = any(isinstance(each, Case) and each.device.type == "cpu" for each in arguments)
+    with join(cpu=on_cpu):  # for its threads and allocator
         return function(*arguments)
 
 

@@ -5,13 +5,13 @@ import errno
 import sys
 from collections.abc import Sequence
 
-from detr import __version__
-from detr.cli import bench, data, demo, eval, export, models, predict, quantize, resume, train
+from detr import __version__, accelerate_internals
+from detr.cli import bench, data, demo, doctor, eval, export, models, predict, quantize, resume, train
 from detr.console import printable, use_utf8
 from detr.errors import InputError, RunError
 from detr.files import DISK_FULL
 
-COMMANDS: tuple = (demo, train, resume, eval, predict, export, quantize, data, models, bench)
+COMMANDS: tuple = (demo, train, resume, eval, predict, export, quantize, data, models, bench, doctor)
 # What any command can meet at any file. Other system errors keep their traceback.
 _FILE_REMEDIES = {
     errno.EACCES: "Check its permissions, close any program that holds it, or name another place.",
@@ -50,14 +50,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return arguments.run(arguments) or 0
     except (InputError, RunError) as error:
-        print(printable(f"Error: {error}"), file=sys.stderr)
+        _report(str(error))
         return 2 if isinstance(error, InputError) else 1
     except OSError as error:
         if error.errno not in _FILE_REMEDIES:
             raise
         where = f" at {error.filename}" if error.filename else ""
-        print(printable(f"Error: {error.strerror}{where}. {_FILE_REMEDIES[error.errno]}"), file=sys.stderr)
+        _report(f"{error.strerror}{where}. {_FILE_REMEDIES[error.errno]}")
         return 1 if error.errno in DISK_FULL else 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 1
+
+
+def _report(message: str) -> None:
+    stream = sys.stdout if accelerate_internals.launcher_repeats_stderr() else sys.stderr
+    print(printable(f"Error: {message}"), file=stream, flush=True)

@@ -31,7 +31,7 @@ def add_to(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from detr.benchmarks import Case, in_fresh_process, measure, show
     from detr.config import load_config
-    from detr.inference.backends import choose_device
+    from detr.devices import choose_device
 
     source, overrides = arguments.config or _DEFAULT_CONFIG, arguments.overrides
     if "=" in source and not Path(source).is_file():

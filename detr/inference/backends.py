@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from detr.checkpoints import TrainedModel
 from detr.data.preprocessing import normalise, pad_batch
-from detr.errors import InputError, first_line
 from detr.structures.detections import Decoded
 from detr.structures.settings import InferenceSettings
 
@@ -50,19 +49,6 @@ class TorchBackend:
         with _evaluating(module):
             decoded = module.decode(module(batch), at_least=limit)
         return Decoded(*(tensor.cpu().numpy() for tensor in decoded))
-
-
-def choose_device(name: str | torch.device | None) -> torch.device:
-    """The device of that name, checked; or with None, a CUDA GPU if there is one."""
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        torch.zeros(1, device=name).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(
-            f"Cannot use the device {name} ({first_line(error)}). Name another, such as cpu."
-        ) from error
-    return torch.device(name)
 
 
 @contextmanager

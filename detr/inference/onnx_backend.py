@@ -8,6 +8,7 @@ import onnxruntime
 import torch
 from torch import Tensor
 
+from detr.console import log
 from detr.data.preprocessing import normalise, pad_batch
 from detr.errors import InputError, RunError, first_line
 from detr.inference.onnx_metadata import IMAGES, OUTPUTS, SIZES, Metadata, damaged_metadata
@@ -15,6 +16,10 @@ from detr.structures.detections import Decoded
 from detr.structures.preprocessing import Preprocessing
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_CUDA_FAILED = (
+    "ONNX Runtime could not start CUDA. It needs the card, and an onnxruntime-gpu that was built for torch's "
+    "version of CUDA; `detr doctor` shows both."
+)
 
 
 def model_inputs(images: Sequence[Tensor], preprocessing: Preprocessing) -> dict[str, Tensor]:
@@ -45,9 +50,14 @@ class OnnxBackend:
         if metadata.precision == "int8-symmetric":  # its 8-bit weights would saturate on a CPU without VNNI
             options.add_session_config_entry("session.x64quantprecision", "1")
             self.session = self._open(model, options, providers)
+        on_gpu = _CUDA in self.session.get_providers()
+        if providers != [_CPU] and not on_gpu:  # it drops a provider whose libraries do not load
+            if device:
+                raise InputError(f"{_CUDA_FAILED} The device cpu needs neither.")
+            log.warning("%s The CPU is used.", _CUDA_FAILED)
         self.settings = metadata.settings
         self._takes_batches = self.settings.preprocessing.size is None
-        self.batch_size = 4 if self._takes_batches and _CUDA in self.session.get_providers() else 1
+        self.batch_size = 4 if self._takes_batches and on_gpu else 1
 
     def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
         """The number of detections was fixed at export, whatever the `limit`."""
@@ -74,18 +84,24 @@ class OnnxBackend:
         try:
             return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
         except Exception as error:
+            if providers != [_CPU]:  # if the CPU can open it, the fault is CUDA's
+                return self._open(model, options, [_CPU])
             raise InputError(
                 f"{self._name} is cut short, or is no model that ONNX Runtime reads ({first_line(error)}). "
                 "Copy or export it again."
             ) from error
 
 
+def has_cuda() -> bool:
+    """Whether this is the build for CUDA, which may yet lack a card or its libraries."""
+    return _CUDA in onnxruntime.get_available_providers()
+
+
 def _providers(device: str | torch.device | None) -> list:
-    has_cuda = _CUDA in onnxruntime.get_available_providers()
-    kind, _, index = str(device or ("cuda" if has_cuda else "cpu")).partition(":")
+    kind, _, index = str(device or ("cuda" if has_cuda() else "cpu")).partition(":")
     if kind == "cpu":
         return [_CPU]
-    if kind == "cuda" and has_cuda and (index or "0").isdecimal():
+    if kind == "cuda" and has_cuda() and (index or "0").isdecimal():
         return [(_CUDA, {"device_id": int(index or 0)}), _CPU]
     raise InputError(
         f"ONNX Runtime cannot use the device {device}. Name cpu; or for CUDA, install onnxruntime-gpu "

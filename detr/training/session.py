@@ -12,6 +12,7 @@ from detr.config.loading import save_config
 from detr.console import command, duration, log, logging_to, show_table, silenced
 from detr.data.box_sizes import report_input
 from detr.data.loader import TrainLoader
+from detr.devices import mention_unused_cards
 from detr.errors import RunError
 from detr.evaluation.metrics import points
 from detr.losses import Criterion
@@ -48,6 +49,8 @@ def run(request: Request) -> Result:
         warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
         # Said of 1×1 convolutions on channels-last maps, where only the strides of axes of size 1 differ.
         warnings.filterwarnings("ignore", "Grad strides do not match")
+        if state.device.type == "cpu":
+            mention_unused_cards()
         engine = _build(make_plan(request, state), state, stack)
         try:
             with handling_stop_signals(engine.on_signal):

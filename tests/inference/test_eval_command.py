@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -185,3 +186,24 @@ def test_a_mistake_is_named(weights, tmp_path, monkeypatch, capsys, arguments, m
     write(tmp_path / "found.json", [])
     assert run("eval", "--data", "data", *(weights if word == "MODEL" else word for word in arguments)) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_launched_evaluation_that_runs_on_the_cpu_leaves_the_gpus_alone(
+    weights, shapes, monkeypatch, exported
+):
+    fixture = Path(__file__).parents[1] / "fixtures" / "format_1"
+    model, data = (fixture / "exports" / "stretch.onnx", fixture / "data") if exported else (weights, shapes)
+    alone = detr.evaluate(model, data)
+    # One share runs in this process, on a machine that seems to have one GPU for two.
+    monkeypatch.setattr("detr.api.inference.launch", lambda _, share: share())
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    shared = detr.evaluate(model, data, processes=2, device=None if exported else "cpu")
+    assert shared["AP"] == pytest.approx(alone["AP"])
+
+
+def test_processes_cannot_share_one_named_gpu(weights, shapes):
+    with pytest.raises(detr.InputError, match="all cannot have cuda:1"):
+        detr.evaluate(weights, shapes, processes=2, device="cuda:1")

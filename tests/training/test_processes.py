@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 import detr
 from detr.checkpoints import save_weights
 from detr.data.synthetic import write_shapes
-from detr.processes import cores, launch
+from detr.processes import cores, join, launch
 from detr.training.run_folder import RunFolder
 from tests.tiny import REAL_TIME, lively_model
 from tests.training import scenarios
@@ -165,6 +165,12 @@ def test_accelerate_launch_trains_on_all_cores(few_shapes, tmp_path):
     assert (tmp_path / "run" / "best.safetensors").is_file()
 
 
+def test_the_papers_command_without_a_dataset_says_so_once(tmp_path):
+    words = [*ACCELERATE, ROOT / "tools" / "train.py", ROOT / "configs" / "relation_detr.py"]
+    ended = subprocess.run(words, env=ENVIRONMENT, cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert ended.returncode and (ended.stdout + ended.stderr).count("There is no dataset") == 1
+
+
 def test_two_processes_show_no_warning_of_a_library(few_shapes, tmp_path):
     settings = {"train.max_steps": 2, "model.backbone.name": "resnet18"}
     done = subprocess.run(
@@ -208,3 +214,34 @@ def test_two_launches_on_loopback_act_as_two_machines(few_shapes, two, tmp_path)
     ours, theirs = entries(tmp_path / "run", "loss"), entries(two / "unbroken", "loss")
     assert [entry["step"] for entry in ours] == [entry["step"] for entry in theirs]
     assert ours[0] == pytest.approx(theirs[0], rel=1e-4)
+
+
+def test_an_interface_that_gloo_cannot_use_is_named_as_the_cause(few_shapes, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "none-such")
+    with pytest.raises(detr.RunError, match="Name a network interface in GLOO_SOCKET_IFNAME"):
+        train(few_shapes, tmp_path, processes=2)
+
+
+@pytest.mark.parametrize(
+    ("cause", "expected"),
+    [
+        (
+            "Error while creating shared memory segment /dev/shm/nccl-Ab3 (size 9637888), error: No space left",
+            "No space left.*--shm-size",
+        ),
+        ("Cuda failure 2 'out of memory'", "programs that fill the GPU"),
+        ("socketProgress: Connection closed by remote peer node2<4711>", "Another process has ended.*node2"),
+        ("Duplicate GPU detected : rank 0 and rank 1", r"(?s)NCCL_DEBUG.*Duplicate GPU detected"),
+    ],
+)
+def test_nccls_own_cause_is_passed_on(monkeypatch, cause, expected):
+    def fail(**_):
+        raise torch.distributed.DistBackendError(
+            f"NCCL error in: NCCLUtils.cpp:77, unhandled system error. NCCL version 2.27.5\nLast error:\n{cause}"
+        )
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr("accelerate.PartialState", fail)
+    monkeypatch.setattr("detr.accelerate_internals.reset_state", lambda: None)
+    with pytest.raises(detr.RunError, match=expected), join():
+        pass

@@ -1,7 +1,8 @@
 """Hungarian matching: the assignment of queries to true boxes that has the least total cost."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from detr.config import LossConfig
 from detr.losses.classification import CLASS_LOSSES
 from detr.losses.matched import Matches
 from detr.ops.boxes import iou_and_giou, to_corners
+from detr.ops.cpu.runtime import run_tasks
 from detr.structures.batch import Targets
 from detr.structures.predictions import Outputs
 
@@ -21,7 +23,7 @@ _PAIRS_AT_ONCE = 2_000_000  # bounds the memory of the costs on a crowded image
 @dataclass(frozen=True)
 class AssignmentProblem:
     outputs: Outputs
-    targets: Sequence[Targets]  # one for each image
+    targets: Sequence[Targets]  # one for each image; only their labels may differ between problems
     repeats: int = 1  # how many queries each box gets
     groups: int = 1  # sets of queries that are matched apart
 
@@ -31,47 +33,74 @@ def hungarian_matches(problems: Sequence[AssignmentProblem], config: LossConfig)
     """The matches of each problem, solved separately for every layer and image.
 
     No query is used twice. Every box gets `repeats` queries, as far as there are enough of them. All problems are
-    taken together so that their costs reach the host in one transfer.
+    taken together so that their costs reach the host in one transfer, and are solved side by side.
     """
-    costs = [
-        _costs(problem.outputs, image, targets, config)
-        for problem in problems
-        for image, targets in enumerate(problem.targets)
-    ]
+    by_image = [_costs(problems, image, config) for image in range(len(problems[0].targets))]
+    costs = [cost for by_problem in zip(*by_image, strict=True) for cost in by_problem]
     # A NaN is left for the loss to show, so that the step is skipped.
     flat = torch.cat([cost.flatten() for cost in costs]).nan_to_num(1e6, 1e6, -1e6).cpu()
     parts = flat.split([cost.numel() for cost in costs])
     on_host = (part.view(cost.shape).numpy() for part, cost in zip(parts, costs, strict=True))
+
+    tasks = [_tasks([next(on_host) for _ in problem.targets], problem) for problem in problems]
+    waiting = list(chain.from_iterable(tasks))
+    run_tasks(lambda number: waiting[number].solve(), len(waiting))  # neither solver holds Python's lock
+    pairs = (torch.from_numpy(np.concatenate([task.pairs for task in own], 1)) for own in tasks)
+    return [Matches(*each.to(costs[0].device, non_blocking=True).unbind()) for each in pairs]
+
+
+@dataclass
+class _Task:
+    """One set of queries, of one layer, on one image."""
+
+    cost: np.ndarray  # (queries, boxes)
+    repeats: int
+    first: tuple[int, int, int, int]  # its layer and image, and the index of its first query and box
+    pairs: np.ndarray = field(init=False)  # (4, pairs) likewise
+
+    def solve(self) -> None:
+        queries, boxes = assign(self.cost, self.repeats)
+        zeros = np.zeros_like(queries)
+        self.pairs = np.stack([zeros, zeros, queries, boxes]) + np.array(self.first)[:, None]
+
+
+def assign(cost: np.ndarray, repeats: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rising indices of the matched queries, and the box of each, for a `cost` (queries, boxes)."""
+    queries, boxes = cost.shape
+    if repeats == 1 or not 0 < boxes * repeats <= queries:
+        rows, columns = linear_sum_assignment(np.tile(cost, repeats))
+        return rows, columns % max(1, boxes)
+    from detr.losses.transport import box_of_each_query  # which compiles it
+
+    owners = box_of_each_query(np.ascontiguousarray(cost.T, np.float32), repeats)
+    rows = np.flatnonzero(owners >= 0)
+    return rows, owners[rows]
+
+
+def _tasks(costs: Sequence[np.ndarray], problem: AssignmentProblem) -> list[_Task]:
+    """`costs` holds (layers, queries, boxes) for each image."""
+    first_boxes = np.cumsum([0, *map(len, problem.targets)])
     return [
-        _solve([next(on_host) for _ in problem.targets], problem, costs[0].device) for problem in problems
+        _Task(part, problem.repeats, first=(layer, image, group * len(part), first_boxes[image]))
+        for image, layers in enumerate(costs)
+        for layer, cost in enumerate(layers)
+        for group, part in enumerate(np.split(cost, problem.groups))
     ]
 
 
-def _solve(costs: Sequence[np.ndarray], problem: AssignmentProblem, device: torch.device) -> Matches:
-    """`costs` holds (layers, queries, boxes) for each image."""
-    pairs, first_box = [], 0
-    for image, layers in enumerate(costs):
-        boxes = layers.shape[-1]
-        for layer, cost in enumerate(layers):
-            groups = np.split(np.tile(cost, problem.repeats), problem.groups)
-            rows, columns = np.stack([linear_sum_assignment(group) for group in groups], 1)  # (groups, pairs)
-            queries = (rows + len(groups[0]) * np.arange(len(groups))[:, None]).ravel()
-            targets = first_box + columns.ravel() % max(1, boxes)
-            pairs.append(
-                np.stack([np.full_like(queries, layer), np.full_like(queries, image), queries, targets])
-            )
-        first_box += boxes
-    return Matches(*torch.from_numpy(np.concatenate(pairs, 1)).to(device, non_blocking=True).unbind())
-
-
-def _costs(outputs: Outputs, image: int, targets: Targets, config: LossConfig) -> Tensor:
-    """(layers, queries, boxes): a weighted sum of the class cost, the L1 distance and the negative GIoU."""
-    logits, boxes = outputs.logits[:, image].flatten(0, 1), outputs.boxes[:, image].flatten(0, 1)
-    rows = max(1, _PAIRS_AT_ONCE // max(1, len(targets)))
+def _costs(problems: Sequence[AssignmentProblem], image: int, config: LossConfig) -> list[Tensor]:
+    """For each problem (layers, queries, boxes): a weighted sum of the class cost, the L1 distance and -GIoU."""
+    # The problems share their true boxes, and a GPU is quicker at one large operation than at several small ones.
+    truth = problems[0].targets[image].boxes
+    predicted = [problem.outputs.boxes[:, image].flatten(0, 1) for problem in problems]
     parts = []
-    for some_logits, some_boxes in zip(logits.split(rows), boxes[:, None].split(rows), strict=True):
-        distance = (some_boxes - targets.boxes).abs().sum(-1)
-        _, giou = iou_and_giou(to_corners(some_boxes), to_corners(targets.boxes))
-        class_cost = CLASS_LOSSES[config.classification].cost(some_logits, targets.labels)
-        parts.append(config.class_cost * class_cost + config.l1_weight * distance - config.giou_weight * giou)
-    return torch.cat(parts).view(len(outputs.logits), outputs.logits.shape[2], len(targets))
+    for boxes in torch.cat(predicted)[:, None].split(max(1, _PAIRS_AT_ONCE // max(1, len(truth)))):
+        _, giou = iou_and_giou(to_corners(boxes), to_corners(truth))
+        parts.append(config.l1_weight * (boxes - truth).abs().sum(-1) - config.giou_weight * giou)
+
+    costs = []
+    for problem, box_cost in zip(problems, torch.cat(parts).split(list(map(len, predicted))), strict=True):
+        logits, labels = problem.outputs.logits[:, image], problem.targets[image].labels
+        class_cost = CLASS_LOSSES[config.classification].cost(logits.flatten(0, 1), labels)
+        costs.append(box_cost.add(class_cost, alpha=config.class_cost).view(*logits.shape[:2], len(truth)))
+    return costs

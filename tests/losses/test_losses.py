@@ -1,15 +1,17 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
 from torchvision.ops import box_iou, generalized_box_iou
 
 from detr.config import LossConfig
 from detr.losses import Criterion, Totals, total_loss
-from detr.losses.hungarian import AssignmentProblem, hungarian_matches
+from detr.losses.hungarian import AssignmentProblem, assign, hungarian_matches
 from detr.ops.boxes import iou_and_giou, to_centres, to_corners
 from detr.structures.batch import Targets
 from detr.structures.predictions import Outputs, Predictions
@@ -49,6 +51,38 @@ def test_matching_finds_the_cheapest_assignment(seed, count, repeats):
         assert sum(cost[q][row] for q, row in zip(queries, rows, strict=True)) == pytest.approx(
             least, abs=1e-5
         )
+
+
+@pytest.mark.parametrize("kind", ["uniform", "ties", "every box wants the same queries"])
+@given(seeds, st.integers(0, 12), st.integers(1, 6), st.integers(-3, 40))
+def test_one_to_many_matching_costs_what_the_tiled_matrix_does(kind, seed, boxes, repeats, spare):
+    random, queries = np.random.default_rng(seed), max(1, boxes * repeats + spare)
+    cost = random.normal(size=(queries, boxes))
+    if kind == "ties":
+        cost = cost.round()
+    elif kind != "uniform":
+        cost = 0.01 * cost + random.random((queries, 1)) * random.random(boxes)
+    cost = cost.astype(np.float32)
+    rows, columns = assign(cost, repeats)
+    tiled = np.tile(cost, repeats).astype(np.float64)
+    assert len(set(rows)) == len(rows) == min(queries, boxes * repeats)
+    assert np.bincount(columns, minlength=1).max() <= repeats
+    assert cost[rows, columns].sum(dtype=np.float64) == pytest.approx(
+        tiled[linear_sum_assignment(tiled)].sum(), abs=1e-9
+    )
+
+
+def test_matches_are_the_same_on_any_number_of_threads():
+    targets = random_batch((2,)).targets
+    problems = [AssignmentProblem(guesses(seed), targets, repeats) for seed, repeats in enumerate((1, 2, 1))]
+    before, found = torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            found.append([vars(each) for each in hungarian_matches(problems, LossConfig())])
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(*found)
 
 
 @given(seeds, st.sampled_from(["varifocal", "focal", "matchability", "softmax"]), st.integers(0, 4))

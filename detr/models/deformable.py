@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,8 +21,8 @@ from detr.models.group_queries import GroupQueries
 from detr.models.neck import NECKS
 from detr.models.queries import AnchorQueries, BoxQueries, ProposedQueries, Queries
 from detr.models.scoring import SigmoidScoring
-from detr.structures.batch import Batch, Targets
-from detr.structures.predictions import HungarianMatching, Outputs, Predictions
+from detr.structures.batch import Batch
+from detr.structures.predictions import DenoisingMatching, HungarianMatching, Outputs, Predictions
 
 QUERY_SOURCES: dict[str, Callable[[ModelConfig, int], nn.Module]] = {
     "mixed": ProposedQueries,
@@ -65,34 +66,50 @@ class DeformableDetector(Detector):
         queries, *hybrid = self.queries(memory, grid)
         values = self.decoder.values(memory, grid)
 
-        auxiliary = {"proposals": queries.proposals}
-        if self.training and self.denoising and batch.targets:
-            outputs, auxiliary["denoising"] = self._decode_with_denoising(
-                queries, values, grid, batch.targets
-            )
+        noisy = self.denoising(batch.targets) if self.training and self.denoising and batch.targets else None
+        auxiliary: dict[str, Outputs | None] = {"proposals": queries.proposals}
+        if noisy or hybrid:
+            outputs, further = self._decode_together(noisy, queries, hybrid, values, grid)
+            auxiliary |= further
         else:
             outputs = self.decoder(queries, values, grid)
-        for extra in hybrid:
-            decoded = self.decoder(extra, values, grid, relate=False)
-            auxiliary["hybrid"] = replace(decoded, matching=self._one_to_many)
-            auxiliary["hybrid_proposals"] = replace(extra.proposals, matching=self._one_to_many)
         if self.edge_search and not self.training:
             outputs = self.edge_search(outputs, memory, grid)
         elif self.edge_search and batch.targets:
             auxiliary["edges"] = self.edge_search.denoise(batch.targets, memory, grid)
         return Predictions(outputs, {name: each for name, each in auxiliary.items() if each is not None})
 
-    def _decode_with_denoising(
-        self, queries: Queries, values: list[Tensor], grid: Grid, targets: list[Targets]
-    ) -> tuple[Outputs, Outputs]:
-        """The outputs of `queries`, and those of the noisy boxes that are decoded beside them."""
-        assert self.denoising is not None
-        noisy, matching = self.denoising(targets)
-        count = noisy.content.shape[1]
+    def _decode_together(
+        self,
+        noisy: tuple[Queries, DenoisingMatching] | None,
+        queries: Queries,
+        hybrid: list[Queries],
+        values: list[Tensor],
+        grid: Grid,
+    ) -> tuple[Outputs, dict[str, Outputs]]:
+        """The outputs of `queries`, and those of the sets that only training has.
+
+        They stand in one row, in this order. A pass for each would launch twice as many operators.
+        """
+        sets = [noisy[0], queries, *hybrid] if noisy else [queries, *hybrid]
         joined = Queries(
-            content=torch.cat([noisy.content, queries.content], 1),
-            references=torch.cat([noisy.references, queries.references], 1),
+            content=torch.cat([each.content for each in sets], 1),
+            references=torch.cat([each.references for each in sets], 1),
         )
-        attn_mask = denoising_attn_mask(count, matching.groups, queries.content.shape[1], grid.padding.device)
-        outputs = self.decoder(joined, values, grid, attn_mask)
-        return outputs.queries(slice(count, None)), replace(outputs.queries(slice(count)), matching=matching)
+        first = noisy[0].content.shape[1] if noisy else 0
+        end = first + queries.content.shape[1]
+        options: dict[str, Any] = {"hybrid": joined.content.shape[1] - end} if hybrid else {}
+        if noisy:
+            options["attn_mask"] = denoising_attn_mask(
+                first, noisy[1].groups, end - first, grid.padding.device
+            )
+        outputs = self.decoder(joined, values, grid, **options)
+
+        further = {}
+        if noisy:
+            further["denoising"] = replace(outputs.queries(slice(first)), matching=noisy[1])
+        for extra in hybrid:
+            assert extra.proposals is not None
+            further["hybrid"] = replace(outputs.queries(slice(end, None)), matching=self._one_to_many)
+            further["hybrid_proposals"] = replace(extra.proposals, matching=self._one_to_many)
+        return outputs.queries(slice(first, end)), further

@@ -44,7 +44,7 @@ class DeformableAttention(nn.Module):
         self.offsets.bias = nn.Parameter((directions[:, None] * distances[:, None]).flatten())
 
     def values(self, tokens: Tensor, grid: Grid) -> Tensor:
-        """(B, S, heads, D). Apart from `forward`, so that several sets of queries can share them."""
+        """(B, S, heads, D). Apart from `forward`, so that several layers can share them."""
         return (self.value(tokens) * ~grid.padding[..., None]).unflatten(-1, (self.heads, -1))
 
     def forward(self, queries: Tensor, references: Tensor, values: Tensor, grid: Grid) -> Tensor:

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import torch
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
@@ -20,6 +21,7 @@ class Detector(nn.Module):
     pad_multiple: int  # of the input's sides
     scoring: Scoring
     keeps_statistics = False  # whether batch norms use their running statistics in training too
+    recomputes = False  # whether backward repeats parts of the forward pass
 
     def __init__(self, config: ModelConfig, backbone: Backbone) -> None:
         super().__init__()
@@ -55,11 +57,13 @@ class Detector(nn.Module):
         return self.backbone.may_have_unused_parameters
 
     def compile_layers(self) -> None:
+        # Not the `forward` that all layers share: torch allows each function only eight variants.
         for layer in self._transformer_layers():
-            layer.compile(dynamic=True)
+            layer.compute = torch.compile(layer.compute, dynamic=True)
 
     def recompute_activations(self) -> None:
         """Keep only each layer's inputs for backward."""
+        self.recomputes = True
         self.backbone.recompute_activations()
         for layer in self._transformer_layers():
             layer.recompute = True

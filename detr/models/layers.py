@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from detr.ops.dispatch import is_exporting
 
 _CACHED_VALUES = 2_400_000
+_IMITATED: ContextVar[str | None] = ContextVar("imitated_device", default=None)
 
 
 class TransformerLayer(nn.Module):
@@ -20,16 +23,40 @@ class TransformerLayer(nn.Module):
 
     recompute = False
     compute: Any
+    feedforward: nn.Module
 
     def forward(self, *inputs: Any) -> Any:
         if self.recompute and torch.is_grad_enabled():
             return checkpoint(self.compute, *inputs, use_reentrant=False)
         return self.compute(*inputs)
 
+    def _norm_and_feed_forward(self, norm: nn.Module, x: Tensor) -> Tensor:
+        """y + FFN(y) for y = norm(x). Its hidden values are half of a layer's memory, and cheap for a GPU to redo."""
+
+        def block(x: Tensor) -> Tensor:
+            y = norm(x)
+            return y + self.feedforward(y)
+
+        if self.training and x.requires_grad and not self.recompute and not _runs_on_cpu(x):
+            return checkpoint(block, x, use_reentrant=False)
+        return block(x)
+
 
 def _runs_on_cpu(x: Tensor) -> bool:
     """Whether operators run one by one on a CPU, with no exporter or compiler to rearrange them."""
-    return x.is_cpu and not is_exporting() and not torch.compiler.is_compiling()
+    if is_exporting() or torch.compiler.is_compiling():
+        return False
+    return (_IMITATED.get() or x.device.type) == "cpu"
+
+
+@contextmanager
+def as_on(device_type: str) -> Iterator[None]:
+    """Within it, layers run the operators that they would on this type of device, so that those can be counted."""
+    token = _IMITATED.set(device_type)
+    try:
+        yield
+    finally:
+        _IMITATED.reset(token)
 
 
 def linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
@@ -85,20 +112,34 @@ class Attention(nn.Module):
         self.query, self.key, self.value = (linear(width, width, gain=0.5**0.5) for _ in range(3))
         self.output = linear(width, width)
 
-    def forward(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
-        """query (B, I, C), key and value (B, J, C); `bias` (B, heads, I, J) is added to the scaled logits."""
+    def forward(
+        self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None, apart: int = 0
+    ) -> Tensor:
+        """query (B, I, C), key and value (B, J, C); `bias` (B, heads, I, J) is added to the scaled logits.
+
+        In self-attention, the last `apart` tokens may be a set of their own, which the bias does not cover.
+        """
         q, k, v = (
             x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for x in (self.query(query), self.key(key), self.value(value))
         )
-        if bias is not None and bias.requires_grad and _runs_on_cpu(q):
-            # Torch's fused kernel gives a bias no gradient, and its fallback makes more passes over the logits.
-            q, k, bias = (x.flatten(0, 1) for x in (q, k, bias))
-            logits = torch.baddbmm(bias, q, k.mT, alpha=q.shape[-1] ** -0.5)
-            attended = logits.softmax(-1).unflatten(0, v.shape[:2]) @ v
-        else:
-            attended = F.scaled_dot_product_attention(q, k, v, bias)
-        return self.output(attended.transpose(1, 2).flatten(2))
+        if not apart:
+            return self.output(_attend(q, k, v, bias).flatten(2))
+        (q, q_apart), (k, k_apart), (v, v_apart) = (
+            x.split([x.shape[2] - apart, apart], 2) for x in (q, k, v)
+        )
+        attended = torch.cat([_attend(q, k, v, bias), _attend(q_apart, k_apart, v_apart, None)], 1)
+        return self.output(attended.flatten(2))
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
+    """From (B, heads, ·, D) to (B, I, heads, D)."""
+    if bias is not None and bias.requires_grad and _runs_on_cpu(q):
+        # Torch's fused kernel gives a bias no gradient, and its fallback makes more passes over the logits.
+        q, k, bias = (x.flatten(0, 1) for x in (q, k, bias))
+        logits = torch.baddbmm(bias, q, k.mT, alpha=q.shape[-1] ** -0.5)
+        return (logits.softmax(-1).unflatten(0, v.shape[:2]) @ v).transpose(1, 2)
+    return F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2)
 
 
 def conv_norm(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from detr.ops.definitions.deformable_attention import definition
-from detr.ops.dispatch import kernel_module, use_kernel, without_autocast
+from detr.ops.dispatch import kernel_module, run_definition, use_kernel
 
 
 def deformable_attention(
@@ -24,10 +24,8 @@ def deformable_attention(
         return torch.ops.detr.deformable_attention(
             values, flat_shapes, sampling_locations.float(), attention_weights.float()
         )
-    with without_autocast(values.device):
-        return definition(
-            values.float(), spatial_shapes, sampling_locations.float(), attention_weights.float()
-        ).to(values.dtype)
+    inputs = values.float(), spatial_shapes, sampling_locations.float(), attention_weights.float()
+    return run_definition(definition, *inputs).to(values.dtype)
 
 
 def _check_shapes(

@@ -1,11 +1,14 @@
 """The choice between an operator's definition and a kernel."""
 
 import importlib
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from detr.ops.gpu import check
 
@@ -36,8 +39,12 @@ def is_exporting() -> bool:
     return exporting or torch.jit.is_tracing() or torch.onnx.is_in_onnx_export()
 
 
-def without_autocast(device: torch.device) -> AbstractContextManager:
-    return nullcontext() if device.type == "meta" else torch.autocast(device.type, enabled=False)
+def run_definition(definition: Callable[..., Tensor], first: Tensor, *rest: Any) -> Tensor:
+    """In float32. Like a kernel it keeps only its inputs for backward, since its intermediates are far larger."""
+    with nullcontext() if first.is_meta else torch.autocast(first.device.type, enabled=False):
+        if torch.is_grad_enabled() and not is_exporting():
+            return checkpoint(definition, first, *rest, use_reentrant=False, preserve_rng_state=False)
+        return definition(first, *rest)
 
 
 def kernel_module(operator: str, device: torch.device) -> ModuleType:

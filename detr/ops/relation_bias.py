@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from detr.ops.definitions.relation_bias import FEATURES, definition
-from detr.ops.dispatch import kernel_module, use_kernel, without_autocast
+from detr.ops.dispatch import kernel_module, run_definition, use_kernel
 
 
 def relation_bias(
@@ -18,8 +18,7 @@ def relation_bias(
     if fused:
         _check_shapes(*inputs)
         return torch.ops.detr.relation_bias(*inputs)
-    with without_autocast(source.device):
-        return definition(*inputs)
+    return run_definition(definition, *inputs)
 
 
 def _check_shapes(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> None:

@@ -7,6 +7,13 @@ from torch import Tensor
 
 from detr.structures.instances import Instances
 
+CONTEXT_STRIDE = 16  # at which a frozen ViT's features join a backbone's others
+
+
+def context_cells(pixels: int) -> int:
+    """Rounded up, as strided convolutions do."""
+    return (pixels + CONTEXT_STRIDE - 1) // CONTEXT_STRIDE
+
 
 @dataclass(frozen=True, eq=False)
 class Targets(Instances):
@@ -38,6 +45,20 @@ class Batch:
         context = None if self.context is None else change(self.context)
         return replace(
             self, images=change(self.images), sizes=change(self.sizes), targets=targets, context=context
+        )
+
+    def part(self, rows: slice, height: int, width: int) -> "Batch":
+        """Some of the images, padded to no more than this size."""
+        context = self.context
+        if context is not None:
+            context = context[rows, :, : context_cells(height), : context_cells(width)]
+        return Batch(
+            self.images[rows, :, :height, :width],
+            self.sizes[rows],
+            self.targets[rows],
+            self.indices[rows],
+            self.views[rows],
+            context,
         )
 
     def pin_memory(self) -> "Batch":

@@ -16,11 +16,10 @@ from detr.checkpoints import TrainedModel
 from detr.config import Config
 from detr.data.box_sizes import input_sizes
 from detr.data.preprocessing import normalise, pad_batch, resize
-from detr.models.backbones.hybrid import CONTEXT_STRIDE, context_cells
-from detr.structures.batch import Batch
+from detr.precision import autocast
+from detr.structures.batch import CONTEXT_STRIDE, Batch, context_cells
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
-from detr.training.precision import autocast
 
 _BYTES_A_VALUE = 2
 

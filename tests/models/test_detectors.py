@@ -14,6 +14,7 @@ from detr.config import load_config
 from detr.losses import Criterion, total_loss
 from detr.models import build_model
 from detr.models.grid import Grid, unpadded_cells
+from detr.models.layers import as_on
 from detr.models.proposals import Candidates
 from detr.ops.boxes import logit
 from detr.structures.batch import Batch
@@ -144,6 +145,26 @@ def test_recomputing_activations_changes_no_gradient(name):
     recomputing = deepcopy(plain)
     recomputing.module.recompute_activations()
     torch.testing.assert_close(gradients(recomputing, random_batch()), gradients(plain, random_batch()))
+
+
+@pytest.mark.parametrize("name", ["relation_detr", "detr", "auto", *REAL_TIME])
+def test_the_operators_of_a_gpu_give_the_same_gradients(name):
+    on_cpu = gradients(lively_model(name), random_batch())
+    with as_on("cuda"):
+        torch.testing.assert_close(
+            gradients(lively_model(name), random_batch()), on_cpu, atol=1e-3, rtol=1e-3
+        )
+
+
+def test_a_frozen_layer_follows_weights_that_are_loaded_after_a_step():
+    keys = {"model.backbone.freeze_norm": True, "model.backbone.frozen_stride": 8}
+    used, other = tiny_model(overrides=keys), lively_model(overrides=keys)
+    with torch.inference_mode():
+        used.module(random_batch())
+    gradients(used, random_batch())
+    used.module.zero_grad()
+    used.module.load_state_dict(other.module.state_dict())
+    torch.testing.assert_close(gradients(used, random_batch()), gradients(other, random_batch()))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

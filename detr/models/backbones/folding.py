@@ -2,6 +2,7 @@
 
 import itertools
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -24,13 +25,33 @@ class FoldedConv(nn.Module):
             convolution.groups,
         )
         self._norm = (norm,)  # in a tuple, so that it is not registered a second time
+        self._kept: tuple | None = None  # the state of the tensors that were folded, and the result
 
     def forward(self, x: Tensor) -> Tensor:
+        scale, shift, weight = (
+            self._frozen_part() if self.training and torch.is_grad_enabled() else self._fold()
+        )
+        return F.conv2d(x, self.weight * scale if weight is None else weight, shift, *self._geometry)
+
+    def _frozen_part(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        """`_fold`, which training repeats only after one of its tensors was changed or moved."""
+        (norm,) = self._norm
+        tensors = [*norm.parameters(), *norm.buffers(), *([] if self.weight.requires_grad else [self.weight])]
+        if any(each.requires_grad for each in tensors):
+            return self._fold()
+        state = [(each.data_ptr(), each._version) for each in tensors]
+        if self._kept is None or self._kept[0] != state:
+            self._kept = state, self._fold()
+        return self._kept[1]
+
+    def _fold(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The norm's scale and shift; and the scaled weight, unless that trains."""
         (norm,) = self._norm
         assert norm.running_var is not None and norm.running_mean is not None
         scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
         shift = norm.bias - norm.running_mean * scale
-        return F.conv2d(x, self.weight * scale[:, None, None, None], shift, *self._geometry)
+        scale = scale[:, None, None, None]
+        return scale, shift, None if self.weight.requires_grad else self.weight * scale
 
 
 def fold_batch_norms(network: nn.Module) -> None:

@@ -16,14 +16,7 @@ from detr.models.backbones.base import Backbone
 from detr.models.backbones.vit import is_plain_vit, plain_vit
 from detr.models.layers import conv_norm
 from detr.models.roles import Role
-from detr.structures.batch import Batch
-
-CONTEXT_STRIDE = 16  # at which the ViT's features join the others
-
-
-def context_cells(pixels: int) -> int:
-    """Rounded up, as strided convolutions do."""
-    return (pixels + CONTEXT_STRIDE - 1) // CONTEXT_STRIDE
+from detr.structures.batch import CONTEXT_STRIDE, Batch, context_cells
 
 
 class Context(nn.Module):

@@ -35,7 +35,7 @@ class Decoder(nn.Module):
         self.relation = Relation(config) if config.relation and depth > 1 else None
 
     def values(self, memory: Tensor, grid: Grid) -> list[Tensor]:
-        """Each layer's projection of the memory, which the main and the hybrid branch share."""
+        """Each layer's projection of the memory."""
         return [layer.cross_attention.values(memory, grid) for layer in self.layers]  # type: ignore
 
     def forward(
@@ -44,17 +44,21 @@ class Decoder(nn.Module):
         values: list[Tensor],
         grid: Grid,
         attn_mask: Tensor | None = None,
-        relate: bool = True,
+        hybrid: int = 0,
     ) -> Outputs:
-        """`attn_mask` (Q, Q) is true where a query may not attend to another."""
+        """The last `hybrid` queries attend only to each other, with no relation bias.
+
+        `attn_mask` covers the rest, and is true where a query may not attend to another.
+        """
         q, references = queries.content, queries.references
         mask, logits, boxes = additive_mask(attn_mask), [], [references]
         for k, layer in enumerate(self.layers):
             positions = queries.positions if self.position is None else self._embed(references, grid, q)
             if k and self.query_scale:
                 positions = positions * self.query_scale(q)
-            bias = attention_bias(self.relation if relate else None, boxes, mask)
-            q = layer(q, positions, references.detach(), bias, values[k], grid)
+            related = [each[:, :-hybrid] for each in boxes[-2:]] if hybrid else boxes
+            bias = attention_bias(self.relation, related, mask)
+            q = layer(q, positions, references.detach(), bias, values[k], grid, hybrid)
 
             features = self.norm(q) if self.norm else q
             logits.append(self.class_heads[k](features).float())

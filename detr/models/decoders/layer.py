@@ -52,10 +52,12 @@ class DecoderLayer(TransformerLayer):
         bias: Tensor | None,
         values: Tensor,
         grid: Grid,
+        apart: int = 0,
     ) -> Tensor:
-        """Self-attention stays within a set of queries: `q` may hold several sets (B·sets, Q, C) of each image."""
+        """Self-attention stays within a set of queries. `q` may hold several equal sets of each image, as
+        (B·sets, Q, C), and its last `apart` queries are a further one."""
         placed = q + positions
-        q = self.self_attention_norm(q + self.self_attention(placed, placed, q, bias))
+        q = self.self_attention_norm(q + self.self_attention(placed, placed, q, bias, apart))
         if self.training and len(q) > len(values):
             placed, references = (
                 x.reshape(len(values), -1, x.shape[-1]) for x in (q + positions, references)
@@ -63,8 +65,8 @@ class DecoderLayer(TransformerLayer):
             sampled = self.cross_attention(placed, references, values, grid).reshape(q.shape)
         else:
             sampled = self.cross_attention(q + positions, references, values, grid)
-        q = self.cross_attention_norm(self._merge(q, sampled))
-        return self.feedforward_norm(q + self.feedforward(q))
+        q = self._norm_and_feed_forward(self.cross_attention_norm, self._merge(q, sampled))
+        return self.feedforward_norm(q)
 
     def _merge(self, q: Tensor, sampled: Tensor) -> Tensor:
         return q + sampled

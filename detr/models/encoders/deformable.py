@@ -22,8 +22,7 @@ class EncoderLayer(TransformerLayer):
 
     def compute(self, x: Tensor, positions: Tensor, grid: Grid) -> Tensor:
         attended = self.attention(x + positions, grid.centres, self.attention.values(x, grid), grid)
-        x = self.attention_norm(x + attended)
-        return self.feedforward_norm(x + self.feedforward(x))
+        return self.feedforward_norm(self._norm_and_feed_forward(self.attention_norm, x + attended))
 
 
 class MemoryFusion(nn.Module):

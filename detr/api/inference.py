@@ -26,27 +26,39 @@ if TYPE_CHECKING:
     from detr.inference.predictor import Predictor
 
 _REPORT_FILES = ("report.html", "per_class.csv", "metrics.json")
+_PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 
 
 def load(
-    model: str | Path, *, device: "str | torch.device | None" = None, backbone: str | None = None
+    model: str | Path,
+    *,
+    device: "str | torch.device | None" = None,
+    backbone: str | None = None,
+    precision: str = "auto",
 ) -> "Predictor":
     """A predictor for a weights file, a run folder, an exported .onnx, a URL or a published model's name.
 
     device: by default a CUDA GPU if there is one.
     backbone: the import path of your own backbone, if the model was trained with one.
+    precision: bf16 or fp16 for speed. The default is float32 with TF32 on a GPU, and fp32 turns TF32 off.
     """
     from detr.checkpoints import load_model, locate
     from detr.devices import choose_device
     from detr.inference.predictor import Predictor
 
+    if precision not in _PRECISIONS:
+        raise InputError(f"The precision cannot be {precision!r}. Choose from {', '.join(_PRECISIONS)}.")
     path = locate(model)
     if path.suffix.lower() == ".onnx":
         from detr.inference.onnx_backend import OnnxBackend
 
+        if precision != "auto":
+            raise InputError(
+                f"The precision of {path.name} was fixed when it was exported. Leave out --precision."
+            )
         return Predictor(OnnxBackend(path, device), file=path)
     device = choose_device(device)
-    return Predictor(load_model(path, backbone=backbone), device, file=path)
+    return Predictor(load_model(path, backbone=backbone), device, file=path, precision=precision)
 
 
 def evaluate(
@@ -66,6 +78,7 @@ def evaluate(
     backbone: str | None = None,
     tile: int | None = None,
     nms: float | None = None,
+    precision: str = "auto",
 ) -> Evaluation:
     """Score `model`, or the COCO results file `results`, on a split of `data`, and print the figures.
 
@@ -83,6 +96,10 @@ def evaluate(
         )
     if results is not None and (tile is not None or nms is not None):
         raise InputError("--tile and --nms change how a model predicts. Leave them out with --results.")
+    if precision != "auto" and not isinstance(model, str | Path):
+        raise InputError(
+            "A precision is chosen when a model is loaded. Leave it out, or give it to detr.load."
+        )
     for name, value in (
         ("max_detections", max_detections),
         ("processes", processes),
@@ -114,6 +131,7 @@ def evaluate(
                 model=model,
                 backbone=backbone,
                 device=device,
+                precision=precision,
                 split=scored_split,
                 batch_size=batch_size,
                 workers=workers,
@@ -164,6 +182,7 @@ class _SplitDetection:
     model: "str | Path | Predictor"
     backbone: str | None
     device: "str | torch.device | None"
+    precision: str
     split: Split
     batch_size: int | None
     workers: int
@@ -210,7 +229,9 @@ class _SplitDetection:
 
         model = self.model
         predictor = (
-            load(model, device=device, backbone=self.backbone) if isinstance(model, str | Path) else model
+            load(model, device=device, backbone=self.backbone, precision=self.precision)
+            if isinstance(model, str | Path)
+            else model
         )
         compare_classes(predictor.classes, self.split)
         count = predictor.checked_batch_size(self.batch_size)

@@ -5,15 +5,17 @@ import platform
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import torch
 
-from detr.benchmarks.meters import count_flops, peak_memory, product_rate, seconds
+from detr.benchmarks.meters import count_flops, count_operators, peak_memory, product_rate, seconds
 from detr.benchmarks.operators import time_operators
 from detr.benchmarks.workload import Case, Workload
 from detr.console import log, use_utf8
 from detr.errors import RunError
+from detr.precision import precision_name, tensor_cores
 from detr.processes import join
 
 T = TypeVar("T")
@@ -35,8 +37,13 @@ def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
 
 def _as_in_training(function: Callable[..., T], arguments: tuple) -> T:
     use_utf8()
-    on_cpu = any(isinstance(each, Case) and each.device.type == "cpu" for each in arguments)
-    with join(cpu=on_cpu):  # for its threads and allocator
+    cases = [each for each in arguments if isinstance(each, Case)]
+    with ExitStack() as stack:
+        stack.enter_context(
+            join(cpu=any(case.device.type == "cpu" for case in cases))
+        )  # for threads and allocator
+        for case in cases:
+            stack.enter_context(tensor_cores(case.device, case.config.train.precision))
         return function(*arguments)
 
 
@@ -47,6 +54,7 @@ def measure(case: Case, runs: int, operators: bool = False) -> dict[str, Any]:
     log.info("Timing the training step with model.kernels=%s.", case.config.model.kernels)
     step = seconds(workload.step, device, runs)
     memory = peak_memory(device)
+    launches = count_operators(workload.step)
     rate = product_rate(device, case.dtype, runs)
     log.info("Timing inference.")
     inference = seconds(workload.infer, device, runs)
@@ -61,11 +69,12 @@ def measure(case: Case, runs: int, operators: bool = False) -> dict[str, Any]:
         "train_gflop": step_flops / 1e9,
         "infer_gflop": inference_flops / 1e9,
         "matmul_gflop_per_s": rate / 1e9,
+        "operator_count": launches,
         "parameters": parameters,
         "size": list(case.size),
         "batch_size": train.batch_size,
         "boxes": case.boxes,
-        "precision": "fp32" if train.precision == "auto" else train.precision,
+        "precision": precision_name(train.precision, device),
         "kernels": case.config.model.kernels,
         "device": torch.cuda.get_device_name(device)
         if device.type == "cuda"

@@ -1,19 +1,24 @@
-"""Time, memory and arithmetic."""
+"""Time, memory, operators and arithmetic."""
 
+import re
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from detr.benchmarks.workload import CLASSES, Case
 from detr.models import build_model
+from detr.models.layers import as_on
 from detr.training.initial_model import freeze
 
 _MATRIX_SIDE = 4096
 _LEAST_SECONDS = 0.3
+_LAUNCHES_NOTHING = re.compile(r"empty|_unsafe_view|scalar_tensor|_local_scalar_dense|^profiler::")
 
 
 def seconds(work: Callable[[], object], device: torch.device, runs: int) -> float:
@@ -56,15 +61,32 @@ def product_rate(device: torch.device, dtype: torch.dtype, runs: int) -> float:
     return 2 * _MATRIX_SIDE**3 / seconds(lambda: torch.mm(a, b, out=out), device, runs)
 
 
+def count_operators(work: Callable[[], object]) -> int:
+    """How many operators `work` would launch on a GPU, where each costs the host some microseconds."""
+    with as_on("cuda"), _OperatorCounter() as counter:
+        work()
+    return counter.count
+
+
+class _OperatorCounter(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(
+        self, operator: Any, _: Any, arguments: tuple = (), options: dict | None = None
+    ) -> Any:
+        self.count += not (operator.is_view or _LAUNCHES_NOTHING.search(operator.name()))
+        return operator(*arguments, **(options or {}))
+
+
 def count_flops(case: Case) -> tuple[int, int]:
     """The FLOPs of the products and convolutions in a training step, and in inference.
 
-    Counted on tensors without data, through the plain definitions, with nothing recomputed.
+    Counted on tensors without data, through the plain definitions, and without `train.activation_checkpointing`.
     """
     model = build_model(case.config.model, CLASSES).to("meta")
     freeze(model, case.config.train)
     batch = case.batch(model.pad_multiple).map(lambda x: x.to("meta"))
-    with FlopCounterMode(display=False) as step:
+    with as_on(case.device.type), FlopCounterMode(display=False) as step:
         sets = model.train()(batch).by_name().values()
         torch.stack([each.logits.sum() + each.boxes.sum() for each in sets]).sum().backward()
     with FlopCounterMode(display=False) as inference:

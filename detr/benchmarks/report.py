@@ -10,6 +10,7 @@ _ROWS = {
     "Step / floor": "{ratio:.2f}",
     "Peak memory": "{peak_memory_gb:.2f} GB",
     "Inference": "{infer_s:.3g} s",
+    "Operators in a step": "{operator_count:,}",
     "Parameters": "{parameters:,}",
     "Products in a step": "{train_gflop:,.1f} GFLOP",
     "Products in inference": "{infer_gflop:,.1f} GFLOP",

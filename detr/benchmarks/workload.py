@@ -9,16 +9,15 @@ from detr.config import Config
 from detr.errors import InputError
 from detr.losses import Criterion, Totals
 from detr.models import build_model
+from detr.precision import HALF_TYPES, autocast
 from detr.structures.batch import Batch, Targets
 from detr.structures.detections import Decoded
 from detr.training.average import Average
 from detr.training.initial_model import freeze
-from detr.training.precision import autocast
 from detr.training.step import LOSS_PREFIX, Stepper, build_accelerator, save_memory
 
 CLASSES = 91  # as in the paper's checkpoints
 _SMALLEST_SIDE = 64
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Case:
 
     @property
     def dtype(self) -> torch.dtype:
-        return _DTYPES.get(self.config.train.precision, torch.float32)
+        return HALF_TYPES.get(self.config.train.precision, torch.float32)
 
     def batch(self, pad_multiple: int) -> Batch:
         count, random = int(self.config.train.batch_size), torch.Generator().manual_seed(0)
@@ -69,7 +68,7 @@ class Workload:
         freeze(self.model, config.train)
         save_memory(self.model, config.train)
         self.batch = case.batch(self.model.pad_multiple)
-        self._precision = config.train.precision if config.train.precision in _DTYPES else "no"
+        self._precision = config.train.precision
         self._average = Average(self.model, config.train.ema) if config.train.ema else None
         accelerator = build_accelerator(self.model, case.device, self._precision)
         self._stepper = Stepper(accelerator, self.model, Criterion(config.model.loss), config.train)

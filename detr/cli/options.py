@@ -31,4 +31,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--batch-size", metavar="N", type=int, help="images at once (default: 1 on a CPU, 4 on a GPU)")
     add("--device", help="such as cpu or cuda:1 (default: a CUDA GPU if there is one)")
+    add(
+        "--precision",
+        default="auto",
+        help="bf16 or fp16 for speed, or fp32 to turn TF32 off (default: float32, with TF32 on a GPU)",
+    )
     add("--backbone", metavar="IMPORT_PATH", help="your own backbone, if the model was trained with one")

@@ -47,7 +47,9 @@ def run(arguments: argparse.Namespace) -> None:
     if json and json == output:
         raise InputError(f"--json and --output are both {json}. Name a file and a folder.")
     check_outputs([(json, PREDICTIONS)])
-    predictor = load(arguments.model, device=arguments.device, backbone=arguments.backbone)
+    predictor = load(
+        arguments.model, device=arguments.device, backbone=arguments.backbone, precision=arguments.precision
+    )
     options: dict[str, Any] = {
         name: getattr(arguments, name) for name in ("threshold", "classes", "nms", "tile", "batch_size")
     }

@@ -69,7 +69,9 @@ class TrainConfig:
     freeze: list[str] = setting([], "Parts that are not trained, such as [backbone,encoder].")
 
     precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
-        "auto", "The training precision; auto follows accelerate launch, and is otherwise fp32."
+        "auto",
+        "The training precision. auto follows accelerate launch, and is otherwise float32 with TF32 on a GPU; "
+        "fp32 turns TF32 off.",
     )
     activation_checkpointing: bool = setting(
         False, "Recompute activations in backward: less memory, more time."
@@ -136,6 +138,13 @@ class TrainConfig:
         "norm would see fewer than 4 images at a time.",
     )
     checkpoint_minutes: float = setting(10.0, "The longest time between two checkpoints.", above=0)
+    eval_precision: Literal["auto", "fp32", "bf16", "fp16"] = setting(
+        "auto",
+        "The precision of validation. auto is float32, with TF32 on a GPU unless train.precision=fp32.",
+    )
+
+    def validation_precision(self) -> str:
+        return "fp32" if (self.eval_precision, self.precision) == ("auto", "fp32") else self.eval_precision
 
     def epochs_for(self, images: int) -> float:
         wanted = max(_LEAST_EPOCHS, math.ceil(self.samples / images))

@@ -121,14 +121,14 @@ class TrainLoader:
         )
         augmentation = build()
         plain = build(plain=True) if config.plain_epochs else augmentation
-        self._largest = largest_input(split, config, preprocessing, batch_size)
+        largest = largest_input(split, config, preprocessing, batch_size)
         self._maker = BatchMaker(
             split=split,
             augmentation=augmentation,
             plain=plain,
             plain_from=epochs - config.plain_epochs,
-            collate=build_collate(config, self._largest),
-            plain_collate=build_collate(config, self._largest, plain=True),
+            collate=build_collate(config, largest),
+            plain_collate=build_collate(config, largest, plain=True),
             preprocessing=preprocessing,
             seed=seed % 2**64,
         )
@@ -140,9 +140,6 @@ class TrainLoader:
         orders = self._orders(epoch, start_step)
         batches = self._workers.run(orders) if self._workers else map(self._maker, orders)
         return DataPrefetcher(batches, self._device, self._maker.preprocessing)
-
-    def largest_size(self) -> tuple[int, int]:
-        return self._largest
 
     def close(self) -> None:
         if self._workers:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from detr.checkpoints import TrainedModel
 from detr.data.preprocessing import normalise, pad_batch
+from detr.precision import autocast, available_precision, tensor_cores
 from detr.structures.detections import Decoded
 from detr.structures.settings import InferenceSettings
 
@@ -30,10 +31,13 @@ class Backend(Protocol):
 class TorchBackend:
     """Runs the module where it is, or on `device`. It may be in the middle of training."""
 
-    def __init__(self, model: TrainedModel, device: str | torch.device | None = None) -> None:
+    def __init__(
+        self, model: TrainedModel, device: str | torch.device | None = None, precision: str = "auto"
+    ) -> None:
         self.model, self.settings = model, model.settings
         if device is not None:
             model.module.to(device)
+        self._precision = available_precision(precision, self.device, "predict")
         self.batch_size = 1 if self.device.type == "cpu" else 4
 
     @property
@@ -45,10 +49,14 @@ class TorchBackend:
     def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
         device, module, preprocessing = self.device, self.model.module, self.settings.preprocessing
         batch = pad_batch(list(images), preprocessing.padded(*images[0].shape[1:]))
+        if device.type == "cuda":  # from pinned memory, a copy need not be waited for
+            batch = batch.pin_memory().map(lambda tensor: tensor.to(device, non_blocking=True))
         batch = normalise(batch.map(lambda tensor: tensor.to(device)), preprocessing)
-        with _evaluating(module):
-            decoded = module.decode(module(batch), at_least=limit)
-        return Decoded(*(tensor.cpu().numpy() for tensor in decoded))
+        with _evaluating(module), tensor_cores(device, self._precision), autocast(device, self._precision):
+            scores, labels, boxes = module.decode(module(batch), at_least=limit)
+        # Each transfer waits for the device, so there is one. float32 holds a label exactly.
+        rows = torch.cat([scores[..., None], labels[..., None], boxes], -1).cpu().numpy()
+        return Decoded(rows[..., 0], rows[..., 1].astype(np.int64), rows[..., 2:])
 
 
 @contextmanager

@@ -52,9 +52,12 @@ class Predictor:
         model: TrainedModel | Backend,
         device: str | torch.device | None = None,
         file: Path | None = None,
+        precision: str = "auto",
     ) -> None:
         self.file = file  # from which it was loaded
-        self.backend: Backend = model if isinstance(model, Backend) else TorchBackend(model, device)
+        self.backend: Backend = (
+            model if isinstance(model, Backend) else TorchBackend(model, device, precision)
+        )
 
     @property
     def settings(self) -> InferenceSettings:

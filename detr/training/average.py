@@ -12,7 +12,7 @@ from detr.training.batch_norm import running_statistics
 class Average:
     """A moving average of the weights; with a decay of 0, the weights themselves.
 
-    Being a copy, it is free of the wrappers of training, so it scores in float32 what its file will score.
+    Being a copy, it is free of the wrappers of training, so it scores what its file will score.
     """
 
     def __init__(self, module: Detector, decay: float) -> None:

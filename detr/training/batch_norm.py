@@ -1,5 +1,8 @@
 """The batch norms that train: their statistics, and sharing those among processes."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
 from accelerate import Accelerator, PartialState
 from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
@@ -13,6 +16,17 @@ def running_statistics(module: nn.Module) -> dict[str, Tensor]:
         if isinstance(norm, nn.BatchNorm2d) and norm.training
         for name, buffer in norm.named_buffers()
     }
+
+
+@contextmanager
+def unchanged(statistics: Iterable[Tensor]) -> Iterator[None]:
+    """Undoes what the forward passes within it do to these `running_statistics`."""
+    before = [(buffer, buffer.clone()) for buffer in statistics]
+    try:
+        yield
+    finally:
+        for buffer, earlier in before:
+            buffer.copy_(earlier)
 
 
 def shares_batch_norm(state: PartialState | Accelerator) -> bool:

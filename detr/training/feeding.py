@@ -12,6 +12,7 @@ from detr.processes import default_workers
 from detr.structures.batch import Batch
 from detr.structures.split import Split
 from detr.training.context_cache import ContextCache, caches_context
+from detr.training.fitting import Division
 
 
 class Feed:
@@ -24,11 +25,12 @@ class Feed:
         epochs: int,
         precision: str,
         state: PartialState,
+        division: Division | None = None,
     ) -> None:
         budget, workers = 1e9 * config.data.cache_gb, config.data.workers
         # A byte of features saves far more time than a byte of pixels, so they come first.
         self.context = ContextCache(model, split, budget, precision) if caches_context(config) else None
-        self._accumulate = config.train.accumulate
+        self._accumulate, self._divide = config.train.accumulate, division or (lambda batch: [batch])
         self.loader = TrainLoader(
             split,
             config.data,
@@ -55,4 +57,4 @@ class Feed:
             with self.loader.epoch(epoch, first_step if epoch == first_epoch else 0) as prefetcher:
                 batches = map(self.context, prefetcher) if self.context else iter(prefetcher)
                 while micro_batches := list(islice(batches, self._accumulate)):
-                    yield micro_batches
+                    yield [part for batch in micro_batches for part in self._divide(batch)]

@@ -24,7 +24,7 @@ from detr.training.finetuning import choose_family_recipe, choose_frozen_norm, w
 from detr.training.initial_model import Origin, new_model, resumed_model
 from detr.training.memory import MemoryProbe, largest_fitting
 from detr.training.old_classes import OldClasses, with_found
-from detr.training.precision import mixed_precision
+from detr.training.precision import training_precision
 from detr.training.request import Request
 from detr.training.roster import Roster
 from detr.training.start import Start, agree_on_start
@@ -38,7 +38,7 @@ class Plan:
     request: Request
     config: Config  # as config.yaml records it
     start: Start
-    precision: str  # Accelerate's name for what the device really gives
+    precision: str  # `train.precision`, as far as the device gives it
     train: Split  # with the model's classes, and any pseudo-labels
     val: Split
     pseudo_labelled_val: Split
@@ -82,7 +82,7 @@ def make_plan(request: Request, state: PartialState) -> Plan:
     pseudo_labelled_val = with_found(val, origin.old_classes.on_val, val_places[val_places >= 0])
 
     config = choices.config
-    precision = mixed_precision(config.train.precision, state.device)
+    precision = training_precision(config.train.precision, state.device)
     if config.train.batch_size == "auto":
         config = load_config(config, {"train.batch_size": _largest_batch(config, train, precision, state)})
     together = state.num_processes if shares_batch_norm(state) else 1

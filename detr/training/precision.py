@@ -1,12 +1,10 @@
-"""Which precision a device really gives."""
+"""The precision of a run, which `accelerate launch` may have chosen."""
 
 import os
 
 import torch
 
-from detr.console import log
-
-_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+from detr.precision import available_precision
 
 
 def launchers_precision() -> str:
@@ -14,23 +12,8 @@ def launchers_precision() -> str:
     return os.environ.get("ACCELERATE_MIXED_PRECISION", "no").lower()
 
 
-def mixed_precision(asked: str, device: torch.device) -> str:
-    """Accelerate's name for `train.precision`. What the device would ignore is reported."""
-    if asked == "auto":
+def training_precision(asked: str, device: torch.device) -> str:
+    """What the device gives for `train.precision`. Afterwards `auto` only means float32 with TF32."""
+    if asked == "auto" and launchers_precision() != "no":
         asked = launchers_precision()
-    if asked in ("fp32", "no"):
-        return "no"
-    if device.type == "cuda":
-        available = asked == "fp16" or (
-            asked == "bf16" and torch.cuda.is_bf16_supported(including_emulation=False)
-        )
-    else:
-        available = asked == "bf16"
-    if not available:
-        log.warning("This %s cannot train in %s, so the run is in fp32.", device.type.upper(), asked)
-    return asked if available else "no"
-
-
-def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """What Accelerate puts around a prepared model, for a model that it has not prepared."""
-    return torch.autocast(device.type, _HALF_TYPES.get(precision), enabled=precision in _HALF_TYPES)
+    return available_precision(asked, device, "train")

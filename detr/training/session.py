@@ -17,11 +17,13 @@ from detr.errors import RunError
 from detr.evaluation.metrics import points
 from detr.losses import Criterion
 from detr.optimization import Schedule
+from detr.precision import available_precision, precision_name, tensor_cores
 from detr.processes import handling_stop_signals, join
 from detr.training.average import Average
 from detr.training.checkpoint import Stateful, provenance, save_checkpoint
 from detr.training.engine import Engine
 from detr.training.feeding import Feed
+from detr.training.fitting import fit_in_memory
 from detr.training.memory import REMEDIES, MemoryProbe
 from detr.training.meter import Meter
 from detr.training.past_run import own_code, record_tracker_runs, resume_command, write_record
@@ -42,6 +44,7 @@ def run(request: Request) -> Result:
     with (
         join(request.config.train.timeout_minutes) as state,
         silenced(not state.is_main_process),
+        tensor_cores(state.device, request.config.train.precision),
         warnings.catch_warnings(),
         ExitStack() as stack,
     ):
@@ -79,14 +82,19 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
         log_with=trackers(config.train.trackers, folder, plan.start.position.step) or None,
         project_dir=folder.path,
     )
+    most_boxes = int(plan.train.box_counts().max())
+    probe = MemoryProbe(module=module, criterion=criterion, precision=plan.precision, boxes=most_boxes)
     feed = Feed(
-        config, model, plan.train, epochs=math.ceil(plan.epochs), precision=plan.precision, state=state
+        config,
+        model,
+        plan.train,
+        epochs=math.ceil(plan.epochs),
+        precision=plan.precision,
+        state=state,
+        division=fit_in_memory(probe, config, plan.train, model.preprocessing, state),
     )
     loader = feed.loader
     stack.callback(loader.close)
-    most_boxes = int(plan.train.box_counts().max())
-    probe = MemoryProbe(module=module, criterion=criterion, precision=plan.precision, boxes=most_boxes)
-    probe.check(plan.batch_size, loader.largest_size())
 
     records = _open_folder(plan, accelerator, stack) if state.is_main_process else None
     average = Average(module, config.train.ema)  # before the step wraps and compiles the module
@@ -137,6 +145,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
             split=plan.val,
             kept_labels=plan.origin.old_classes.labels,
             pseudo_labelled=plan.pseudo_labelled_val,
+            precision=available_precision(config.train.validation_precision(), state.device, "predict"),
             tries_nms=config.train.nms == "auto",
             batch_size=1 if on_cpu and config.data.crop else plan.batch_size,
             reading_threads=0 if on_cpu else _READING_THREADS_BESIDE_A_GPU,
@@ -173,7 +182,7 @@ def _describe(plan: Plan, model: TrainedModel, loader: TrainLoader, state: Parti
     parameters = sum(parameter.numel() for parameter in model.module.parameters())
     log.info(
         f"Model: {parameters / 1e6:.1f} M parameters, backbone {backbone}, "
-        f"precision {plan.precision.replace('no', 'fp32')}.\n"
+        f"precision {precision_name(plan.precision, state.device)}.\n"
         f"Machine: {state.device.type}; processes {state.num_processes}, each with threads "
         f"{torch.get_num_threads()} and workers {loader.workers}.\n"
         f"Schedule: {plan.epochs:g} epochs of {loader.steps_per_epoch:,} steps, "

@@ -1,5 +1,6 @@
 """One optimizer step, the same however its images are divided among processes and micro-batches."""
 
+import importlib.util
 import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -12,12 +13,14 @@ from torch import Tensor
 
 from detr.allocator import return_large_blocks
 from detr.config import TrainConfig
+from detr.console import log
 from detr.errors import InputError
 from detr.losses import Criterion, Totals, sum_by_term, total_loss
 from detr.models import Detector
 from detr.optimization import build_optimizer
+from detr.precision import HALF_TYPES
 from detr.structures.batch import Batch
-from detr.training.batch_norm import running_statistics, shares_batch_norm, synchronise_batch_norms
+from detr.training.batch_norm import running_statistics, shares_batch_norm, synchronise_batch_norms, unchanged
 
 LOSS_PREFIX = "loss_"  # of each term's name among a step's figures
 
@@ -28,7 +31,7 @@ def build_accelerator(module: Detector, device: torch.device, precision: str, **
     )
     accelerator = Accelerator(
         cpu=device.type == "cpu",
-        mixed_precision=precision,
+        mixed_precision=precision if precision in HALF_TYPES else "no",
         device_placement=False,  # moving the model again could copy it away from under its average
         kwargs_handlers=[exchange],
         **options,
@@ -44,6 +47,15 @@ def save_memory(module: Detector, config: TrainConfig) -> None:
         return_large_blocks()
 
 
+def _can_compile(device: torch.device) -> bool:
+    if device.type == "cuda" and importlib.util.find_spec("triton") is None:
+        log.warning(
+            "train.compile needs Triton on a GPU, so nothing is compiled. `detr doctor` tells how to get it."
+        )
+        return False
+    return True
+
+
 def _nothing(_: Tensor) -> None:
     pass
 
@@ -54,6 +66,8 @@ class Stepper:
     ) -> None:
         self._accelerator, self._criterion, self._config = accelerator, criterion, config
         self._statistics = running_statistics(module.train())
+        # Recomputing a batch norm in backward would count its batch twice.
+        self._recomputed = list(self._statistics.values()) if module.recomputes else []
         # What the last finished step left of those, until this one starts to change the weights.
         self.earlier_statistics: dict[str, Tensor] = {}
         self.before_update: Callable[[], None] = lambda: None
@@ -64,7 +78,7 @@ class Stepper:
                 parameter.register_post_accumulate_grad_hook(_nothing)
         if shares_batch_norm(accelerator):
             synchronise_batch_norms(module)
-        if config.compile:
+        if config.compile and _can_compile(accelerator.device):
             module.compile_layers()
         self._model, self.optimizer = accelerator.prepare(module, build_optimizer(module, config))
 
@@ -82,8 +96,9 @@ class Stepper:
             with accelerator.no_sync(self._model) if number + 1 < len(micro_batches) else nullcontext():
                 losses = self._criterion(self._model(batch), batch.targets, totals)
                 loss = total_loss(losses)
-                # A loss that is not finite spoils the gradient, which every process then sees.
-                accelerator.backward(loss * (1 + 0 * loss.detach()))
+                with unchanged(self._recomputed):
+                    # A loss that is not finite spoils the gradient, which every process then sees.
+                    accelerator.backward(loss * (1 + 0 * loss.detach()))
             with torch.no_grad():
                 terms = {term: terms.get(term, 0) + value for term, value in sum_by_term(losses).items()}
 

@@ -28,6 +28,7 @@ class Validator:
     split: Split
     kept_labels: list[int]  # classes that the split does not label
     pseudo_labelled: Split  # the split, with the old model's boxes of those
+    precision: str
     tries_nms: bool
     batch_size: int
     reading_threads: int
@@ -38,8 +39,9 @@ class Validator:
         """The position after this evaluation. All processes call this together."""
         model = replace(self.model, module=self.average.module())
         variants = self._variants()
+        predictor = Predictor(model, precision=self.precision)
         tables = detect_variants(
-            Predictor(model), self.split, variants, batch_size=self.batch_size, workers=self.reading_threads
+            predictor, self.split, variants, batch_size=self.batch_size, workers=self.reading_threads
         )
         scored = [score(self.split, table[~np.isin(table.labels, self.kept_labels)]) for table in tables]
         chosen = max(

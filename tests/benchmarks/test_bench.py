@@ -46,7 +46,8 @@ def test_the_command_reports_its_figures(tmp_path, capsys, monkeypatch):
     assert figures["floor_s"] == pytest.approx(figures["train_gflop"] / figures["matmul_gflop_per_s"])
     assert (figures["batch_size"], figures["size"], figures["kernels"]) == (3, [64, 96], "auto")
     assert list(figures["operators_s"]) == ["encoder_attention", "decoder_attention", "relation_bias"]
-    assert f"{figures['parameters']:,}" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert f"{figures['parameters']:,}" in printed and f"{figures['operator_count']:,}" in printed
 
 
 @pytest.mark.slow
@@ -113,6 +114,12 @@ def test_flops_are_those_of_a_real_step():
 
 def test_the_papers_model_has_the_papers_parameters():
     assert Workload(Case(load_config("relation_detr"), (64, 64), 1, CPU)).parameters() == 48_869_312
+
+
+def test_a_step_of_the_papers_model_launches_few_operators():
+    workload = Workload(Case(load_config("relation_detr", {"train.batch_size": 2}), (64, 64), 7, CPU))
+    workload.step()
+    assert 2000 < meters.count_operators(workload.step) < 3500
 
 
 def test_the_dense_model_has_no_operators_to_time():

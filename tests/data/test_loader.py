@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detr.config import DataConfig
-from detr.data.loader import TrainLoader
+from detr.data.loader import TrainLoader, largest_input
 from detr.data.prefetcher import DataPrefetcher
 from detr.data.preprocessing import normalise, pad_batch
 from detr.data.sampler import shuffle_epoch
@@ -162,9 +162,11 @@ def test_loading_leaves_global_state_alone(shapes_split, workers):
 def test_largest_size_is_reached_and_not_passed(shapes_split, preset, batch_size):
     with loader_of(shapes_split, batch_size, preset=preset) as loader:
         areas = [batch.images[0, 0].numel() for epoch in range(6) for batch in loader.epoch(epoch)]
-        assert 0.5 * np.prod(loader.largest_size()) <= max(areas) <= np.prod(loader.largest_size())
+    largest = largest_input(shapes_split, DataConfig(preset=preset), SIZE, batch_size)
+    assert 0.5 * np.prod(largest) <= max(areas) <= np.prod(largest)
+    largest = largest_input(shapes_split, DataConfig(preset=preset, collate="fixed"), SIZE, batch_size)
     with loader_of(shapes_split, batch_size, preset=preset, collate="fixed") as loader:
-        assert {batch.images.shape[2:] for batch in loader.epoch(0)} == {loader.largest_size()}
+        assert {batch.images.shape[2:] for batch in loader.epoch(0)} == {largest}
 
 
 @pytest.mark.parametrize("workers", [0, 1])

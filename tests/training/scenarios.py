@@ -9,6 +9,7 @@ from unittest.mock import patch
 import torch
 
 import detr
+from detr.training.memory import MemoryProbe
 from detr.training.step import Stepper
 from tests.tiny import REAL_TIME, own_backbone
 from tests.training.runs import train, train_auto
@@ -56,6 +57,11 @@ def run_all(shapes, sparse, folder, stand_in_weights):
         train(shapes, folder / name, NOISY | {"train.max_steps": 3}, name)
         train(shapes, folder / f"{name}_halves", NOISY | {"train.max_steps": 1}, name)
         train(shapes, folder / f"{name}_halves", NOISY | {"train.max_steps": 3, "train.resume": True}, name)
+
+    # Each process finds another limit, and the lower must hold for both.
+    with patch.object(MemoryProbe, "fits", lambda _, images, size: images <= (1 if second else 2)):
+        keys = {"train.batch_size": 2, "train.init_from": folder / "start.safetensors"}
+        train(shapes, folder / "short_of_memory", DIVISIBLE | keys)
 
     step = Stepper.__call__
 

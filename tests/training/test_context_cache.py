@@ -42,7 +42,7 @@ def test_the_features_follow_crops_zooms_and_flips(ramps, keys, monkeypatch):
     model = tiny_model(["thing"], "auto", keys)
     model.module.backbone.context = MeanColour()
     feed = Feed(
-        tiny_config("auto", keys), model, ramps, epochs=9, precision="no", state=PartialState(cpu=True)
+        tiny_config("auto", keys), model, ramps, epochs=9, precision="auto", state=PartialState(cpu=True)
     )
     with closing(feed.loader), closing(feed.steps()) as steps:
         for _ in range(12):
@@ -59,7 +59,7 @@ def test_the_models_outputs_are_the_same_from_cached_features(ramps):
     keys = {"data.preset": "basic", "data.cache_gb": 1, "train.batch_size": 1}
     model = tiny_model(["thing"], "auto", keys)
     feed = Feed(
-        tiny_config("auto", keys), model, ramps, epochs=1, precision="no", state=PartialState(cpu=True)
+        tiny_config("auto", keys), model, ramps, epochs=1, precision="auto", state=PartialState(cpu=True)
     )
     with closing(feed.loader), closing(feed.steps()) as steps:
         for _ in range(4):

@@ -6,6 +6,8 @@ from safetensors.torch import load_file
 
 import detr
 from detr.config import load_config
+from detr.inference.backends import TorchBackend
+from tests.tiny import lively_model
 from tests.training.runs import checkpoints, entries, train
 
 pytestmark = pytest.mark.gpu
@@ -42,10 +44,27 @@ def test_the_automatic_batch_is_written_down(tmp_path):
     assert load_config(result.folder / "config.yaml").train.batch_size == 4
 
 
-def test_a_batch_too_large_for_the_gpu_is_found_at_the_start(few_shapes, tmp_path):
+@pytest.fixture
+def one_gigabyte():
     torch.cuda.set_per_process_memory_fraction(1e9 / torch.cuda.get_device_properties(0).total_memory)
-    try:
-        with pytest.raises(detr.InputError, match="does not fit in memory"):
-            train(few_shapes, tmp_path, {"data.image_size": 2400, "data.max_size": None})
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
+    yield
+    torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_a_batch_too_large_for_the_gpu_is_made_to_fit(few_shapes, tmp_path, one_gigabyte, capsys):
+    keys = {"data.image_size": 1024, "data.max_size": None, "train.batch_size": 8, "train.max_steps": 2}
+    assert train(few_shapes, tmp_path, keys).steps == 2
+    assert "Memory is short" in capsys.readouterr().out
+
+
+def test_an_image_too_large_for_the_gpu_is_found_at_the_start(few_shapes, tmp_path, one_gigabyte):
+    with pytest.raises(detr.InputError, match="does not fit in memory"):
+        train(few_shapes, tmp_path, {"data.image_size": 4800, "data.max_size": None})
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("auto", 0.01), ("fp16", 0.03)])
+def test_a_gpu_predicts_what_a_cpu_does(precision, tolerance):
+    image = torch.randint(256, (3, 64, 96), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    on_cpu = TorchBackend(lively_model(), "cpu").run([image], 10)
+    on_gpu = TorchBackend(lively_model(), "cuda", precision).run([image], 10)
+    assert on_gpu.scores == pytest.approx(on_cpu.scores, abs=tolerance)

@@ -58,6 +58,14 @@ def test_the_update_is_the_same_however_the_batch_is_divided(few_shapes, two, tm
     assert first.norm() > 0 and (first - second).norm() < 1e-4 * first.norm()
 
 
+def test_two_processes_divide_their_batches_alike_when_one_is_short_of_memory(few_shapes, two, tmp_path):
+    assert "in parts of 1" in (two / "short_of_memory" / "train.log").read_text(encoding="utf-8")
+    keys = {"train.batch_size": 4, "train.init_from": two / "start.safetensors"}
+    train(few_shapes, tmp_path, scenarios.DIVISIBLE | keys)
+    whole, divided = (entries(folder, "loss")[0] for folder in (tmp_path, two / "short_of_memory"))
+    assert divided == pytest.approx(whole, rel=1e-4)
+
+
 def test_the_weights_that_two_processes_save_are_the_trained_ones(two):
     last, checkpoint = (
         load_file(two / "divided" / "last.safetensors"),

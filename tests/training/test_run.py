@@ -11,7 +11,6 @@ import detr
 from detr.checkpoints import load_model
 from detr.config import load_config
 from detr.losses import Criterion
-from detr.training.memory import largest_fitting
 from tests.training.runs import checkpoints, config_for, entries, train
 
 
@@ -131,26 +130,6 @@ def test_steps_that_stay_not_finite_end_the_run_and_name_the_images(few_shapes, 
         detr.RunError, match=r"not finite for 20 steps in a row, up to step 20 on .*\.jpg.*train\.lr"
     ):
         train(few_shapes, tmp_path, {"train.epochs": 100, "train.eval_every": 100})
-
-
-def test_a_batch_that_cannot_fit_is_found_before_the_first_step(few_shapes, tmp_path):
-    with pytest.raises(detr.InputError, match=r"does not fit in memory.*train\.batch_size"):
-        train(
-            few_shapes,
-            tmp_path / "run",
-            {"data.image_size": 40_000, "data.max_size": None, "train.batch_size": 8},
-        )
-    assert not (tmp_path / "run").exists()
-
-
-def test_the_automatic_batch_is_the_largest_that_fits():
-    assert [largest_fitting(lambda n, room=room: n <= room, 16) for room in (0, 1, 5, 16, 99)] == [
-        1,
-        1,
-        5,
-        16,
-        16,
-    ]
 
 
 def test_more_boxes_than_queries_brings_a_warning(few_shapes, tmp_path, capsys):

@@ -24,6 +24,7 @@ from detr.losses import Criterion, Totals
 from detr.structures.split import Split
 from detr.training.average import Average
 from detr.training.feeding import Feed
+from detr.training.fitting import Division, fit_in_memory
 from detr.training.memory import MemoryProbe
 from detr.training.step import Stepper, build_accelerator, save_memory
 
@@ -56,18 +57,20 @@ class Trial:
         """It times steps for about `seconds`. All processes call this together."""
         data, module = self.config.data, self.model.module.to(self.state.device)
         save_memory(module, self.config.train)
-        whole = self._feed(train)  # never started: it only tells the largest batch, and what would be cached
-        MemoryProbe(
+        whole = self._feed(train)  # never started: it only tells what would be cached
+        probe = MemoryProbe(
             module=module,
             criterion=Criterion(self.config.model.loss),
             precision=self.precision,
             boxes=int(train.box_counts().max()),
-        ).check(int(self.config.train.batch_size), whole.loader.largest_size())
+        )
+        with silenced():  # the run itself will say it
+            division = fit_in_memory(probe, self.config, train, self.model.preprocessing, self.state)
         evaluation = self._evaluation(val)
         few = limited(
             train, max(_STEPPED_IMAGES, int(self.config.train.batch_size) * self.state.num_processes)
         )
-        feed = self._feed(few)
+        feed = self._feed(few, division)
         step, pixels = self._step(feed, seconds)
 
         decoding = features = 0.0
@@ -87,9 +90,11 @@ class Trial:
             coverage=min(1.0, pixels / self._mean_pixels(few)),
         )
 
-    def _feed(self, split: Split) -> Feed:
+    def _feed(self, split: Split, division: Division | None = None) -> Feed:
         config = load_config(self.config, {"data.plain_epochs": 0})
-        return Feed(config, self.model, split, epochs=1, precision=self.precision, state=self.state)
+        return Feed(
+            config, self.model, split, epochs=1, precision=self.precision, state=self.state, division=division
+        )
 
     def _step(self, feed: Feed, seconds: float) -> tuple[float, float]:
         """The mean time of a step, and the mean pixels of a sample."""

@@ -4,6 +4,7 @@ import os
 import time
 from pathlib import Path
 
+from detr.api import ONE_PROCESS
 from detr.config import Config, load_config
 from detr.config.loading import Overrides, override_pairs, shipped_configs, stated_keys
 from detr.console import log, silenced
@@ -15,7 +16,7 @@ from detr.training.request import Request, Result
 from detr.training.run_folder import RunFolder, newest_run
 
 
-def train(config: str | Path | Config, overrides: Overrides = (), *, processes: int | None = None) -> Result:
+def train(config: str | Path | Config, overrides: Overrides = (), *, processes: int = ONE_PROCESS) -> Result:
     """Train a detector. The result says where its weights are, and what they scored.
 
     config: a Python file, the name of a shipped config, a run's config.yaml, or a `Config`; or the folder of
@@ -26,20 +27,20 @@ def train(config: str | Path | Config, overrides: Overrides = (), *, processes: 
     """
     started = time.time()
     refuse_unguarded_script()
+    stated_processes, processes = None if processes is ONE_PROCESS else processes, int(processes)
     if (
         not isinstance(config, Config)
         and config not in shipped_configs()
         and Path(config).expanduser().is_dir()
     ):
-        return resume(config, overrides, processes=processes)
+        return resume(config, overrides, processes=stated_processes)
     loaded = load_config(config, overrides)
     name = "run" if isinstance(config, Config) else Path(config).stem
     if run := _run_of_config(config, loaded, overrides):
-        return _resume(run, overrides, 1 if processes is None else processes)
+        return _resume(run, overrides, processes)
     if run := _run_left_to_fill_in(loaded, name):
         log.info("No dataset is named, so the run goes on with its own config, %s.", run.folder.config)
-        return resume(run.folder.path, overrides, processes=processes)
-    processes = 1 if processes is None else processes
+        return resume(run.folder.path, overrides, processes=stated_processes)
     return _start(
         loaded, overrides, name=name, stated=stated_keys(config), processes=processes, started=started
     )

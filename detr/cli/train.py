@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from detr.api import ONE_PROCESS
 from detr.cli.options import add_set_option
 from detr.config import Config, load_config
 from detr.config.loading import shipped_configs
@@ -29,7 +30,13 @@ def add_to(commands: Any) -> None:
     shipped = ", ".join(shipped_configs())
     parser.add_argument("config", nargs="?", metavar="CONFIG", help=f"a Python file, or one of: {shipped}")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="changes to the config")
-    parser.add_argument("--processes", type=int, metavar="N", help="one for each GPU, or any number on a CPU")
+    parser.add_argument(
+        "--processes",
+        type=int,
+        default=ONE_PROCESS,
+        metavar="N",
+        help="one for each GPU, or any number on a CPU",
+    )
     parser.add_argument(
         "--keys", action="store_true", help="list every key with its value and meaning, and stop"
     )

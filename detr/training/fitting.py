@@ -11,6 +11,7 @@ from detr.config import Config
 from detr.console import log
 from detr.data.loader import largest_input
 from detr.errors import InputError
+from detr.models import Detector
 from detr.structures.batch import Batch
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.split import Split
@@ -66,8 +67,7 @@ def fit_in_memory(
     if too_few and not config.train.activation_checkpointing:
         save_memory(module, replace(config.train, activation_checkpointing=True))
         probe = replace(probe)  # without what it has measured
-        if images := most_images():
-            log.info("Memory is short, so activations are recomputed in the backward pass, which is slower.")
+        images = most_images()
     if not images:
         raise InputError(
             f"Even one image of {alone[0]}×{alone[1]} at a time, with recomputed activations, does not fit in memory "
@@ -80,12 +80,20 @@ def fit_in_memory(
     always = has_batch_norm and shares_batch_norm(state)
     pixels = 0 if always else _most_pixels(lambda size: fits(batch_size, size), together, preprocessing)
     images = math.ceil(batch_size / math.ceil(batch_size / images))  # as many parts, but even ones
-    log.info(
-        "Memory is short, so %s passed through the model in parts of %d. The total batch stays the same.",
-        f"a batch of images over {pixels / 1e6:.2f} megapixels is" if pixels else "every batch is",
-        images,
-    )
     return Division(pixels, images, preprocessing)
+
+
+def report_fit(config: Config, module: Detector, division: Division | None) -> None:
+    """Say what `fit_in_memory` has changed."""
+    if module.recomputes and not config.train.activation_checkpointing:
+        log.info("Memory is short, so activations are recomputed in the backward pass, which is slower.")
+    if division:
+        over = f"a batch of images over {division.pixels / 1e6:.2f} megapixels"
+        log.info(
+            "Memory is short, so %s is passed through the model in parts of %d. The total batch stays the same.",
+            over if division.pixels else "every batch",
+            division.images,
+        )
 
 
 def _most_pixels(

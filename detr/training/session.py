@@ -23,7 +23,7 @@ from detr.training.average import Average
 from detr.training.checkpoint import Stateful, provenance, save_checkpoint
 from detr.training.engine import Engine
 from detr.training.feeding import Feed
-from detr.training.fitting import fit_in_memory
+from detr.training.fitting import fit_in_memory, report_fit
 from detr.training.memory import REMEDIES, MemoryProbe
 from detr.training.meter import Meter
 from detr.training.past_run import own_code, record_tracker_runs, resume_command, write_record
@@ -84,6 +84,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
     )
     most_boxes = int(plan.train.box_counts().max())
     probe = MemoryProbe(module=module, criterion=criterion, precision=plan.precision, boxes=most_boxes)
+    division = fit_in_memory(probe, config, plan.train, model.preprocessing, state)
     feed = Feed(
         config,
         model,
@@ -91,7 +92,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
         epochs=math.ceil(plan.epochs),
         precision=plan.precision,
         state=state,
-        division=fit_in_memory(probe, config, plan.train, model.preprocessing, state),
+        division=division,
     )
     loader = feed.loader
     stack.callback(loader.close)
@@ -127,6 +128,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
         folder.prune(config.train.keep_checkpoints)
 
     _describe(plan, model, loader, state)
+    report_fit(config, module, division)
     return Engine(
         plan=plan,
         accelerator=accelerator,

@@ -88,7 +88,8 @@ def test_the_old_model_labels_kept_classes_so_that_they_last_and_a_resume_needs_
     write_shapes(data, train=4, val=1, size=(64, 64), boxes=(2, 2))
     usual = {"data.val_split": "train", "data.hold_out": 0, "data.preset": "basic", "train.batch_size": 4}
     usual |= {"train.epochs": 120, "train.eval_every": 120, "train.backbone_lr_factor": 1}
-    source = train(data, tmp_path / "source", usual | {"data.classes": ["circle"]}).best
+    circles_only = {"data.classes": ["circle"], "train.epochs": 180, "train.eval_every": 180}
+    source = train(data, tmp_path / "source", usual | circles_only).best
 
     def circles(model):
         return detr.evaluate(model, data, split="train")["per_class"]["circle"]

@@ -10,10 +10,11 @@ import time
 
 import psutil
 import pytest
+import torch
 
 import detr
 from detr.cli import main
-from detr.processes import handling_stop_signals
+from detr.processes import handling_stop_signals, join
 from detr.training.step import Stepper
 from tests.training.runs import ROOT, assert_same_end, checkpoints, config_file, entries, train
 
@@ -21,6 +22,7 @@ SETTINGS = {"data.preset": "detr", "train.ema": 0.99, "train.log_every": 3, "tra
 # A step that outlasts the five seconds that the launcher leaves after a Ctrl-C.
 SLOW_THIRD_STEP = """
 import pathlib, sys, time
+import detr.processes
 from detr.cli import main
 from detr.losses import Criterion
 
@@ -34,6 +36,7 @@ def slowly(*arguments):
     return losses(*arguments)
 
 Criterion.__call__ = slowly
+detr.processes._threads = lambda cpu: int(sys.argv[2])  # under a launcher, OMP_NUM_THREADS cannot ask for one
 sys.exit(main(["train", sys.argv[1]]))
 """
 
@@ -62,7 +65,8 @@ def test_ctrl_c_under_accelerate_launch_saves_amid_a_long_step(few_shapes, unbro
     run = tmp_path / "run"
     command = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes=1", script]
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    command.append(config_file(few_shapes, run, SETTINGS))
+    with join():
+        command += [config_file(few_shapes, run, SETTINGS), str(torch.get_num_threads())]
     with (
         handling_stop_signals(
             signal.default_int_handler

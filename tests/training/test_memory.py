@@ -94,7 +94,7 @@ class CardOf8Gigabytes(MemoryProbe):
         return self.leaves_room(peak, room=7 * GIB)  # CUDA's context and a desktop take the rest
 
 
-def test_the_papers_recipe_runs_on_a_card_of_8_gigabytes(papers_model, capsys):
+def test_the_papers_recipe_runs_on_a_card_of_8_gigabytes(papers_model):
     config, module = papers_model.config, papers_model.module
     preprocessing = Preprocessing(config.data.resize_rule(), pad_multiple=module.pad_multiple)
     assert largest_input(COCO_SHAPES, config.data, preprocessing, 2) == LARGEST_BATCH
@@ -103,7 +103,7 @@ def test_the_papers_recipe_runs_on_a_card_of_8_gigabytes(papers_model, capsys):
         division = fit_in_memory(probe, config, COCO_SHAPES, preprocessing, state)
     assert (config.train.batch_size, division.images) == (2, 1)
     assert division.pixels > 0.67e6  # the median batch of COCO stays whole
-    assert "recomputed" not in capsys.readouterr().out
+    assert not module.recomputes
 
 
 def test_a_large_batch_is_divided_and_loses_the_padding_of_the_other_images():
@@ -121,7 +121,7 @@ def room_for(monkeypatch, kept, recomputed):
     """A device that holds so many images, with their activations kept or recomputed."""
 
     def fits(probe, images, size):
-        return images <= (recomputed if probe.module.decoder.layers[0].recompute else kept)
+        return images <= (recomputed if probe.module.recomputes else kept)
 
     monkeypatch.setattr(MemoryProbe, "fits", fits)
 

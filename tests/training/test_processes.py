@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 import detr
 from detr.checkpoints import save_weights
+from detr.cli import main
 from detr.data.synthetic import write_shapes
 from detr.processes import cores, join, launch
 from detr.training.run_folder import RunFolder
@@ -64,6 +65,16 @@ def test_two_processes_divide_their_batches_alike_when_one_is_short_of_memory(fe
     train(few_shapes, tmp_path, scenarios.DIVISIBLE | keys)
     whole, divided = (entries(folder, "loss")[0] for folder in (tmp_path, two / "short_of_memory"))
     assert divided == pytest.approx(whole, rel=1e-4)
+
+
+@pytest.mark.parametrize(("words", "processes"), [([], 2), (["--processes", "1"], 1)])
+def test_a_run_that_is_named_to_train_goes_on_with_its_own_processes(two, monkeypatch, words, processes):
+    started = []
+    monkeypatch.setattr(
+        "detr.api.training._start", lambda *_, **options: started.append(options["processes"])
+    )
+    assert main(["train", str(two / "divided"), *words]) == 0
+    assert started == [processes]
 
 
 def test_the_weights_that_two_processes_save_are_the_trained_ones(two):

@@ -64,8 +64,7 @@ class Trial:
             precision=self.precision,
             boxes=int(train.box_counts().max()),
         )
-        with silenced():  # the run itself will say it
-            division = fit_in_memory(probe, self.config, train, self.model.preprocessing, self.state)
+        division = fit_in_memory(probe, self.config, train, self.model.preprocessing, self.state)
         evaluation = self._evaluation(val)
         few = limited(
             train, max(_STEPPED_IMAGES, int(self.config.train.batch_size) * self.state.num_processes)

@@ -87,9 +87,9 @@ def test_the_old_model_labels_kept_classes_so_that_they_last_and_a_resume_needs_
     data = tmp_path / "data"
     write_shapes(data, train=4, val=1, size=(64, 64), boxes=(2, 2))
     usual = {"data.val_split": "train", "data.hold_out": 0, "data.preset": "basic", "train.batch_size": 4}
-    usual |= {"train.epochs": 120, "train.eval_every": 120, "train.backbone_lr_factor": 1}
-    circles_only = {"data.classes": ["circle"], "train.epochs": 180, "train.eval_every": 180}
-    source = train(data, tmp_path / "source", usual | circles_only).best
+    # From this start no duplicate scores near the threshold, where a machine's rounding would decide the count.
+    usual |= {"train.seed": 2, "train.epochs": 180, "train.eval_every": 180, "train.backbone_lr_factor": 1}
+    source = train(data, tmp_path / "source", usual | {"data.classes": ["circle"]}).best
 
     def circles(model):
         return detr.evaluate(model, data, split="train")["per_class"]["circle"]
@@ -97,7 +97,7 @@ def test_the_old_model_labels_kept_classes_so_that_they_last_and_a_resume_needs_
     before = circles(source)
     assert before["AP50"] > 0.99
     usual |= {"data.classes": ["square", "triangle"], "train.keep_classes": True, "train.init_from": source}
-    usual |= {"train.checkpoint_every": 115}
+    usual |= {"train.checkpoint_every": 175}
     tuned = train(data, tmp_path / "tuned", usual | {"train.keep_checkpoints": 9})
     assert circles(tuned.last)["AP50"] > 0.9
     for model in (source, tuned.last):  # at the thresholds that they hold

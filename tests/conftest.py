@@ -12,6 +12,10 @@ def pytest_configure(config):
     # The other tests demand equal bits, which a GPU does not give. Windows would drop an empty value.
     if not config.option.markexpr.startswith("gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+    if (
+        "PYTEST_XDIST_WORKER" in os.environ
+    ):  # tiny models gain nothing from threads, which would wait for each other
+        os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_runtest_setup(item):

@@ -28,9 +28,9 @@ _TILE_INPUT = 1024
 _WANTED_BOX_IN_TILES = 16  # for data.tile=auto on another config, whose cost grows with the tiles
 
 _PATCH = 16  # input pixels for each of the ViT's patches, at the least
-_MOST_PATCH = 24
+_MOST_PATCH = 30
 _FEWEST_PATCHES, _MOST_PATCHES = 196, 2304
-_CONTEXT_SHARE = 0.33  # of the arithmetic, for computing the frozen features once
+_CONTEXT_SHARE = 0.2  # of the arithmetic, for computing the frozen features once
 _FLOP_A_PIXEL = 1e5  # of a training step, without the ViT
 _WIDER_FROM = 2.5e14  # FLOP: about 40 minutes of two cores
 _SAMPLES_TO_THAW, _EPOCHS_TO_THAW = 8000, 12
@@ -202,7 +202,7 @@ def _choose_samples(choices: Choices, data: DataProfile, side: float, processes:
     """Crops spend the time where the objects are. They must hold the largest boxes whole."""
     config, pixels = choices.config.data, side**2
     if config.preset == "crops":
-        crop = max(_LEAST_CROP, _multiple(1.3 * data.large_box * side, 32, math.ceil))
+        crop = max(_LEAST_CROP, _multiple(data.large_box * side, 32, math.ceil))
         if crop < 0.9 * min(config.resize_rule().sides[0], side):
             reason = f"Nearly all boxes are shorter than {data.large_box * side:.0f} pixels."
             choices = choices.choose({"data.crop": crop}, reason)

@@ -16,6 +16,7 @@ Colour = tuple[int, int, int]
 Rectangle = tuple[int, int, int, int]
 
 _LONGEST_CAPTION = 48
+_SMALL_BOX = 4  # times the area of a caption, which would then hide a good part of it
 _GOLDEN_TURN = 0.381966  # of the colour wheel: however many labels there are, neighbours stay far apart
 
 
@@ -34,7 +35,8 @@ def draw_boxes(
 ) -> Image.Image:
     """A copy of `image` with the (n, 4) boxes x1, y1, x2, y2 drawn in their labels' colours.
 
-    Earlier boxes come out on top. A caption is left out if it is empty, or if earlier ones leave it no room.
+    Earlier boxes come out on top. A caption is left out if it is empty, or if it has no place
+    that is clear of earlier captions and of all small boxes.
     """
     picture = image.convert("RGB")
     pen = ImageDraw.Draw(picture, "RGBA")
@@ -48,15 +50,18 @@ def draw_boxes(
     for box, colour in reversed(list(zip(boxes, colours, strict=True))):
         pen.rectangle(box, outline=colour, width=stroke)
 
-    taken: list[Rectangle] = []
+    spans = np.reshape(boxes, (-1, 4)) + np.array([0, 0, 1, 1])  # to past the last pixel, as a tag's do
+    areas = (spans[:, 2:] - spans[:, :2]).prod(1)
+    tags = np.zeros((0, 4), int)
     for box, colour, caption in zip(boxes, colours, captions, strict=True):
         if not (text := _one_line(caption)):
             continue
         font = _font(_font_file(frozenset(letter for letter in text if not letter.isascii())), text_size)
         margin = text_size // 4
         size = round(font.getlength(text)) + 2 * margin, round(text_size * 1.35)
+        taken = np.vstack([tags, spans[areas < _SMALL_BOX * size[0] * size[1]]])
         if tag := _free_place(box, size, picture.size, taken):
-            taken.append(tag)
+            tags = np.vstack([tags, tag])
             pen.rectangle((tag[0], tag[1], tag[2] - 1, tag[3] - 1), fill=(*colour, 230))
             ink = "black" if np.dot(colour, (0.299, 0.587, 0.114)) > 140 else "white"
             pen.text((tag[0] + margin, tag[1] + text_size), text, fill=ink, font=font, anchor="ls")
@@ -70,15 +75,15 @@ def _one_line(caption: str) -> str:
 
 
 def _free_place(
-    box: list[int], size: tuple[int, int], canvas: tuple[int, int], taken: list[Rectangle]
+    box: list[int], size: tuple[int, int], canvas: tuple[int, int], taken: np.ndarray
 ) -> Rectangle | None:
-    """Where a tag of `size` touches a corner of the box and covers no other tag."""
+    """Where a tag of `size` touches a corner of the box and covers none of the (n, 4) rectangles `taken`."""
     width, height = size
-    for x in (box[0], box[2] + 1 - width):
+    for x in (box[0], box[2] + 1 - width, box[2] + 1, box[0] - width):
         for y in (box[1] - height, box[1], box[3] + 1, box[3] + 1 - height):
             left, top = max(0, min(x, canvas[0] - width)), max(0, min(y, canvas[1] - height))
             right, bottom = left + width, top + height
-            if not any(left < x2 and x1 < right and top < y2 and y1 < bottom for x1, y1, x2, y2 in taken):
+            if not ((taken[:, :2] < (right, bottom)) & (taken[:, 2:] > (left, top))).all(1).any():
                 return left, top, right, bottom
     return None
 

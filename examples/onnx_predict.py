@@ -8,7 +8,35 @@ import sys
 
 import numpy as np
 import onnxruntime
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageOps
+
+
+def to_rgb(image: Image.Image, contrast: str) -> Image.Image:
+    """8-bit RGB from a photo, or from a grey image of 16 bits or floats. docs/data.md gives the rule."""
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        alpha = np.asarray(image)[:, :, 3]
+        if contrast == "fixed" or (alpha.max() == 255 and np.isin(alpha, (0, 255)).mean() >= 0.5):
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    if not image.mode.startswith(("I", "F")):
+        return image.convert("RGB")
+    values = np.asarray(image, np.float32)
+    valid = np.isfinite(values) & (values > -9999)
+    peak = values.max(initial=0, where=valid)
+    black, white = (
+        0,
+        next(top for top in ((1, 255) if image.mode == "F" else ()) + (65535, peak) if peak <= top),
+    )
+    levels = values[valid] * np.float32(255 / white)
+    if contrast == "stretch" and (white == 255 or not np.allclose(levels, levels.clip(0).round(), 0, 1e-4)):
+        filled = np.where(valid, values, np.median(values[valid]))
+        smooth = np.median(sliding_window_view(np.pad(filled, 1, "edge"), (3, 3)), axis=(2, 3))
+        low, high = (smooth.min(), smooth.max()) if np.ptp(smooth) else (filled.min(), filled.max())
+        if low < high and (high - low <= white / 4 or low < -white / 20):
+            black, white = low, high
+    levels = (np.where(valid, values, black) - black) * np.float32(255 / (white - black))
+    return Image.fromarray(levels.clip(0, 255).round().astype(np.uint8)).convert("RGB")
 
 
 def prepare(picture: Image.Image, steps: dict) -> dict[str, np.ndarray]:
@@ -41,8 +69,9 @@ def prepare(picture: Image.Image, steps: dict) -> dict[str, np.ndarray]:
 def main(model: str, photo: str, threshold: str = "0.5") -> None:
     session = onnxruntime.InferenceSession(model)
     metadata = json.loads(session.get_modelmeta().custom_metadata_map["relation_detr"])
-    picture = ImageOps.exif_transpose(Image.open(photo)).convert("RGB")
-    scores, labels, boxes = session.run(None, prepare(picture, metadata["preprocessing"]))
+    steps = metadata["preprocessing"]
+    picture = to_rgb(ImageOps.exif_transpose(Image.open(photo)), steps.get("contrast", "fixed"))
+    scores, labels, boxes = session.run(None, prepare(picture, steps))
     for score, label, box in zip(scores[0], labels[0], boxes[0].clip(0, 1) * (picture.size * 2), strict=True):
         name = metadata["classes"]["names"][label]
         if name and score >= float(threshold):  # a row with no name is no class

@@ -31,3 +31,17 @@ def test_any_caption_and_box_can_be_drawn(caption, box, mode):
     drawn = draw_boxes(Image.new(mode, (30, 7)), np.array([box]), np.array([0]), [caption])
     assert (drawn.mode, drawn.size) == ("RGB", (30, 7))
     assert drawn.getbbox()
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 190), st.integers(0, 140), st.integers(4, 20)), min_size=1, max_size=12)
+)
+def test_a_caption_never_covers_a_small_box(squares):
+    boxes = np.array([(x, y, x + side, y + side) for x, y, side in squares])
+    image, labels = Image.new("RGB", (200, 150)), np.arange(len(boxes))
+    bare, captioned = (
+        np.asarray(draw_boxes(image, boxes, labels, [text] * len(boxes))) for text in ("", "ball 0.91")
+    )
+    assert len(boxes) > 1 or (bare != captioned).any()
+    for left, top, right, bottom in boxes:
+        assert np.array_equal(*(each[top : bottom + 1, left : right + 1] for each in (bare, captioned)))

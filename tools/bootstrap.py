@@ -75,6 +75,8 @@ def install(target: str) -> None:
     install_torch()
     if not run("pip", "install", "--editable", target):
         sys.exit("The install failed; pip says why above. Run this command again to go on.")
+    if target == ".[dev]":  # for an example's test. It asks for a second OpenCV, which would overwrite ours.
+        run("pip", "install", "--no-deps", "trackers")
     stamp.write_text(f"{version} {target}", encoding="utf-8")
 
 

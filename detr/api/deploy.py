@@ -70,7 +70,10 @@ def export(
         if images and not keep_aspect and not trained.preprocessing.stretch:
             _warn_of_stretching(view_sizes(trained.settings, images).tolist(), height / width)
     pictures = (
-        [model_view(images, image, trained.settings.tiling) for image in range(len(images))[:_CHECKED_IMAGES]]
+        [
+            model_view(images, image, trained.settings.tiling, trained.preprocessing.contrast)
+            for image in range(len(images))[:_CHECKED_IMAGES]
+        ]
         if images
         else []
     )

@@ -5,22 +5,22 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 from typing import Any
-
-from PIL import Image
 
 from detr.console import log, track
 from detr.errors import InputError
 from detr.files import DISK_FULL, writing_json_list
 from detr.media.drawings import Drawings, was_drawn
-from detr.media.images import read_image
-from detr.media.read_ahead import read_ahead
+from detr.media.frames import Frame, frames_of, video_frames
+from detr.media.levels import Contrast
+from detr.media.read_ahead import one_ahead
 from detr.media.sources import Source
-from detr.media.video import Video
+from detr.media.video import UnreadableVideo, Video
 from detr.structures.detections import Detections
 
-Stream = Callable[[Iterable[Image.Image]], Iterator[Detections]]
+Stream = Callable[[Iterable[Frame]], Iterator[Detections]]
 _IMAGES_WITH_A_LINE_EACH = 20
 
 
@@ -44,12 +44,27 @@ def without_earlier_outputs(sources: Sequence[Source], output: Path) -> list[Sou
     return fresh or list(sources)
 
 
-def predict_files(stream: Stream, sources: Sequence[Source], output: Path | None, json: Path | None) -> Tally:
+def predict_files(
+    stream: Stream,
+    sources: Sequence[Source],
+    output: Path | None,
+    json: Path | None,
+    *,
+    contrast: Contrast = "stretch",
+    captions: bool = True,
+) -> Tally:
     """A file that cannot be read, or whose drawing cannot be written, is named and counted, and the rest go on."""
     drawings = Drawings(output, sources, [json] if json else []) if output else None
     with ExitStack() as stack:
         add_to_json = stack.enter_context(writing_json_list(json)) if json else None
-        files = _FilePredictor(stream=stream, drawings=drawings, add_to_json=add_to_json, tally=Tally())
+        files = _FilePredictor(
+            stream=stream,
+            drawings=drawings,
+            add_to_json=add_to_json,
+            contrast=contrast,
+            captions=captions,
+            tally=Tally(),
+        )
         files.run_images([source for source in sources if not source.is_video])
         for source in sources:
             if source.is_video:
@@ -69,70 +84,72 @@ class _FilePredictor:
     stream: Stream
     drawings: Drawings | None
     add_to_json: Callable[[dict[str, Any]], None] | None
+    contrast: Contrast
+    captions: bool
     tally: Tally
 
     def run_images(self, sources: list[Source]) -> None:
-        waiting: deque[Source] = deque()
+        waiting: deque[tuple[Source, Frame]] = deque()
 
-        def pictures() -> Iterator[Image.Image]:
-            loaded = read_ahead(_picture_or_error, sources, threads=1)
-            for source, picture in zip(track(sources, "Predicting", len(sources)), loaded, strict=True):
-                if isinstance(picture, InputError):
-                    self._skip(source, picture)
-                else:
-                    waiting.append(source)
-                    yield picture
+        def frames() -> Iterator[Frame]:
+            by_file = groupby(one_ahead(self._frames_or_errors(sources)), key=lambda pair: pair[0])
+            for source, pairs in track(by_file, "Predicting", len(sources)):
+                for _, frame in pairs:
+                    if isinstance(frame, InputError):
+                        self._skip(source, frame)
+                    else:
+                        waiting.append((source, frame))
+                        yield frame
 
-        for found in self.stream(pictures()):
-            source = waiting.popleft()
+        for found in self.stream(frames()):
+            source, frame = waiting.popleft()
             self.tally.images += 1
-            self._record(found, file=str(source.path))
+            self._record(found)
             if self.drawings:
-                self._draw(self.drawings, source, found)
-            if 1 < len(sources) <= _IMAGES_WITH_A_LINE_EACH:
+                self._draw(self.drawings, source, frame, found)
+            if 1 < len(sources) <= _IMAGES_WITH_A_LINE_EACH and frame.number is None:
                 log.info("%s: %s", source.path, counted(Counter(found.names)))
 
     def run_video(self, source: Source) -> None:
-        with ExitStack() as stack:
-            try:
-                video = stack.enter_context(closing(Video(source.path)))
-            except InputError as error:
-                return self._skip(source, error)
-            film = stack.enter_context(self.drawings.filming(source, video.rate)) if self.drawings else None
-            frames = 0
-            for found in track(self.stream(video), source.path.name, video.length):
-                self._record(found, file=str(source.path), frame=frames)
-                frames += 1
-                if film:
-                    film(found.draw())
-        self.tally.frames += frames
-        if video.length and frames < 0.9 * video.length:
-            log.warning(
-                "%s gave %d of its %d frames, and may be cut short.", source.path, frames, video.length
-            )
-
-    def _draw(self, drawings: Drawings, source: Source, found: Detections) -> None:
         try:
-            drawings.save(source, found.draw())
+            with ExitStack() as stack:
+                video = stack.enter_context(closing(Video(source.path, self.contrast)))
+                film = (
+                    stack.enter_context(self.drawings.filming(source, video.rate)) if self.drawings else None
+                )
+                for found in track(
+                    self.stream(video_frames(video, source.path)), source.path.name, video.length
+                ):
+                    self.tally.frames += 1
+                    self._record(found)
+                    if film:
+                        film(found.draw(captions=self.captions), found.time)
+        except UnreadableVideo as error:
+            self._skip(source, error)
+
+    def _frames_or_errors(self, sources: Iterable[Source]) -> Iterator[tuple[Source, Frame | InputError]]:
+        for source in sources:
+            try:
+                yield from ((source, frame) for frame in frames_of(source, self.contrast))
+            except InputError as error:
+                yield source, error
+
+    def _draw(self, drawings: Drawings, source: Source, frame: Frame, found: Detections) -> None:
+        try:
+            drawings.save(source, found.draw(frame.picture, captions=self.captions), frame.number)
         except OSError as error:
             if error.errno in DISK_FULL:  # the next one would fail too
                 raise
             log.warning("The drawing of %s could not be written (%s).", source.path, error.strerror)
             self.tally.undrawn.append(source.path)
 
-    def _record(self, found: Detections, **origin: str | int) -> None:
+    def _record(self, found: Detections) -> None:
         self.tally.found.update(found.names)
         if self.add_to_json:
+            origin = {"file": str(found.file), "frame": found.frame, "time": found.time}
             for item in found.to_list():
-                self.add_to_json({**origin, **item})
+                self.add_to_json({key: value for key, value in origin.items() if value is not None} | item)
 
     def _skip(self, source: Source, error: InputError) -> None:
         log.warning("%s", error)
         self.tally.unreadable.append(source.path)
-
-
-def _picture_or_error(source: Source) -> Image.Image | InputError:
-    try:
-        return read_image(source.path)
-    except InputError as error:
-        return error

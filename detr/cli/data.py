@@ -39,6 +39,9 @@ def add_to(commands: Any) -> None:
     action.add_argument("--preset", help="show the images after this augmentation")
     action.add_argument("--count", type=int, default=12, help="how many images (12)")
     action.add_argument("--seed", type=int, default=0, help="another number picks other images (0)")
+    action.add_argument(
+        "--no-captions", dest="captions", action="store_false", help="draw boxes without names"
+    )
 
     action = on_dataset("convert", convert, "write the dataset again as COCO JSON, with copies of its images")
     action.add_argument(
@@ -91,7 +94,9 @@ def show(arguments: argparse.Namespace) -> None:
     check_outputs([(arguments.output, SHEET)])
     dataset = open_dataset(config)
     split = dataset.split(arguments.split or next(iter(dataset.splits)))
-    sheet = draw_sheet(split, config if augmented else None, arguments.count, arguments.seed)
+    sheet = draw_sheet(
+        split, config if augmented else None, arguments.count, arguments.seed, arguments.captions
+    )
     write_picture(arguments.output, sheet, SHEET_MARK)
     log.info("Drew the %s split to %s.", split.name, arguments.output)
 

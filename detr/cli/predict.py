@@ -30,6 +30,7 @@ def add_to(commands: Any) -> None:
     add("--json", metavar="FILE", type=Path, help="write the detections to this file")
     add("--threshold", metavar="T", type=float, help="the least score (default: the model's own, or 0.5)")
     add("--classes", metavar="NAME", nargs="+", action="extend", help="keep only these classes")
+    add("--no-captions", dest="captions", action="store_false", help="draw boxes without names and scores")
     add_model_options(parser)
     parser.set_defaults(run=run)
 
@@ -54,7 +55,14 @@ def run(arguments: argparse.Namespace) -> None:
         name: getattr(arguments, name) for name in ("threshold", "classes", "nms", "tile", "batch_size")
     }
     predictor.stream([], **options)  # checks the options before anything is written
-    tally = predict_files(partial(predictor.stream, **options), sources, output, json)
+    tally = predict_files(
+        partial(predictor.stream, **options),
+        sources,
+        output,
+        json,
+        contrast=predictor.settings.preprocessing.contrast,
+        captions=arguments.captions,
+    )
 
     amounts = ((tally.images, "image"), (tally.frames, "frame"))
     if seen := " and ".join(f"{count:,} {noun}{'s' * (count > 1)}" for count, noun in amounts if count):

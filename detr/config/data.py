@@ -32,6 +32,11 @@ class DataConfig:
     wrong_size: Literal["stop", "scale_boxes", "keep_boxes"] = setting(
         "stop", "What to do when the size declared in the labels is not the image's."
     )
+    contrast: Literal["stretch", "fixed"] = setting(
+        "stretch",
+        "For thermal, 12-bit, float and four-band images: stretch spreads a narrow range of values from black to "
+        "white; fixed goes by the file's type alone. It is saved with the weights.",
+    )
     classes: list[str] | None = setting(None, "Train only on the classes with these names.")
     keep_empty: bool = setting(True, "Train on images without boxes, as negatives.")
     preset: str = setting("detr", "The augmentation preset for training.")

@@ -135,7 +135,7 @@ def _digests(split: Split) -> list[bytes | UnreadableImage]:
 
 def _digest(split: Split, image: int) -> bytes | UnreadableImage:
     try:
-        picture = read_image(split.files[image])
+        picture = read_image(split.files[image], contrast=split.contrast)
     except UnreadableImage as error:
         return UnreadableImage(error.path, error.reason)  # without the traceback, which holds the pixels
     return hashlib.sha256(picture.tobytes()).digest() + repr(picture.size).encode()

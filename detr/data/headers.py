@@ -4,8 +4,6 @@ import os
 import struct
 from typing import IO, NamedTuple
 
-from PIL.ImageFile import ImageFile
-
 from detr.media.images import opened, orientation
 
 _JPEG_END = b"\xff\xd9"
@@ -16,6 +14,7 @@ class Header(NamedTuple):
     height: int  # as stored
     width: int
     sideways: bool  # the EXIF rotation swaps the two
+    pages: int = 1
 
 
 def read_header(path: str, decode: bool = False) -> Header:
@@ -23,20 +22,22 @@ def read_header(path: str, decode: bool = False) -> Header:
 
     Damage in the middle of a JPEG or PNG only shows with `decode`.
     """
-    with opened(path) as image:
-        assert isinstance(image, ImageFile) and image.fp is not None
+    with opened(path) as stored:
+        image, pages = stored.image, len(stored.pages())
+        if image is None:
+            return Header(*stored.picture("fixed").size[::-1], False, pages)
         width, height = image.size
-        if not decode and image.format == "PNG" and _is_whole_png_without_rotation(image.fp):
-            return Header(height, width, False)
+        if not decode and image.format == "PNG" and _is_whole_png_without_rotation(stored.file):
+            return Header(height, width, False, pages)
         sideways = orientation(image) >= 5
-        if not decode and image.format in ("JPEG", "MPO") and _ends_as_a_jpeg(image.fp):
+        if not decode and image.format in ("JPEG", "MPO") and _ends_as_a_jpeg(stored.file):
             return Header(height, width, sideways)
         # Only the decoder can tell whether any other file is whole. A JPEG is decoded at its smallest size.
         image.draft(None, (1, 1))
         image.load()
         if image.format == "TIFF" and sideways:  # Pillow has turned it
             height, width = image.size
-        return Header(height, width, sideways)
+        return Header(height, width, sideways, pages)
 
 
 def _ends_as_a_jpeg(file: IO[bytes]) -> bool:

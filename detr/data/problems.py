@@ -8,6 +8,7 @@ MEANINGS = {
     "unreadable_image": "images that cannot be read",
     "wrong_size": "images of another size than declared",
     "resized_image": "images of another size than declared, settled by data.wrong_size",
+    "further_pages": "images with several pages or frames, of which the first is used",
     "clipped_box": "boxes clipped to the image",
     "swapped_corners": "boxes whose corners were put in order",
     "empty_box": "boxes of no area, dropped",

@@ -44,6 +44,7 @@ def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images:
         numeric_ids=np.array([type(draft.ids[image]) is int for image in chosen], bool),
         sizes=sizes[usable],
         upright=upright[usable],
+        contrast=config.contrast,
         offsets=np.concatenate([[0], np.bincount(images[kept], minlength=len(usable))[usable].cumsum()]),
         annotations=Annotations(
             boxes=boxes[kept],
@@ -92,10 +93,12 @@ def _measure(
     present = [(image, file) for image, file in enumerate(files) if file]
     for image, file in track(present, f"Checking {draft.name} images", len(present)):
         try:
-            height, width, sideways = read_header(file, decode=config.skip_unreadable)
+            height, width, sideways, pages = read_header(file, decode=config.skip_unreadable)
         except UnreadableImage as error:
             draft.note("unreadable_image", file, error.reason)
             continue
+        if pages > 1:
+            draft.note("further_pages", file, f"{pages:,} pages; save each as an image of its own")
         shown = [width, height] if sideways else [height, width]
         stated = declared_sizes[image]
         if stated == [height, width] != shown:

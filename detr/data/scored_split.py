@@ -29,6 +29,7 @@ _KEYS = (
     "hold_out",
     "skip_unreadable",
     "wrong_size",
+    "contrast",
     "classes",
     "workers",
 )

@@ -17,13 +17,15 @@ _CELL = Fit((480, 480))
 _GAP = 6
 
 
-def draw_sheet(split: Split, config: DataConfig | None, count: int, seed: int) -> Image.Image:
+def draw_sheet(
+    split: Split, config: DataConfig | None, count: int, seed: int, captions: bool = True
+) -> Image.Image:
     """`count` random images; as training would see them if a `config` is given."""
     rng = np.random.default_rng(seed)
     order = rng.permutation(len(split))
     if config is None:
         samples = (Single(_CELL)(split, index, rng) for index in order[:count])
-        return _grid([_tile(sample, split) for sample in samples])
+        return _grid([_tile(sample, split, captions) for sample in samples])
 
     from detr.data.seeding import global_generators_restored, seed_sample  # these import torch
     from detr.data.transforms.presets import build_augmentation
@@ -34,14 +36,20 @@ def draw_sheet(split: Split, config: DataConfig | None, count: int, seed: int) -
     with global_generators_restored():
         places = enumerate(np.resize(order, count).tolist())
         return _grid(
-            [_tile(augment(split, index, seed_sample(seed, 0, place)), split) for place, index in places]
+            [
+                _tile(augment(split, index, seed_sample(seed, 0, place)), split, captions)
+                for place, index in places
+            ]
         )
 
 
-def _tile(sample: Sample, split: Split) -> Image.Image:
+def _tile(sample: Sample, split: Split, captions: bool) -> Image.Image:
     sample = sample.resized(_CELL(*sample.size))
     return draw_boxes(
-        sample.image, sample.boxes, sample.labels, [split.classes.names[i] for i in sample.labels]
+        sample.image,
+        sample.boxes,
+        sample.labels,
+        [split.classes.names[i] if captions else "" for i in sample.labels],
     )
 
 

@@ -9,6 +9,7 @@ from PIL import Image
 
 from detr.data.preprocessing import resize_for
 from detr.inference.onnx_backend import model_inputs
+from detr.media.levels import Contrast
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Fit
 from detr.structures.settings import InferenceSettings
@@ -37,7 +38,8 @@ class CalibrationLoader:
     def __getitem__(self, index: int) -> Any:
         start = range(len(self))[index] * self.batch_size
         pictures = (
-            model_view(self.split, image, self.tiling) for image in range(start, start + self.batch_size)
+            model_view(self.split, image, self.tiling, self.preprocessing.contrast)
+            for image in range(start, start + self.batch_size)
         )
         steps = self.preprocessing
         inputs = model_inputs([resize_for(steps, each) for each in pictures], steps)
@@ -58,9 +60,9 @@ def loader_for(
     return CalibrationLoader(split, preprocessing, batch_size, form, settings.tiling)
 
 
-def model_view(split: Split, image: int, tiling: Tiling | None) -> Image.Image:
+def model_view(split: Split, image: int, tiling: Tiling | None, contrast: Contrast) -> Image.Image:
     """The picture; or for a model that sees tiles, the one with the most objects. Without labels, tiles take turns."""
-    picture = split.picture(image)
+    picture = replace(split, contrast=contrast).picture(image)
     if not tiling:
         return picture
     tiles = np.roll(tiling.tiles(picture.height, picture.width), -image, axis=0)

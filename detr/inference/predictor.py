@@ -1,7 +1,7 @@
 """From pictures to detections."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -17,10 +17,12 @@ from detr.checkpoints import TrainedModel
 from detr.data.preprocessing import resize_for
 from detr.errors import InputError, RunError
 from detr.inference.backends import Backend, TorchBackend
-from detr.inference.pictures import Picture, as_picture
 from detr.inference.selection import check_fraction, least_scores, suppress
 from detr.inference.tiling import merge
+from detr.media.frames import Frame, as_frames, frames_in, holds_many
 from detr.media.images import read_image
+from detr.media.pictures import Picture
+from detr.media.sources import find_sources
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections
 from detr.structures.settings import InferenceSettings
@@ -71,7 +73,7 @@ class Predictor:
         self,
         images: Picture | Iterable[Picture],
         *,
-        threshold: float | None = None,
+        threshold: float | Mapping[str, float] | None = None,
         classes: Sequence[str] | str | None = None,
         nms: float | None = None,
         tile: int | None = None,
@@ -81,7 +83,8 @@ class Predictor:
 
         An image is a path, a PIL image, or an RGB array or tensor with values from 0 to 255 or 0 to 1.
 
-        threshold: the least score. By default the model's own for each class, or 0.5 if it has none.
+        threshold: the least score, or a dict of them by class name. By default the model's own for each class,
+            or 0.5 if it has none.
         classes: keep only the classes of these names.
         nms: drop a box that overlaps a better one of its class by more than this IoU. By default as the model
             was validated; 1 drops none.
@@ -92,37 +95,48 @@ class Predictor:
         many: Any = is_batch or (isinstance(images, Iterable) and not isinstance(images, Picture))
         values: Any = images if many else [images]
         results = self.stream(
-            values, threshold=threshold, classes=classes, nms=nms, tile=tile, batch_size=batch_size
+            map(_single, values),
+            threshold=threshold,
+            classes=classes,
+            nms=nms,
+            tile=tile,
+            batch_size=batch_size,
         )
         return list(results) if many else next(results)
 
     def stream(
         self,
-        images: Iterable[Picture],
+        images: str | os.PathLike | Iterable[Picture | Frame],
         *,
-        threshold: float | None = None,
+        threshold: float | Mapping[str, float] | None = None,
         classes: Sequence[str] | str | None = None,
         nms: float | None = None,
         tile: int | None = None,
         batch_size: int | None = None,
     ) -> Iterator[Detections]:
-        """Like `predict`, but takes images and yields their detections a batch at a time."""
-        if isinstance(images, str | os.PathLike):
-            raise InputError(f"stream takes several images. For the one file {images}, call predict.")
+        """Like `predict`, but yields the detections a batch at a time, so that any number of images will do.
+
+        images: a video, a folder, a pattern or a TIFF of several pages, as for `detr predict`; or any iterable of
+            images, videos and folders. Each result has its `file`, `frame` and `time`.
+        """
         least = least_scores(self.settings, threshold, classes)
         settings, count = self.settings_with(nms=nms, tile=tile), self.checked_batch_size(batch_size)
+        contrast = settings.preprocessing.contrast
+        if isinstance(images, str | os.PathLike):
+            frames = frames_in(find_sources([os.fspath(images)]), contrast)
+        else:
+            frames = as_frames(images, contrast)
 
         def results() -> Iterator[Detections]:
-            # Each is copied as it arrives, since a camera may fill the same array for every frame.
-            pairs = ((image, as_picture(image)) for image in images)
-            for batch in _batches(pairs, 1 if settings.tiling else count):
-                values, pictures = zip(*batch, strict=True)
-                each = self.look(pictures, settings.tiling, batch_size=count)
-                for value, picture, views in zip(values, pictures, each, strict=True):
+            for batch in _batches(frames, 1 if settings.tiling else count):
+                each = self.look([frame.picture for frame in batch], settings.tiling, batch_size=count)
+                for frame, views in zip(batch, each, strict=True):
                     confident = [found[found.scores >= least[found.labels]] for found in views.parts]
-                    on_disk = isinstance(value, str | os.PathLike)
-                    again = partial(read_image, Path(value).absolute()) if on_disk else picture.copy
-                    yield replace(replace(views, parts=confident).joined(settings), _picture=again)
+                    again: Callable[[], Image.Image] = frame.picture.copy
+                    if frame.file and frame.number is None:
+                        again = partial(read_image, frame.file.absolute(), contrast=contrast)
+                    found = replace(views, parts=confident).joined(settings)
+                    yield replace(found, _picture=again, file=frame.file, frame=frame.number, time=frame.time)
 
         return results()
 
@@ -185,6 +199,12 @@ class Predictor:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"The batch size is {batch_size}. Give 1 or more.")
         return batch_size or self.backend.batch_size
+
+
+def _single(image: Picture) -> Picture:
+    if holds_many(image):
+        raise InputError(f"predict takes images. For the video or folder {image}, loop over stream(path).")
+    return image
 
 
 def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:

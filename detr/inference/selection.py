@@ -1,6 +1,6 @@
 """Which of a model's detections the user gets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -15,14 +15,22 @@ DEFAULT_THRESHOLD = 0.5
 
 
 def least_scores(
-    settings: InferenceSettings, threshold: float | None = None, names: Sequence[str] | str | None = None
+    settings: InferenceSettings,
+    threshold: float | Mapping[str, float] | None = None,
+    names: Sequence[str] | str | None = None,
 ) -> np.ndarray:
-    """(classes,) the score that a detection needs: infinite for a class that is not among `names`."""
-    if threshold is None:
+    """(classes,) the score that a detection needs: infinite for a class that is not among `names`.
+
+    A class that a dict of thresholds leaves out keeps the model's own.
+    """
+    if threshold is None or isinstance(threshold, Mapping):
         shared = DEFAULT_THRESHOLD if settings.threshold is None else settings.threshold
         least = np.array(
             [settings.class_thresholds.get(name, shared) for name in settings.classes.names], float
         )
+        for name, value in (threshold or {}).items():
+            check_fraction(f"The threshold of {name}", value)
+            least[_label(name, settings.classes)] = value
     else:
         check_fraction("The threshold", threshold)
         least = np.full(len(settings.classes), float(threshold))

@@ -1,6 +1,7 @@
 """Running a predictor over a split, in one process or several."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,7 @@ def detect_variants(
     """`detect_split` for each of `variants`, from one run of the model over the windows of the first."""
     shared = distributed.is_available() and distributed.is_initialized()
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
+    split = replace(split, contrast=predictor.settings.preprocessing.contrast)
     tiling, labels = variants[0].tiling, predictor.classes.labels_in(split.classes)
     batches = _batches_of_one_size(split, predictor.settings.preprocessing, 1 if tiling else batch_size)
 

@@ -26,26 +26,28 @@ class Drawings:
         self._folder = folder
         self._taken = {file_identity(path) for path in (*others, *(source.path for source in sources))}
 
-    def save(self, source: Source, picture: Image.Image) -> None:
+    def save(self, source: Source, picture: Image.Image, page: int | None = None) -> None:
         suffix = source.path.suffix
         if suffix.lower() == ".png" or max(picture.size) > _JPEG_SIDE:
             suffix = ".png"
         elif suffix.lower() not in (".jpg", ".jpeg"):
             suffix = ".jpg"
-        write_picture(self._free_path(source, suffix), picture, _MARK)
+        write_picture(
+            self._free_path(source, suffix, "" if page is None else f"-page{page:04d}"), picture, _MARK
+        )
 
     @contextmanager
-    def filming(self, source: Source, rate: float) -> Iterator[Callable[[Image.Image], None]]:
+    def filming(self, source: Source, rate: float) -> Iterator[Callable[..., None]]:
         with replacing(self._free_path(source, ".mp4")) as partial:
             with writing_video(partial, rate) as add:
                 yield add
             with partial.open("ab") as file:  # an MP4 box of the type that players skip
                 file.write((8 + len(_MARK)).to_bytes(4, "big") + b"free" + _MARK)
 
-    def _free_path(self, source: Source, suffix: str) -> Path:
+    def _free_path(self, source: Source, suffix: str, tag: str = "") -> Path:
         parts = [part for part in source.path.relative_to(source.root).parts if part != ".."]
         wanted = self._folder.joinpath(*parts)
-        endings = (f"-{number}{suffix}" if number > 1 else suffix for number in count(1))
+        endings = (tag + (f"-{number}" if number > 1 else "") + suffix for number in count(1))
         paths = (wanted.with_name(fitted_name(wanted.stem, ending)) for ending in endings)
         path = next(
             path

@@ -26,3 +26,12 @@ def read_ahead(read: Callable[[Item], Result], items: Iterable[Item], threads: i
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """`items`, none of which is None, with the next one made on a thread meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(next, items, None)
+        while (item := pending.result()) is not None:
+            pending = pool.submit(next, items, None)
+            yield item

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
+from detr.console import log
 from detr.errors import InputError
-from detr.media.images import IMAGE_SUFFIXES
+from detr.media.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES, without_heic_twins
 from detr.media.video import VIDEO_SUFFIXES
 
-_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | UNREAD_SUFFIXES
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,15 @@ def find_sources(names: Sequence[str]) -> list[Source]:
     """Each file once, in the order named. A folder is searched to any depth."""
     found: dict[str, Source] = {}
     for name in names:
-        if not (sources := list(_expand(name))):
+        sources = list(_expand(name))
+        unread = {each.path for each in sources if each.path.suffix.lower() in UNREAD_SUFFIXES} - {Path(name)}
+        if unread:
+            log.warning(
+                "Images of a kind that is not read are left out: %d, first %s. Convert them to JPEG, PNG or TIFF.",
+                len(unread),
+                min(unread),
+            )
+        if not (sources := [source for source in sources if source.path not in unread]):
             raise InputError(
                 f"{name} has no images or videos. Their names should end in .jpg, .png, .mp4 or the like."
             )
@@ -64,5 +73,5 @@ def _inside(top: Path) -> Iterator[Path]:
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(folder, name) for name in sorted(files) if not name.startswith("."))
+        paths = (Path(folder, name) for name in without_heic_twins(sorted(files)) if not name.startswith("."))
         yield from (path for path in paths if path.suffix.lower() in _SUFFIXES)

@@ -1,82 +1,179 @@
-"""Reading and writing video a frame at a time, with the FFmpeg inside OpenCV."""
+"""Reading and writing video a frame at a time, with the FFmpeg inside PyAV."""
 
-import os
+import heapq
+import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from fractions import Fraction
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
-from detr.errors import InputError, RunError
+from detr.console import log
+from detr.errors import InputError, RunError, some_of
+from detr.media.levels import Contrast, from_values
+
+if TYPE_CHECKING:
+    import av
 
 VIDEO_SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".mts", ".3gp"}
+    {
+        ".mp4",
+        ".m4v",
+        ".mov",
+        ".avi",
+        ".mkv",
+        ".webm",
+        ".mpg",
+        ".mpeg",
+        ".wmv",
+        ".flv",
+        ".mts",
+        ".m2ts",
+        ".3gp",
+    }
 )
+# FFmpeg picks a format by content, and a playlist under a video's name would have it open other files and URLs.
+_CONTAINERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,h264,hevc,m4v,mjpeg,ogg,gif"
 _USUAL_RATE = 25.0
+_TICK = Fraction(1, 90_000)  # seconds
+_BT601 = 6  # the matrix by which FFmpeg turns RGB into YUV. Untagged, a browser would assume another.
+
+
+class UnreadableVideo(InputError):
+    def __str__(self) -> str:
+        return (
+            f"Cannot read the video {self.args[0]}: it is empty, damaged or in an unknown format. "
+            "Convert it to H.264 MP4 or leave it out."
+        )
 
 
 class Video:
-    """An open video file. Its frames come upright, in RGB."""
+    """An open video file."""
 
-    def __init__(self, path: Path) -> None:
-        self._cv2 = cv2 = _opencv()
-        self._capture = cv2.VideoCapture(_name(path), cv2.CAP_FFMPEG)
-        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-        rate, count = self._capture.get(cv2.CAP_PROP_FPS), self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        self.rate = rate if 0 < rate < 1000 else _USUAL_RATE
-        self.length = int(count) if count > 0 else None  # what the file declares, which may be an estimate
-        if not self._capture.grab():
-            self.close()
-            raise InputError(
-                f"Cannot read the video {path}: it is empty, damaged or in an unknown format. "
-                "Convert it to H.264 MP4 or leave it out."
+    def __init__(self, path: Path, contrast: Contrast = "stretch") -> None:
+        import av
+
+        self._path, self._contrast, self._stack = path, contrast, ExitStack()
+        try:
+            file = self._stack.enter_context(path.open("rb"))
+            options = {"format_whitelist": _CONTAINERS}
+            self._container = self._stack.enter_context(
+                av.open(file, "r", container_options=options, metadata_errors="ignore")
             )
+            stream: Any = self._container.streams.best("video")
+            stream.codec_context.thread_type = "SLICE"  # with threads for frames, errors come late
+        except (av.FFmpegError, OSError, AttributeError):  # the last if there is no stream, or no decoder
+            self.close()
+            raise UnreadableVideo(self._path) from None
+        self._stream = stream
+        rate = float(stream.average_rate or stream.guessed_rate or 0)
+        self.rate = rate if 0 < rate < 1000 else _USUAL_RATE
+        self.length: int | None = self._stream.frames or None  # what the file declares
 
-    def __iter__(self) -> Iterator[Image.Image]:
-        good, frame = self._capture.retrieve()
-        while good:
-            yield Image.fromarray(self._cv2.cvtColor(frame, self._cv2.COLOR_BGR2RGB))
-            good, frame = self._capture.read()
+    def __iter__(self) -> Iterator[tuple[int, float, Image.Image]]:
+        """Each frame's number, its time in seconds, and its upright picture. Bad frames keep their numbers."""
+        good, lost, damaged = 0, [], []
+        start: float | None = None
+        for number, frame in enumerate(self._decoded()):
+            if frame is None:
+                lost.append(number)
+                continue
+            if frame.is_corrupt:
+                damaged.append(number)
+            stamp = number / self.rate if frame.pts is None else frame.time
+            start = stamp - number / self.rate if start is None else start
+            good += 1
+            yield number, round(stamp - start, 6), self._picture(frame)
+        if not good:
+            raise UnreadableVideo(self._path)
+        for numbers, fate in ((lost, "cannot be decoded, and are left out"), (damaged, "are partly damaged")):
+            if numbers:
+                log.warning(
+                    "%s: these frames %s: %s.", self._path, fate, some_of(list(map(str, numbers)), 20)
+                )
+        if self.length and good + len(lost) < 0.9 * self.length:
+            log.warning("%s gave %d of its %d frames, and may be cut short.", self._path, good, self.length)
 
     def close(self) -> None:
-        self._capture.release()
+        self._stack.close()
+
+    def _decoded(self) -> Iterator["av.VideoFrame | None"]:
+        """The frames in the order in which they are shown, with None for each bad one."""
+        import av
+
+        bad: list[float] = []  # a heap of timestamps, since a decoder holds some frames back
+        try:
+            for packet in self._container.demux(self._stream):
+                try:
+                    frames: Any = packet.decode()
+                except av.FFmpegError:
+                    if packet.size:
+                        heapq.heappush(bad, -math.inf if packet.pts is None else packet.pts)
+                    continue
+                for frame in frames:
+                    while bad and (frame.pts is None or bad[0] <= frame.pts):
+                        heapq.heappop(bad)
+                        yield None
+                    yield frame
+        except av.FFmpegError as error:
+            log.warning("%s is damaged, and cannot be read to its end (%s).", self._path, error.strerror)
+        yield from [None] * len(bad)
+
+    def _picture(self, frame: "av.VideoFrame") -> Image.Image:
+        if frame.format.name.startswith("gray1"):  # 10 to 16 bits, as thermal cameras record
+            picture = from_values(frame.to_ndarray(format="gray16le"), self._contrast)
+        else:
+            picture = frame.to_image()
+        return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
 
 
 @contextmanager
-def writing_video(path: Path, rate: float) -> Iterator[Callable[[Image.Image], None]]:
-    """Yield a function that adds a frame to an MP4 file."""
-    cv2 = _opencv()
-    writer = cv2.VideoWriter()
+def writing_video(path: Path, rate: float) -> Iterator[Callable[..., None]]:
+    """Yield a function that adds a picture to an H.264 MP4: at a time in seconds, or else one frame later."""
+    import av
 
-    def add(frame: Image.Image) -> None:
-        # MPEG-4 part 2, since OpenCV's wheels have no H.264 encoder.
-        settings = cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), round(rate, 2), frame.size
-        if not writer.isOpened() and not writer.open(_name(path), *settings):
-            raise RunError(f"Cannot write video of {frame.width}x{frame.height} pixels in {path.parent}.")
-        writer.write(cv2.cvtColor(np.asarray(frame), cv2.COLOR_RGB2BGR))
+    numbers, last_tick = count(), -1
+
+    def add(picture: Image.Image, time: float | None = None) -> None:
+        nonlocal last_tick
+        number = next(numbers)
+        picture = ImageOps.expand(
+            picture, (0, 0, picture.width % 2, picture.height % 2)
+        )  # 4:2:0 needs even sides
+        if number == 0:
+            stream.width, stream.height = picture.size
+        frame = av.VideoFrame.from_image(picture)
+        last_tick = max(last_tick + 1, round((number / rate if time is None else time) / _TICK))
+        frame.pts, frame.time_base = last_tick, _TICK
+        with _write_errors(path):
+            container.mux(stream.encode(frame))
+
+    with path.open("wb", buffering=0) as file:
+        container = av.open(file, "w", format="mp4")
+        try:
+            stream = container.add_stream(
+                "libx264", Fraction(rate).limit_denominator(1001), {"crf": "20", "preset": "veryfast"}
+            )
+            stream.pix_fmt, stream.codec_context.colorspace = "yuv420p", _BT601
+            stream.time_base = stream.codec_context.time_base = _TICK
+            yield add
+            with _write_errors(path):
+                container.mux(stream.encode())
+        finally:
+            with _write_errors(path):
+                container.close()
+
+
+@contextmanager
+def _write_errors(path: Path) -> Iterator[None]:
+    import av
 
     try:
-        yield add
-    finally:
-        writer.release()
-    try:  # OpenCV says nothing of a failed write, but it leaves an MP4 without its index
-        Video(path).close()
-    except InputError:
-        raise RunError(f"Could not finish a video in {path.parent}. Is the disk full?") from None
-
-
-def _name(path: Path) -> str:
-    name = str(path.absolute())  # FFmpeg could take a relative one for a protocol
-    if any("\ud800" <= letter <= "\udfff" for letter in name):
-        raise InputError(f"OpenCV cannot open {path}, whose name is not valid Unicode. Rename it.")
-    return name
-
-
-def _opencv() -> Any:
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we name a damaged file ourselves
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "ERROR")
-    import cv2
-
-    return cv2
+        yield
+    except (av.FFmpegError, OSError) as error:
+        raise RunError(
+            f"Could not write a video in {path.parent} ({error.strerror}). Is the disk full?"
+        ) from None

@@ -3,14 +3,19 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from detr.drawing import draw_boxes
+from detr.errors import InputError
 from detr.structures.classes import Classes
 from detr.structures.instances import Instances
+
+if TYPE_CHECKING:
+    import supervision
 
 Array = TypeVar("Array")
 
@@ -42,6 +47,16 @@ class Detections(Instances):
     classes: Classes
     # A call, so that the results for many files do not hold all their pixels.
     _picture: Callable[[], Image.Image] | None = field(default=None)
+    file: Path | None = None  # of the image or video, if it was read from one
+    frame: int | None = None  # from 0, in a video or a file of several pages
+    time: float | None = None  # seconds from a video's start
+
+    @property
+    def image(self) -> Image.Image:
+        """A copy of the picture, in RGB and upright, as the model saw it."""
+        if self._picture is None:
+            raise ValueError("These detections have no picture: pass the image to draw on.")
+        return self._picture()
 
     @property
     def ids(self) -> np.ndarray:
@@ -56,16 +71,25 @@ class Detections(Instances):
         counts = ", ".join(f"{count} {name}" for name, count in Counter(self.names).most_common())
         return f"Detections({counts or 'none'})"
 
-    def draw(self, image: Image.Image | None = None) -> Image.Image:
-        """A copy of the picture, or of `image`, with the boxes, names and scores on it."""
-        if image is None:
-            if self._picture is None:
-                raise ValueError("These detections have no picture: pass the image to draw on.")
-            image = self._picture()
-        else:
-            image = ImageOps.exif_transpose(image)  # as the predictor saw it
-        captions = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores, strict=True)]
-        return draw_boxes(image, self.boxes, self.labels, captions)
+    def draw(self, image: Image.Image | None = None, *, captions: bool = True) -> Image.Image:
+        """A copy of the picture, or of `image`, with the boxes on it, and with `captions` their names and scores."""
+        image = self.image if image is None else ImageOps.exif_transpose(image)  # as the predictor saw it
+        pairs = zip(self.names, self.scores, strict=True)
+        texts = [f"{name} {score:.2f}" if captions else "" for name, score in pairs]
+        return draw_boxes(image, self.boxes, self.labels, texts)
+
+    def to_supervision(self) -> "supervision.Detections":
+        """For the annotators, zones and trackers of the `supervision` package. `class_id` holds the `labels`."""
+        try:
+            import supervision
+        except ImportError:
+            raise InputError("to_supervision needs a package: pip install supervision") from None
+        return supervision.Detections(
+            xyxy=self.boxes.copy(),
+            confidence=self.scores.copy(),
+            class_id=self.labels.copy(),
+            data={"class_name": np.array(self.names, str)},
+        )
 
     def to_list(self) -> list[dict[str, Any]]:
         """Plain values for JSON: `category_id`, `name`, `score`, and `bbox` as x, y, width, height."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from detr.media.levels import Contrast
 from detr.structures.resize import Fit, Resize, ShortSide, Stretch
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -19,6 +20,7 @@ class Preprocessing:
     std: tuple[float, ...] = IMAGENET_STD
     pad_multiple: int = 32
     antialias: bool = True  # RF-DETR's published models resize without, in floating point
+    contrast: Contrast = "stretch"  # before all that, for images of more than 8 bits or 3 bands
 
     def resized(self, height: int, width: int) -> tuple[int, int]:
         """The size of a picture after resizing."""
@@ -51,7 +53,7 @@ class Preprocessing:
         return isinstance(self.resize, Stretch)
 
     def to_json(self) -> dict[str, Any]:
-        keys = ("short_side", "long_side", "mean", "std", "pad_multiple", "size", "stretch")
+        keys = ("short_side", "long_side", "mean", "std", "pad_multiple", "size", "stretch", "contrast")
         return {key: getattr(self, key) for key in keys} | ({} if self.antialias else {"antialias": False})
 
     @classmethod
@@ -68,4 +70,5 @@ class Preprocessing:
             std=tuple(values["std"]),
             pad_multiple=values["pad_multiple"],
             antialias=values["antialias"],
+            contrast=values["contrast"],
         )

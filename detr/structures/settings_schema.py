@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from detr.media.levels import Contrast
 from detr.structures.tiling import SMALLEST_TILE
 
 SMALLEST_SIDE, LARGEST_SIDE = 16, 16_384
@@ -39,6 +40,7 @@ class _Preprocessing(Schema):
     std: Annotated[list[Annotated[float, Field(ge=1e-4, le=255)]], _Three]
     pad_multiple: Annotated[int, Field(ge=1, le=1024)]
     antialias: bool = True
+    contrast: Contrast = "fixed"  # the rule of files that do not say
 
     @model_validator(mode="after")
     def _of_a_possible_size(self) -> Self:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from detr.errors import InputError
 from detr.media.images import read_reduced
+from detr.media.levels import Contrast
 from detr.structures.classes import Classes
 from detr.structures.instances import Instances
 
@@ -57,6 +58,7 @@ class Split:
     upright: np.ndarray  # (N,) bool: that picture is the file after its EXIF rotation, not before
     offsets: np.ndarray  # (N + 1,) int
     annotations: Annotations
+    contrast: Contrast = "stretch"  # how images of more than 8 bits become pictures
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -86,7 +88,7 @@ class Split:
 
     def reduced_picture(self, image: int, most: float) -> tuple[Image.Image, int]:
         """That picture, and the factor by which it is smaller: a JPEG is decoded up to `most` times smaller."""
-        picture, factor = read_reduced(self.files[image], bool(self.upright[image]), most)
+        picture, factor = read_reduced(self.files[image], bool(self.upright[image]), most, self.contrast)
         height, width = self.sizes[image].tolist()
         if picture.size != (-(-width // factor), -(-height // factor)):
             raise InputError(

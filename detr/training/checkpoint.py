@@ -40,6 +40,7 @@ _HARMLESS = re.compile(
 )
 # A plan may replace these even where the user has set them.
 _REPLACED = re.compile(r"model\..*|train\.(auto|minutes|output_dir)")
+_BEFORE_THEIR_KEYS = {"data.contrast": "fixed"}
 _REMEDY = "Repeat the first command, or start a new run from these weights with train.init_from."
 
 
@@ -100,8 +101,9 @@ class Checkpoint:
             raise damaged_header(path, error) from error
         verify(path, training=True)
         self.path, self.classes, self.meter_names = path, read_settings(path).classes, self._saved.meter
-        # A key that was added after the checkpoint's release had its default.
-        self.asked, self.used = (values_of(Config()) | each for each in (self._saved.asked, self._saved.used))
+        # A key that was added after the checkpoint's release had its default, with a few exceptions.
+        self.asked = values_of(Config()) | self._saved.asked
+        self.used = values_of(Config()) | _BEFORE_THEIR_KEYS | self._saved.used
 
     def tensors(self, part: str) -> dict[str, Tensor]:
         """The state dict of one of the parts that `save_checkpoint` was given."""

@@ -75,7 +75,9 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         roster, (choices, origin) = present, _new(request, state)
     train_places, val_places = roster.places(present)
     train, val = (
-        _on_the_roster(split, places).with_classes(origin.classes)
+        replace(
+            _on_the_roster(split, places).with_classes(origin.classes), contrast=choices.config.data.contrast
+        )
         for split, places in ((request.train, train_places), (request.val, val_places))
     )
     train = with_found(train, origin.old_classes.found, train_places[train_places >= 0])

@@ -44,7 +44,7 @@ def test_every_kind_is_decoded_whatever_its_name(tmp_path, image, form, colour):
     read = read_image(path)
     assert (read.mode, read.size) == ("RGB", (24, 16))
     assert np.abs(np.asarray(read, int) - colour).max() <= (3 if form in ("JPEG", "WEBP") else 0)
-    assert read_header(str(path)) == (16, 24, False)
+    assert read_header(str(path)) == (16, 24, False, 1)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
@@ -57,7 +57,7 @@ def test_exif_rotation(tmp_path, suffix, orientation):
     reference.getexif()[0x0112] = orientation
     assert np.array_equal(read_image(path), ImageOps.exif_transpose(reference))
     assert np.array_equal(read_image(path, upright=False), stored)
-    assert read_header(str(path)) == (40, 80, orientation > 4)
+    assert read_header(str(path)) == (40, 80, orientation > 4, 1)
     assert ImageOps.exif_transpose(read_image(path)).size == read_image(path).size  # never turned twice
 
 
@@ -66,7 +66,7 @@ def test_a_cut_file_is_named_but_trailing_bytes_are_fine(tmp_path, suffix):
     path = picture(tmp_path / f"photo.{suffix}")
     whole = path.read_bytes()
     path.write_bytes(whole + b"a phone's own data")
-    assert read_header(str(path)) == (40, 80, False)
+    assert read_header(str(path)) == (40, 80, False, 1)
     path.write_bytes(whole[: len(whole) * 3 // 4])
     for read in (read_image, read_header):
         with pytest.raises(InputError, match=f"photo.{suffix}"):
@@ -77,7 +77,7 @@ def test_a_cut_file_is_named_but_trailing_bytes_are_fine(tmp_path, suffix):
 def test_the_header_of_a_whole_file_is_read_without_decoding(tmp_path, suffix, monkeypatch):
     path = picture(tmp_path / f"photo.{suffix}")
     monkeypatch.setattr(ImageFile.ImageFile, "load", lambda _: pytest.fail("the image was decoded"))
-    assert read_header(str(path)) == (40, 80, False)
+    assert read_header(str(path)) == (40, 80, False, 1)
 
 
 def test_a_rotation_after_the_pixels_of_a_png_is_found(tmp_path):
@@ -85,7 +85,7 @@ def test_a_rotation_after_the_pixels_of_a_png_is_found(tmp_path):
     content = path.read_bytes()
     start, end = content.index(b"eXIf") - 4, content.index(b"IDAT") - 4
     path.write_bytes(content[:start] + content[end:-12] + content[start:end] + content[-12:])
-    assert read_header(str(path)) == (40, 80, True)
+    assert read_header(str(path)) == (40, 80, True, 1)
     assert read_image(path).size == (40, 80)
 
 

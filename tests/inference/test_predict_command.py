@@ -106,7 +106,7 @@ def test_a_video_is_drawn_frame_by_frame(run):
     assert [(row["frame"], row["name"]) for row in rows()] == [(frame, "red") for frame in range(5)]
     assert [row["bbox"][0] for row in rows()] == pytest.approx([0, 16, 32, 48, 64], abs=1)
     with closing(Video(Path("out/片 1.mp4"))) as video:
-        frames = list(video)
+        frames = [frame for _, _, frame in video]
         assert (len(frames), video.rate, frames[0].size) == (5, 12.5, (160, 128))
     assert np.argmax(frames[0].getpixel((24, 64))) == 0  # still red
     assert np.argmax(frames[0].getpixel((1, 25))) == 2  # the caption
@@ -144,7 +144,7 @@ def test_only_a_few_pictures_are_ever_in_memory(tmp_path):
     def stream(pictures):
         def watched():
             for one in pictures:
-                seen.append(weakref.ref(one))
+                seen.append(weakref.ref(one.picture))
                 most.append(sum(earlier() is not None for earlier in seen))
                 yield one
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from detr.media.images import IMAGE_SUFFIXES
+from detr.media.images import IMAGE_SUFFIXES, without_heic_twins
 
 Listing = list[tuple[Path, list[str]]]
 
@@ -70,7 +70,7 @@ def walk(root: Path, depth: int = 32) -> Iterator[tuple[Path, list[str]]]:
                 listed = sorted((entry.name, entry.is_dir()) for entry in entries if entry.name[0] != ".")
         except OSError:
             return
-        yield folder, [name for name, is_folder in listed if not is_folder]
+        yield folder, without_heic_twins([name for name, is_folder in listed if not is_folder])
         for name, is_folder in listed:
             if is_folder and name != "__MACOSX" and len(above) < depth:
                 yield from visit(folder / name, (*above, real))

@@ -8,30 +8,33 @@ import torch
 from PIL import Image, ImageOps
 
 from detr.errors import InputError
-from detr.media.images import orientation, read_image, to_rgb
+from detr.media.images import orientation, read_image
+from detr.media.levels import Contrast, from_values, to_rgb
 
 Picture = str | os.PathLike | Image.Image | np.ndarray | torch.Tensor
 _CHANNELS = (1, 3, 4)
 
 
-def as_picture(value: Picture) -> Image.Image:
+def as_picture(value: Picture, contrast: Contrast) -> Image.Image:
     if isinstance(value, str | os.PathLike):
-        return read_image(Path(value))
+        return read_image(Path(value), contrast=contrast)
     if isinstance(value, Image.Image):
         if not value.width or not value.height:
             raise InputError("The image has no pixels.")
-        return to_rgb(ImageOps.exif_transpose(value) if orientation(value) > 1 else value.copy())
+        return to_rgb(ImageOps.exif_transpose(value) if orientation(value) > 1 else value.copy(), contrast)
     if isinstance(value, torch.Tensor):
         tensor = value.detach().cpu()
-        return _from_array((tensor.float() if tensor.is_floating_point() else tensor).numpy(), usual_axis=0)
+        return _from_array(
+            (tensor.float() if tensor.is_floating_point() else tensor).numpy(), contrast, usual_axis=0
+        )
     if isinstance(value, np.ndarray):
-        return _from_array(value, usual_axis=2)
+        return _from_array(value, contrast, usual_axis=2)
     raise InputError(
         f"Cannot predict on a {type(value).__name__}. Give a path, PIL image, array, tensor or list."
     )
 
 
-def _from_array(array: np.ndarray, usual_axis: int) -> Image.Image:
+def _from_array(array: np.ndarray, contrast: Contrast, usual_axis: int) -> Image.Image:
     """`usual_axis` is taken for the channels where both the first and the last could be."""
     shape = array.shape
     if array.ndim == 2:
@@ -41,8 +44,13 @@ def _from_array(array: np.ndarray, usual_axis: int) -> Image.Image:
     ]
     if not axes or not array.size:
         raise InputError(f"An array of shape {shape} is no image. Give (H, W), (H, W, 3) or (3, H, W).")
-    pixels = _levels(np.moveaxis(array, axes[0], 2))
-    return to_rgb(Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels))
+    bands = np.moveaxis(array, axes[0], 2)
+    # Floats in three bands are a photo that its loader has scaled, or normalised by mistake, and no measurement.
+    is_measured = bands.dtype == np.uint16 or (bands.dtype.kind == "f" and bands.shape[2] == 1)
+    if is_measured and contrast != "fixed":
+        return from_values(bands, contrast)
+    pixels = _levels(bands)
+    return to_rgb(Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels), contrast)
 
 
 def _levels(array: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Writing files so that a reader sees the old content or the new, never a part."""
 
+import csv
 import errno
 import hashlib
 import io
@@ -7,7 +8,7 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -88,6 +89,16 @@ def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         # A file name that is no valid Unicode becomes an escape, which JSON reads back.
         partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """For a spreadsheet: with the mark by which Excel knows UTF-8, and an apostrophe before a would-be formula."""
+
+    def cell(value: object) -> object:
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+    csv.writer(text := io.StringIO()).writerows([header, *(map(cell, row) for row in rows)])
+    write_text(path, "\ufeff" + text.getvalue())
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:

@@ -165,7 +165,7 @@ def evaluate(
             write_class_table(class_table, evaluation.metrics)
             subject = _name(source) if isinstance(source := results or model, str | Path) else "A model"
             pictures = picture_reader(scored_split, config if results else None)
-            write_page(page, evaluation, f"{subject} on {_name(config.root)}", pictures)
+            write_page(page, evaluation, f"{subject} on {' + '.join(map(_name, config.roots))}", pictures)
             log.info("Open %s in a browser for the report.", page)
     return evaluation
 

@@ -102,7 +102,12 @@ def _run_of_config(source: str | Path | Config, config: Config, overrides: Overr
 def _run_left_to_fill_in(config: Config, name: str) -> PastRun | None:
     """The run that is to resume, if the command repeats too little of the first one to find any data."""
     data, wanted = config.data, config.train.resume
-    if not wanted or data.root != Config().data.root or data.train_annotations or Path(data.root).exists():
+    if (
+        not wanted
+        or data.root != Config().data.root
+        or data.train_annotations
+        or Path(data.roots[0]).exists()
+    ):
         return None
     newest = newest_run(name)
     return PastRun.of(wanted if wanted is not True else config.train.output_dir or (newest and newest.path))

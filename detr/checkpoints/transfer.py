@@ -10,7 +10,6 @@ from detr.checkpoints.trained import TrainedModel
 from detr.config import ModelConfig
 from detr.errors import InputError
 from detr.models import Backbone, Role
-from detr.structures.classes import UNUSED, Classes
 
 _LEAST_SHARE = 0.1
 
@@ -36,17 +35,6 @@ class Transfer:
             lines.append(f"  left over: {_parts(self.left_over)}")
         lines.append(f"  classes kept by name: {_some(self.kept_classes)}; new: {_some(self.new_classes)}")
         return "\n".join(lines)
-
-
-def joined_classes(old: Classes, new: Classes) -> Classes:
-    """The new classes, then the old ones that they lack. An old class keeps its id where that is free."""
-    names, ids = list(new.names), list(new.ids)
-    spare = max(*new.ids, *old.ids) + 1
-    for name, number, label in zip(old.names, old.ids, old.labels_in(new), strict=True):
-        if label < 0 and name != UNUSED:
-            names.append(name)
-            ids.append(number if number not in ids else max(spare, max(ids) + 1))
-    return Classes(tuple(names), tuple(ids))
 
 
 def backbone_fits(source: Backbone, target: Backbone) -> bool:

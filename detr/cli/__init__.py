@@ -6,12 +6,12 @@ import sys
 from collections.abc import Sequence
 
 from detr import __version__, accelerate_internals
-from detr.cli import bench, data, demo, doctor, eval, export, models, predict, quantize, resume, train
+from detr.cli import bench, data, demo, doctor, eval, export, label, models, predict, quantize, resume, train
 from detr.console import printable, use_utf8
 from detr.errors import InputError, RunError
 from detr.files import DISK_FULL
 
-COMMANDS: tuple = (demo, train, resume, eval, predict, export, quantize, data, models, bench, doctor)
+COMMANDS: tuple = (demo, train, resume, eval, predict, label, export, quantize, data, models, bench, doctor)
 # What any command can meet at any file. Other system errors keep their traceback.
 _FILE_REMEDIES = {
     errno.EACCES: "Check its permissions, close any program that holds it, or name another place.",

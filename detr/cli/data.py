@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from detr.cli.options import add_set_option
+from detr.cli.options import add_dataset_output, add_set_option
 from detr.config import Config, DataConfig
 from detr.config.loading import load_config
 from detr.console import log
@@ -22,7 +22,11 @@ def add_to(commands: Any) -> None:
 
     def on_dataset(name: str, run: Any, meaning: str) -> argparse.ArgumentParser:
         action = actions.add_parser(name, help=meaning, description=meaning)
-        action.add_argument("path", metavar="PATH", help="the dataset's folder, annotation file or data.yaml")
+        action.add_argument(
+            "path",
+            metavar="PATH",
+            help="the dataset's folder, annotation file or data.yaml; or [a,b] to join",
+        )
         action.add_argument("overrides", nargs="*", metavar="key=value", help="such as data.format=voc")
         add_set_option(action)
         action.set_defaults(run=run)
@@ -43,10 +47,10 @@ def add_to(commands: Any) -> None:
         "--no-captions", dest="captions", action="store_false", help="draw boxes without names"
     )
 
-    action = on_dataset("convert", convert, "write the dataset again as COCO JSON, with copies of its images")
-    action.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="DIR", help="a new or empty folder"
+    action = on_dataset(
+        "convert", convert, "write the dataset again in another format, with copies of its images"
     )
+    add_dataset_output(action)
 
     meaning = "download a dataset; run it again to go on after a break"
     action = actions.add_parser("download", help=meaning, description=meaning)
@@ -77,6 +81,10 @@ def check(arguments: argparse.Namespace) -> None:
         raise InputError(
             f"{len(blocking):,} of the images cannot be used, first {blocking[0]}. {remedy(blocking)}"
         )
+    if not any(len(split.boxes) for split in dataset.splits.values()):
+        raise InputError(
+            f"{config.data.root_name} has no boxes at all. Mend any problems above, or export the labels again."
+        )
 
 
 def show(arguments: argparse.Namespace) -> None:
@@ -102,12 +110,12 @@ def show(arguments: argparse.Namespace) -> None:
 
 
 def convert(arguments: argparse.Namespace) -> None:
-    from detr.data.convert import write_coco
     from detr.data.datasets import open_dataset
     from detr.data.problems import summarise
+    from detr.data.writing.convert import convert
 
     dataset = open_dataset(_config(arguments).data)
-    write_coco(dataset, arguments.output)
+    convert(dataset, arguments.output, arguments.format)
     if dataset.problems:
         log.warning("The labels had faults.\n%s", summarise(dataset.problems, 1))
     log.info("Wrote %s to %s.", ", ".join(dataset.splits), arguments.output)
@@ -121,4 +129,6 @@ def download(arguments: argparse.Namespace) -> None:
 
 
 def _config(arguments: argparse.Namespace) -> Config:
-    return load_config(Config(data=DataConfig(root=arguments.path)), arguments.overrides)
+    from detr.data.scored_split import root_of
+
+    return load_config(Config(data=DataConfig(root=root_of(arguments.path))), arguments.overrides)

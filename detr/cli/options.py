@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import argparse
+from pathlib import Path
 
 
 def add_set_option(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +14,28 @@ def add_set_option(parser: argparse.ArgumentParser) -> None:
         help="a config key, such as data.skip_unreadable=true",
     )
     parser.set_defaults(overrides=[])
+
+
+def add_dataset_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="DIR", help="a new or empty folder"
+    )
+    parser.add_argument(
+        "--format", choices=["coco", "yolo", "voc", "label_studio"], default="coco", help="(coco)"
+    )
+
+
+def add_prediction_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a weights file, a run folder, a URL or a published model's name")
+    add(
+        "sources",
+        metavar="SOURCE",
+        nargs="+",
+        help="an image, a video, a folder, or a pattern like 'a/*.jpg'",
+    )
+    add("--threshold", metavar="T", type=float, help="the least score (default: the model's own, or 0.5)")
+    add("--classes", metavar="NAME", nargs="+", action="extend", help="keep only these classes")
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from detr.cli.options import add_model_options
+from detr.cli.options import add_model_options, add_prediction_options
 from detr.console import log
 from detr.errors import InputError, RunError
 
@@ -13,14 +13,8 @@ from detr.errors import InputError, RunError
 def add_to(commands: Any) -> None:
     summary = "Find objects in images and videos."
     parser = commands.add_parser("predict", help=summary, description=summary)
+    add_prediction_options(parser)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a weights file, a run folder, a URL or a published model's name")
-    add(
-        "sources",
-        metavar="SOURCE",
-        nargs="+",
-        help="an image, a video, a folder, or a pattern like 'a/*.jpg'",
-    )
     add(
         "--output",
         metavar="DIR",
@@ -28,8 +22,6 @@ def add_to(commands: Any) -> None:
         help="the folder for drawn images and videos (default: predictions; none if --json is given)",
     )
     add("--json", metavar="FILE", type=Path, help="write the detections to this file")
-    add("--threshold", metavar="T", type=float, help="the least score (default: the model's own, or 0.5)")
-    add("--classes", metavar="NAME", nargs="+", action="extend", help="keep only these classes")
     add("--no-captions", dest="captions", action="store_false", help="draw boxes without names and scores")
     add_model_options(parser)
     parser.set_defaults(run=run)

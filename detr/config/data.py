@@ -10,8 +10,13 @@ from detr.structures.tiling import SMALLEST_TILE, InputScale
 
 @dataclass(slots=True)
 class DataConfig:
-    root: str = setting("datasets/coco", "The dataset's folder, annotation file or data.yaml.")
-    format: Literal["auto", "coco", "yolo", "voc"] = setting("auto", "The format of the labels.")
+    root: str | list[str] = setting(
+        "datasets/coco",
+        "The dataset's folder, annotation file or data.yaml; or a list of datasets to join, as [a,b].",
+    )
+    format: Literal[
+        "auto", "coco", "yolo", "voc", "labelme", "cvat", "label_studio", "csv", "imagefolder"
+    ] = setting("auto", "The format of the labels.")
     train_annotations: str | None = setting(None, "The training labels, where they cannot be detected.")
     train_images: str | None = setting(
         None, "The folder of the training images, where it cannot be detected."
@@ -88,6 +93,15 @@ class DataConfig:
         None, "Train on at most this many images, the same ones every time.", least=1
     )
     val_limit: int | None = setting(None, "Likewise for the validation during training.", least=1)
+
+    @property
+    def roots(self) -> list[str]:
+        return list(map(str, self.root)) if isinstance(self.root, list) else [str(self.root)]
+
+    @property
+    def root_name(self) -> str:
+        """For messages."""
+        return " + ".join(self.roots)
 
     @property
     def long_side(self) -> int:

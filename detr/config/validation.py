@@ -15,8 +15,8 @@ Bounds = tuple[float | None, float | None, float | None]  # least, above, most
 def validate(field: dataclasses.Field, value: Any) -> Any:
     """`value` in the field's type. Raises ValueError if it has no such form, or is out of range."""
     annotation: Any = field.type
-    if value == "":
-        raise ValueError("the text is empty")
+    if value == "" or (value == [] and str in alternatives(annotation)):
+        raise ValueError("it is empty")
     bounds = field.metadata["least"], field.metadata["above"], field.metadata["most"]
     # A key that takes text converts nothing: in `train.resume=1`, the 1 is a folder and not true.
     strict = str in alternatives(annotation)

@@ -31,7 +31,11 @@ def parse(key: Key, text: str) -> Any:
         return text.lower() == "true"
     if int in kinds and re.fullmatch(r"-?\d+", text):
         return int(text)
-    if str in kinds or all(choices(kind) or kind is NoneType for kind in kinds):
+    # Where a key takes a path or a list of them, a folder that is called [a] is that folder.
+    is_list = list[str] in kinds and text.startswith("[") and text.endswith("]")
+    if (str in kinds and (not is_list or os.path.lexists(text))) or all(
+        choices(kind) or kind is NoneType for kind in kinds
+    ):
         return text
     if any(get_origin(kind) is list for kind in kinds) and not text.lstrip().startswith("["):
         text = f"[{text}]"

@@ -16,7 +16,7 @@ from detr.errors import InputError
 from detr.media.images import UnreadableImage, read_image
 from detr.media.sources import find_sources
 from detr.structures.classes import Classes
-from detr.structures.split import Annotations, Split, Strings
+from detr.structures.split import Annotations, Split
 
 _REPORTED_PHOTOS = 200
 
@@ -34,19 +34,20 @@ class QuantizationImages:
 
 def any_images(config: DataConfig, most: int) -> Split:
     """Up to `most` photos of a bare folder, or images of a dataset that an evaluation will not see."""
-    if photos := _bare_photos(config.root):
+    if photos := _bare_photos(config.roots):
         return _unlabelled(photos, most)
     spare, reported = _spare_and_reported(config, "val")
     if spare is None:
         log.info(
-            "%s has one split. Images of it that calibrate a model should not also score it.", config.root
+            "%s has one split. Images of it that calibrate a model should not also score it.",
+            config.root_name,
         )
         spare = reported.select(shuffled(len(reported)))
     return _readable(spare, most)
 
 
 def divide_images(config: DataConfig, split: str, most_spare: int) -> QuantizationImages:
-    if photos := _bare_photos(config.root):
+    if photos := _bare_photos(config.roots):
         whole = _unlabelled(photos, most_spare + _REPORTED_PHOTOS)
     else:
         spare, whole = _spare_and_reported(config, split)
@@ -55,7 +56,7 @@ def divide_images(config: DataConfig, split: str, most_spare: int) -> Quantizati
             return QuantizationImages(_readable(spare, most_spare), whole)
     if len(whole) < 2:
         raise InputError(
-            f"{config.root} has one image, which cannot both calibrate and be reported on. Add more."
+            f"{config.root_name} has one image, which cannot both calibrate and be reported on. Add more."
         )
     order, count = shuffled(len(whole)), min(most_spare, len(whole) // 2)
     log.info("There is no other split, so %d of the %d images are set aside to calibrate.", count, len(whole))
@@ -103,28 +104,25 @@ def _spare_and_reported(config: DataConfig, name: str) -> tuple[Split | None, Sp
     return None, reported.with_classes(classes)
 
 
-def _bare_photos(path: str | Path) -> list[Path]:
-    """The photos, shuffled, if `path` is a folder with no labels."""
-    folder = Path(path).expanduser()
-    if not folder.is_dir() or has_labels(folder):
+def _bare_photos(paths: Sequence[str]) -> list[Path]:
+    """The photos, shuffled, if `paths` are folders with no labels."""
+    folders = [Path(path).expanduser() for path in paths]
+    if not all(folder.is_dir() and not has_labels(folder) for folder in folders):
         return []
-    photos = [source.path for source in find_sources([str(folder)]) if not source.is_video]
+    photos = [source.path for source in find_sources(paths) if not source.is_video]
     if not photos:
-        raise InputError(f"{folder} holds only videos. Save some of their frames as images, and name those.")
+        raise InputError(
+            f"{folders[0]} holds only videos. Save some of their frames as images, and name those."
+        )
     return [photos[place] for place in shuffled(len(photos))]
 
 
 def _unlabelled(photos: Sequence[Path], most: int) -> Split:
     sizes = _first_sizes(lambda image: read_image(photos[image]), len(photos), most)
-    count = len(sizes)
-    return Split(
+    return Split.of_images(
         "photos",
         Classes((), ()),
-        files=Strings(str(photos[image].absolute()) for image in sizes),
-        ids=Strings(map(str, range(count))),
-        numeric_ids=np.ones(count, bool),
-        sizes=np.array(list(sizes.values())),
-        upright=np.ones(count, bool),
-        offsets=np.zeros(count + 1, np.int64),
-        annotations=Annotations.of_boxes(np.zeros((0, 4)), np.zeros(0, np.int64)),
+        files=[str(photos[image].absolute()) for image in sizes],
+        sizes=list(sizes.values()),
+        objects=[Annotations.of_boxes(np.zeros((0, 4)), np.zeros(0, np.int64))] * len(sizes),
     )

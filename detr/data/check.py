@@ -46,7 +46,7 @@ def examine(dataset: Dataset, queries: int) -> Dataset:
         counts = {name: split.class_counts() for name, split in splits.items()}
         for label in np.flatnonzero((sum(counts.values()) > 0) & (counts["train"] == 0)):
             problems.append(
-                Problem("untrained_class", "train", dataset.config.root, dataset.classes.names[label])
+                Problem("untrained_class", "train", dataset.config.root_name, dataset.classes.names[label])
             )
     return replace(dataset, splits=splits, problems=problems)
 

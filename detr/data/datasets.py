@@ -4,14 +4,17 @@ import hashlib
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import count
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from detr.config import DataConfig
-from detr.console import log
+from detr.console import log, silenced
 from detr.data.formats.detect import read_drafts
 from detr.data.formats.draft import Draft
-from detr.data.formats.layout import stem_of, usual_name
+from detr.data.formats.layout import REVIEW_FILE, stem_of, usual_name
+from detr.data.joining import join_datasets
 from detr.data.problems import BLOCKING, Problem, remedy, summarise
 from detr.data.repair import build_split
 from detr.errors import InputError, did_you_mean, some_of
@@ -55,7 +58,7 @@ class Dataset:
             (source,) = self.splits
         if source not in self.splits:
             raise InputError(
-                f"{self.config.root} has no split {source}. Set data.train_split to: {', '.join(self.splits)}."
+                f"{self.config.root_name} has no split {source}. Set data.train_split to: {', '.join(self.splits)}."
             )
         holds_out = checked == source or (checked == "val" and checked not in self.splits)
         return source, None if holds_out else checked
@@ -72,7 +75,9 @@ class Dataset:
     def whole(self, name: str) -> Split:
         """A split that the files hold, unless images of it are unusable and may not be skipped."""
         if name not in self.splits:
-            raise InputError(f"{self.config.root} has no split {name}. It has: {', '.join(self.splits)}.")
+            raise InputError(
+                f"{self.config.root_name} has no split {name}. It has: {', '.join(self.splits)}."
+            )
         blocking = [
             problem for problem in self.problems if problem.split == name and problem.kind in BLOCKING
         ]
@@ -83,7 +88,7 @@ class Dataset:
             )
         if not len(self.splits[name]):
             raise InputError(
-                f"The {name} split of {self.config.root} has no usable image. Run `detr data check`."
+                f"The {name} split of {self.config.root_name} has no usable image. Run `detr data check`."
             )
         if blocking:
             log.warning("Unusable images left out of the %s split: %d.", name, len(blocking))
@@ -92,15 +97,85 @@ class Dataset:
 
 def open_dataset(config: DataConfig, *, need_images: bool = True) -> Dataset:
     """Read every split. With `need_images=False`, an image is only opened if the labels lack its size."""
+    if len(config.roots) > 1:
+        return _open_joined(config, need_images)
     drafts, lone_file = read_drafts(config)
     drafts.sort(key=lambda draft: _ORDER.get(draft.name, len(_ORDER)))
     if "trainval" not in (config.train_split, config.val_split):
         drafts = _without_trainval(drafts)
-    classes = _join_classes(drafts, config.root)
+    for draft in drafts:
+        if not draft.ids or (not draft.boxes and draft.name == "val"):
+            draft.note(
+                "empty_split", config.root_name, f"{draft.name} has no {'boxes' if draft.ids else 'images'}"
+            )
+    classes = _join_classes(drafts, config.root_name)
     splits = {draft.name: build_split(draft, classes, config, need_images) for draft in drafts}
     return Dataset(
         config, classes, splits, [problem for draft in drafts for problem in draft.problems], lone_file
     )
+
+
+def _open_joined(config: DataConfig, need_images: bool) -> Dataset:
+    """Each dataset is split as it would be alone, so that no image changes sides when another is added."""
+    first, *others = config.roots
+    unset: dict[str, Any] = dict.fromkeys(
+        ("train_annotations", "train_images", "val_annotations", "val_images")
+    )
+    configs = [replace(config, root=first), *(replace(config, root=root, **unset) for root in others)]
+    datasets = [open_dataset(each, need_images=need_images) for each in configs]
+    for wanted in {usual_name(config.train_split), usual_name(config.val_split)} - {"train", "val"}:
+        if not any(wanted in map(usual_name, dataset.splits) for dataset in datasets):
+            raise InputError(f"None of {config.root_name} has a split {wanted}. Correct its name.")
+    roles = list(map(_roles, datasets))
+    has_one_to_validate_on = any("val" in own and "train" not in own for own in roles)
+
+    parts, problems = [], []
+    for dataset, own in zip(datasets, roles, strict=True):
+        splits = {role: dataset.splits[name] for role, name in own.items()}
+        held_out = (
+            {}
+            if "val" in splits or has_one_to_validate_on
+            else _held_out_of(splits.get("train"), dataset.config)
+        )
+        splits |= held_out
+        counts = ", ".join(f"{len(split):,} {role}" for role, split in splits.items())
+        log.info("Images of %s: %s%s.", dataset.config.root_name, counts, " (held out)" * bool(held_out))
+        parts.append(splits)
+        problems += [
+            replace(each, split=role) for role in own for each in dataset.problems if each.split == own[role]
+        ]
+    classes, splits, withheld = join_datasets(parts)
+    config = replace(config, train_split="train", val_split="val")
+    return Dataset(config, classes, splits, problems + withheld, lone_file=False)
+
+
+def _roles(dataset: Dataset) -> dict[str, str]:
+    """Which of its splits serves as train, as val and as test."""
+    config, roles = dataset.config, {}
+    for role, wanted in (("train", config.train_split), ("val", config.val_split), ("test", "test")):
+        if name := next(
+            (name for name in (wanted, usual_name(wanted), role) if name in dataset.splits), None
+        ):
+            roles[role] = name
+    if roles.get("val") == roles.get("train"):
+        roles.pop("val", None)
+    if not roles:
+        raise InputError(
+            f"{config.root_name} has no split train. Set data.train_split to: {', '.join(dataset.splits)}."
+        )
+    return roles
+
+
+def _held_out_of(train: Split | None, config: DataConfig) -> dict[str, Split]:
+    """A model's own labels would flatter it, so a dataset that `detr label` wrote only trains."""
+    if train is None or not config.hold_out or Path(config.roots[0], REVIEW_FILE).expanduser().is_file():
+        return {}
+    try:
+        with silenced():
+            train, val = hold_out(train, config.hold_out)
+    except InputError:  # it has one picture
+        return {}
+    return {"train": train, "val": val}
 
 
 def training_splits(config: DataConfig) -> tuple[Split, Split]:
@@ -115,7 +190,7 @@ def training_splits(config: DataConfig) -> tuple[Split, Split]:
     counts = train.box_counts()
     if not counts.any():
         raise InputError(
-            f"The {source} split of {config.root} has no boxes to train on. Run `detr data check`."
+            f"The {source} split of {config.root_name} has no boxes to train on. Run `detr data check`."
         )
     if not config.keep_empty:
         train = train.select(np.flatnonzero(counts))

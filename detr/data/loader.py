@@ -1,7 +1,7 @@
 """The training batches of one process."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -53,6 +53,11 @@ class BatchMaker:
             collate = self.plain_collate if order.epoch >= self.plain_from else self.collate
             batch = collate(samples, self.preprocessing)
         batch.indices, batch.views = order.indices, [sample.view for sample in samples]
+        if (
+            self.split.unlabelled is not None
+        ):  # here, so that a user's own collate function need not know of it
+            pairs = zip(batch.targets, samples, strict=True)
+            batch.targets = [replace(targets, unlabelled=sample.unlabelled) for targets, sample in pairs]
         return batch
 
     def _sample(self, epoch: int, position: int, index: int) -> Sample:

@@ -7,10 +7,12 @@ from detr.console import track
 from detr.data.formats.draft import Draft
 from detr.data.headers import read_header
 from detr.media.images import UnreadableImage
+from detr.structures.box_forms import refuse_other_forms, suspected_form
 from detr.structures.classes import Classes
 from detr.structures.split import Annotations, Split, Strings
 
 ROUNDING = 0.02  # pixels: a box that juts out by less was rounded, and is scored as it is written
+_UNREMARKABLE = 1.01  # pixels: by as much a box juts out where a tool counts from 1, or rounds its sides
 
 
 def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images: bool) -> Split:
@@ -31,6 +33,8 @@ def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images:
         scales = (sizes if draft.relative else np.where(known[:, None], sizes / declared.clip(1), 1))[images]
         boxes *= scales[:, [1, 0, 1, 0]]
         areas *= scales.prod(1)
+    if draft.unnamed_numbers and not draft.relative:
+        _check_form(draft, boxes, sizes[images])
     kept = _repair_boxes(draft, files, images, boxes, areas, sizes)
 
     label_of = {name: label for label, name in enumerate(classes.names)}
@@ -45,6 +49,9 @@ def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images:
         sizes=sizes[usable],
         upright=upright[usable],
         contrast=config.contrast,
+        unlabelled=None
+        if draft.exhaustive is None
+        else _unlabelled(draft.exhaustive, labels, len(classes))[usable],
         offsets=np.concatenate([[0], np.bincount(images[kept], minlength=len(usable))[usable].cumsum()]),
         annotations=Annotations(
             boxes=boxes[kept],
@@ -53,6 +60,25 @@ def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images:
             areas=areas[kept],
         ),
     )
+
+
+def _check_form(draft: Draft, boxes: np.ndarray, sizes: np.ndarray) -> None:
+    sound = np.isfinite(boxes).all(1) & (boxes[:, 2:] > 0).all(1) & (sizes > 0).all(1)
+    if not sound.any():
+        return
+    boxes, sizes = (boxes, sizes) if sound.all() else (boxes[sound], sizes[sound])
+    refuse_other_forms(draft.sources[0], boxes, sizes[:, ::-1])
+    if form := suspected_form(boxes, sizes[:, ::-1]):
+        draft.note(
+            "guessed_columns", draft.sources[0], f"boxes are read as x, y, width, height, but may be {form}"
+        )
+
+
+def _unlabelled(exhaustive: list[list[int]], labels: np.ndarray, classes: int) -> np.ndarray:
+    mask = np.ones((len(exhaustive), classes), bool)
+    for row, own in zip(mask, exhaustive, strict=True):
+        row[labels[own]] = False
+    return mask
 
 
 def _find_images(draft: Draft, wanted: np.ndarray, required: bool) -> list[str | None]:
@@ -152,7 +178,7 @@ def _repair_boxes(
     kept &= ~outside
 
     jutting = kept & ((corner < -ROUNDING) | (end > limits + ROUNDING)).any(1)
-    note("clipped_box", jutting)
+    note("clipped_box", jutting & ((corner < -_UNREMARKABLE) | (end > limits + _UNREMARKABLE)).any(1))
     corner[jutting] = corner[jutting].clip(0)
     sides[jutting] = np.minimum(end[jutting], limits[jutting]) - corner[jutting]
 

@@ -1,6 +1,7 @@
 """The split that an evaluation is about: its labels, its classes beside a model's, and its pictures."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from itertools import count
 from pathlib import Path
@@ -16,6 +17,8 @@ from detr.data.problems import summarise
 from detr.errors import InputError, some_of
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.split import Split
+
+DatasetPaths = str | Path | Sequence[str | Path]
 
 _KEYS = (
     "root",
@@ -35,8 +38,8 @@ _KEYS = (
 )
 
 
-def data_config(data: str | Path | DataConfig, overrides: Overrides) -> DataConfig:
-    """`data` is a dataset's path, or a run's settings. Only the keys by which a dataset is read may be changed."""
+def data_config(data: DatasetPaths | DataConfig, overrides: Overrides) -> DataConfig:
+    """`data` names datasets, or is a run's settings. Only the keys by which a dataset is read may be changed."""
     config = load_config(Config(), overrides)
     others = {key.name: getattr(config.data, key.name) for key in fields(DataConfig) if key.name not in _KEYS}
     if replace(config, data=DataConfig(**others)) != load_config(Config()):
@@ -45,9 +48,18 @@ def data_config(data: str | Path | DataConfig, overrides: Overrides) -> DataConf
         )
     if isinstance(data, DataConfig):
         return load_config(Config(data=data), overrides).data
-    if config.data.root not in (DataConfig().root, str(data)):
+    root = root_of(data)
+    if config.data.root not in (DataConfig().root, root):
         raise InputError(f"Both data.root and {data} name the dataset. Leave one out.")
-    return replace(config.data, root=str(data))
+    return replace(config.data, root=root)
+
+
+def root_of(data: DatasetPaths) -> str | list[str]:
+    """A path, or several: in a list, or written [a,b] as on a command line."""
+    if not isinstance(data, str | os.PathLike):
+        return load_config(Config(), {"data.root": list(map(str, data))}).data.root
+    is_list = isinstance(data, str) and data.startswith("[")
+    return load_config(Config(), [f"data.root={data}"]).data.root if is_list else os.fspath(data)
 
 
 def open_split(config: DataConfig, name: str, need_images: bool, of_a_run: bool = False) -> Split:
@@ -57,7 +69,7 @@ def open_split(config: DataConfig, name: str, need_images: bool, of_a_run: bool 
     problems = [problem for problem in dataset.problems if problem.split == split.name]
     if problems:
         log.warning("The labels have faults; `detr data check` lists them all.\n%s", summarise(problems, 1))
-    if any(problem.kind == "renumbered_class" for problem in problems):
+    if len(config.roots) == 1 and any(problem.kind == "renumbered_class" for problem in problems):
         own = next(dict(draft.classes) for draft in read_drafts(config)[0] if draft.name == split.name)
         free = count(max(number or 0 for number in own.values()) + 1)
         ids = (next(free) if (number := own.get(name)) is None else number for name in split.classes.names)

@@ -45,6 +45,8 @@ def match(split: Split, table: DetectionTable, max_detections: int) -> Matches:
 
     wanted = _within_sizes(split.areas) & ~split.crowd
     unmatched = np.where(_within_sizes(table.boxes[:, 2] * table.boxes[:, 3]), FALSE, IGNORED).astype(np.int8)
+    if split.unlabelled is not None:  # such a detection may be of an object that nobody looked for
+        unmatched[:, split.unlabelled[table.images, table.labels]] = IGNORED
     outcomes = np.repeat(unmatched[:, None], len(IOUS), axis=1)
     found = np.full(len(table), -1)
 

@@ -3,18 +3,19 @@
 import gzip
 import json
 import re
-import unicodedata
 import zlib
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from detr.console import log
-from detr.errors import InputError, some_of
+from detr.errors import InputError
+from detr.evaluation.result_ids import images_of, key_of, labels_by_id, labels_by_name
 from detr.files import replacing
-from detr.structures.classes import Classes
+from detr.structures.box_forms import REMEDY, refuse_other_forms
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
 
@@ -49,8 +50,7 @@ def read_results(path: Path, split: Split) -> DetectionTable:
         if not isinstance(row, dict):
             raise InputError(f"{path}: detection {number} is {_short(row)}. The file should be {_FORM}.")
 
-    def column(*keys: str) -> list[Any]:
-        key = next((key for key in keys if key in rows[0]), keys[0])
+    def column(key: str) -> list[Any]:
         values = [row.get(key) for row in rows]
         if None in values:
             raise InputError(
@@ -60,13 +60,16 @@ def read_results(path: Path, split: Split) -> DetectionTable:
 
     boxes = _numbers(path, column("bbox"), "bbox", (4,))
     scores = _numbers(path, column("score"), "score", ())
-    images = _images(path, column("image_id", "file", "file_name"), split)
-    if all(isinstance(row.get("name"), str) for row in rows):
-        labels = _labels(path, column("name"), split.classes, by_name=True)
-    else:
-        labels = _labels(path, column("category_id"), split.classes, by_name=False)
+    file_key = next((key for key in ("file", "file_name") if key in rows[0]), None)
+    ids = column("image_id") if "image_id" in rows[0] or not file_key else None
+    images = images_of(path, split, ids, column(file_key) if file_key else None)
     _check_form(path, boxes, split.sizes[images][:, ::-1])
-    return DetectionTable(images, labels, scores, boxes)[labels >= 0]
+    table = DetectionTable(images, np.zeros(len(rows), np.int64), scores, boxes)
+    if all(isinstance(row.get("name"), str) for row in rows):
+        labels = labels_by_name(path, column("name"), split.classes)
+    else:
+        labels = labels_by_id(path, column("category_id"), split, table)
+    return replace(table, labels=labels)[labels >= 0]
 
 
 def _load(path: Path) -> list[Any]:
@@ -84,10 +87,24 @@ def _load(path: Path) -> list[Any]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({error}). It should be {_FORM}.") from error
     if isinstance(value, dict):  # one line of JSON Lines, or a dataset file with scores
-        value = [value] if "bbox" in value else value.get("annotations")
+        value = [value] if "bbox" in value else _with_names(value)
     if not isinstance(value, list):
         raise InputError(f"{path} holds no detections. It should be {_FORM}.")
     return value
+
+
+def _with_names(document: dict[str, Any]) -> Any:
+    """A dataset file's annotations, with the names that its own ids stand for."""
+    rows = document.get("annotations")
+    for section, id_key, name_key in (
+        ("images", "image_id", "file_name"),
+        ("categories", "category_id", "name"),
+    ):
+        with suppress(KeyError, TypeError):  # it lacks the section, or lists only some
+            names = {key_of(entry["id"]): entry[name_key] for entry in document[section]}
+            rows = [row | {name_key: names[key_of(row[id_key])]} for row in document["annotations"]]
+            document = document | {"annotations": rows}
+    return rows
 
 
 def _parse(text: str) -> Any:
@@ -118,83 +135,14 @@ def _numbers(path: Path, values: list[Any], key: str, shape: tuple[int, ...]) ->
     )
 
 
-def _images(path: Path, values: list[Any], split: Split) -> np.ndarray:
-    """By id; or else by the file's path, name or stem, as some tools write them. One way must fit all."""
-    keys = list(map(_key, values))
-    distinct, images = list(dict.fromkeys(keys)), range(len(split))
-    ids = _index(_key(split.image_id(image)) for image in images)
-    found = {key: ids.get(key) for key in distinct}
-    unknown = [key for key in distinct if found[key] is None]
-    # A number is never taken for a stem: 12 could as well be the id of another split's image.
-    if unknown and all(isinstance(value, str) for value in values):
-        files, given = [_portable(split.files[image]) for image in images], list(map(_portable, distinct))
-        ways = [([file.stem for file in files], [file.name for file in given])] + [
-            tuple(["/".join(file.parts[-depth:]) for file in some] for some in (files, given))
-            for depth in (1, 2, 3)
-        ]
-        for known, wanted in ways:
-            places = list(map(_index(known).get, wanted))
-            if None not in places and len(set(places)) == len(places):
-                found, unknown = dict(zip(distinct, places, strict=True)), []
-    if unknown:
-        raise InputError(
-            f"{path} names {len(unknown)} of its {len(distinct)} images by ids that {split.name} "
-            f"does not have, such as {_short(unknown[0])}. Check --split and --data."
-        )
-    return np.array([found[key] for key in keys], np.int64)
-
-
-def _labels(path: Path, values: list[Any], classes: Classes, by_name: bool) -> np.ndarray:
-    """(D,) with -1 for a class that the dataset lacks."""
-    keys = values if by_name else list(map(_key, values))
-    distinct = tuple(dict.fromkeys(keys))
-    named = dict(zip(distinct, Classes(distinct, (0,) * len(distinct)).labels_in(classes), strict=True))
-    ids = {} if by_name else _index(map(str, classes.ids))
-    if any(key in ids for key in distinct):
-        named = {key: -1 if (label := ids.get(key)) is None else label for key in distinct}
-    labels = np.array([named[key] for key in keys], np.int64)
-    if unknown := [key for key in distinct if named[key] < 0]:
-        known = [f"{number} {name}" for number, name in zip(classes.ids, classes.names, strict=True)]
-        facts = f"classes that the dataset lacks ({some_of(unknown)}). The dataset has {some_of(known)}"
-        if len(unknown) == len(distinct):
-            raise InputError(f"{path} has only {facts}. Use those ids.")
-        log.warning(
-            "%s: left out %d detections of %s. If the file numbers its classes otherwise, AP is wrong.",
-            *(path, (labels < 0).sum(), facts),
-        )
-    return labels
-
-
 def _check_form(path: Path, boxes: np.ndarray, sizes: np.ndarray) -> None:
     """`sizes` are each box's image's width and height."""
-    remedy = "A bbox should be x, y, width, height, in pixels."
     if (negative := np.flatnonzero((boxes[:, 2:] < 0).any(1))).size:
         log.warning(
             "%s: %d boxes have a negative size, first that of detection %d, and can match nothing. %s",
-            *(path, len(negative), negative[0] + 1, remedy),
+            *(path, len(negative), negative[0] + 1, REMEDY),
         )
-    if 0 < boxes.max() < 1.5:
-        raise InputError(f"{path}: the boxes look like fractions of the image. {remedy}")
-    overhanging = (boxes[:, :2] + boxes[:, 2:] > 1.1 * sizes).any(1)
-    if len(boxes) >= 10 and (boxes[:, 2:] >= boxes[:, :2]).all() and overhanging.mean() > 0.2:
-        raise InputError(f"{path}: the boxes look like corners x1, y1, x2, y2. {remedy}")
-
-
-def _key(value: Any) -> str:
-    """One spelling for 7, 7.0 and "7"."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-
-
-def _index(keys: Iterable[str]) -> dict[str, int | None]:
-    """The place of each key; None for one that occurs twice."""
-    places: dict[str, int | None] = {}
-    for place, key in enumerate(keys):
-        places[key] = None if key in places else place
-    return places
-
-
-def _portable(file: str) -> PurePosixPath:
-    return PurePosixPath(unicodedata.normalize("NFC", file).replace("\\", "/"))
+    refuse_other_forms(path, boxes, sizes)
 
 
 def _short(value: Any) -> str:

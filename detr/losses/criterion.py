@@ -83,20 +83,34 @@ class Criterion:
                 case TaskAlignedMatching() as tokens:
                     matches = task_aligned_matches(each, tokens, targets)
                     positives = max(1, totals.boxes) * _ALIGNED_POSITIVES
+            paired = Targets.join(wanted)[matches.targets]
             matched[name] = Matched(
-                outputs=self._without_unlabelled(each),
+                outputs=self._without_unlabelled(each, targets, (*matches.index, paired.labels)),
                 matches=matches,
-                targets=Targets.join(wanted)[matches.targets],
+                targets=paired,
                 normaliser=positives / each.weight,
                 totals=totals,
             )
         return matched
 
-    def _without_unlabelled(self, outputs: Outputs) -> Outputs:
-        if not self.unlabelled or not outputs.has_classes:
+    def _without_unlabelled(
+        self, outputs: Outputs, targets: Sequence[Targets], positives: tuple[Tensor, ...]
+    ) -> Outputs:
+        """Nothing is taught as background for a class that nobody looked for. Its boxes still teach."""
+        is_agnostic = isinstance(outputs.matching, HungarianMatching) and outputs.matching.class_agnostic
+        if (
+            is_agnostic
+            or not outputs.has_classes
+            or not (self.unlabelled or any(t.unlabelled for t in targets))
+        ):
             return outputs
-        columns = torch.tensor(self.unlabelled, device=outputs.logits.device)
-        return replace(outputs, logits=outputs.logits.index_fill(-1, columns, _CERTAINLY_ABSENT))
+        logits = outputs.logits  # (L, B, Q, classes)
+        unknown = torch.zeros(len(targets), 1, logits.shape[-1], dtype=torch.bool)
+        for row, each in zip(unknown, targets, strict=True):
+            row[:, [*self.unlabelled, *each.unlabelled]] = True
+        unknown = unknown.to(logits.device).expand_as(logits).clone()
+        unknown[positives] = False
+        return replace(outputs, logits=logits.masked_fill(unknown, _CERTAINLY_ABSENT))
 
 
 def _wanted(matching: HungarianMatching, targets: Sequence[Targets]) -> Sequence[Targets]:

@@ -21,6 +21,7 @@ class Targets(Instances):
 
     boxes: Tensor  # (n, 4) float32: cx, cy, w, h as fractions of the unpadded image
     labels: Tensor  # (n,) int64
+    unlabelled: tuple[int, ...] = ()  # classes whose objects may be on the image without a box
 
 
 @dataclass

@@ -36,6 +36,16 @@ class Classes:
 
         return [-1 if name == UNUSED else find(name) for name in self.names]
 
+    def joined(self, other: "Classes") -> "Classes":
+        """These, then those of `other` that they lack, each with its own id where that is free."""
+        names, ids = list(self.names), list(self.ids)
+        spare = max((*self.ids, *other.ids), default=0) + 1
+        for name, number, label in zip(other.names, other.ids, other.labels_in(self), strict=True):
+            if label < 0 and name != UNUSED:
+                names.append(name)
+                ids.append(number if number not in ids else max(spare, max(ids) + 1))
+        return Classes(tuple(names), tuple(ids))
+
     def _by_folded_name(self) -> dict[str, list[int]]:
         groups: dict[str, list[int]] = {}
         for label, name in enumerate(self.names):

@@ -1,6 +1,6 @@
 """The one in-memory form of labelled images, whatever format they came in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -25,6 +25,9 @@ class Strings:
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> str:
         start, end = self._offsets[index], self._offsets[index + 1]
@@ -59,6 +62,31 @@ class Split:
     offsets: np.ndarray  # (N + 1,) int
     annotations: Annotations
     contrast: Contrast = "stretch"  # how images of more than 8 bits become pictures
+    # (N, classes) bool: objects of the class may be on the image without a box. None if every class was looked for.
+    unlabelled: np.ndarray | None = None
+
+    @classmethod
+    def of_images(
+        cls,
+        name: str,
+        classes: Classes,
+        *,
+        files: Sequence[str],
+        sizes: Sequence[tuple[int, int]],
+        objects: Sequence[Annotations],
+    ) -> Self:
+        """The images are upright, and numbered from 1."""
+        return cls(
+            name=name,
+            classes=classes,
+            files=Strings(files),
+            ids=Strings(map(str, range(1, len(files) + 1))),
+            numeric_ids=np.ones(len(files), bool),
+            sizes=np.array(sizes),
+            upright=np.ones(len(files), bool),
+            offsets=np.cumsum([0, *map(len, objects)]),
+            annotations=Annotations.join(objects),
+        )
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -130,6 +158,7 @@ class Split:
             numeric_ids=self.numeric_ids[images],
             sizes=self.sizes[images],
             upright=self.upright[images],
+            unlabelled=None if self.unlabelled is None else self.unlabelled[images],
         )
 
     def with_classes(self, classes: Classes) -> "Split":
@@ -138,7 +167,11 @@ class Split:
         kept = labels >= 0
         offsets = np.concatenate([[0], np.cumsum(kept)])[self.offsets]
         annotations = replace(self.annotations, labels=labels)[kept]
-        return replace(self, classes=classes, offsets=offsets, annotations=annotations)
+        unlabelled = self.unlabelled
+        if unlabelled is not None and classes != self.classes:
+            own = np.asarray(classes.labels_in(self.classes), np.int64)
+            unlabelled = unlabelled[:, own] & (own >= 0)
+        return replace(self, classes=classes, offsets=offsets, annotations=annotations, unlabelled=unlabelled)
 
     def with_more(self, images: np.ndarray, annotations: Annotations) -> "Split":
         """With these objects, each on the image that `images` gives, after that image's own."""

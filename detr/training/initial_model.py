@@ -6,7 +6,7 @@ from typing import Self
 import torch
 
 from detr.checkpoints import TrainedModel
-from detr.checkpoints.transfer import backbone_fits, joined_classes, transfer
+from detr.checkpoints.transfer import backbone_fits, transfer
 from detr.checkpoints.weights import load_weights
 from detr.config import Config, TrainConfig
 from detr.console import log
@@ -39,9 +39,7 @@ class Origin:
         """All processes call this together."""
         if source is None:
             return cls(train.classes, OldClasses.none())
-        classes = (
-            joined_classes(source.classes, train.classes) if config.train.keep_classes else train.classes
-        )
+        classes = train.classes.joined(source.classes) if config.train.keep_classes else train.classes
         backbone = build_backbone(config.model.backbone, pretrained=False)
         return cls(
             classes=classes,

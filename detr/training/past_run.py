@@ -22,7 +22,7 @@ from detr.training.run_folder import RunFolder
 _INSIDE_THE_ROOT = [
     f"data.{split}_{what}" for split in ("train", "val") for what in ("annotations", "images")
 ]
-_PATHS = ["data.root", "train.init_from", "model.backbone.weights", "model.backbone.context_weights"]
+_PATHS = ["train.init_from", "model.backbone.weights", "model.backbone.context_weights"]
 _HASHED_BYTES = 4096
 
 
@@ -61,15 +61,16 @@ class PastRun:
         values = values_of(config)
         starts = [start for start in (self._start_by(config), self._record.started_in) if start]
 
-        def found(key: str) -> str | None:
-            text = values[key]
-            there = [start / Path(text).expanduser() for start in map(Path, starts)] if text else []
+        def found(text: str) -> str:
+            there = (Path(start, Path(text).expanduser()) for start in starts)
             path = next(filter(os.path.exists, there), None)
             return text if path is None or (Path(text).exists() and path.samefile(text)) else str(path)
 
-        root = Path(found("data.root") or "").expanduser()
+        roots = list(map(found, config.data.roots))
+        root = Path(roots[0]).expanduser()
         beside = [key for key in _INSIDE_THE_ROOT if values[key] and not (root / values[key]).exists()]
-        return load_config(config, {key: found(key) for key in (*_PATHS, *beside)})
+        paths = {key: found(values[key]) for key in (*_PATHS, *beside) if values[key]}
+        return load_config(config, {"data.root": roots if len(roots) > 1 else roots[0], **paths})
 
     def trained_on(self, split: Split) -> int:
         """How many of these images the run has trained on."""

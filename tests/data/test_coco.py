@@ -194,7 +194,10 @@ def test_a_sound_box_and_its_area_are_not_touched(tmp_path):
 
 @given(st.lists(st.lists(st.floats(-200, 200) | st.floats(), min_size=4, max_size=4), max_size=8))
 def test_every_box_ends_inside_its_image_or_is_reported(tmp_path_factory, boxes):
-    document = coco_document()
+    document, boxes = (
+        coco_document(),
+        [*boxes, [5, 5, 9, 9]],
+    )  # or tiny ones alone would be refused as fractions
     document["annotations"] = [{"image_id": 1, "category_id": 1, "bbox": box} for box in boxes]
     path = write(tmp_path_factory.mktemp("boxes") / "labels.json", document)
     dataset = open_dataset(DataConfig(root=str(path)), need_images=False)
@@ -295,7 +298,7 @@ def test_a_split_without_labels_loads(tmp_path):
         ('{"images": [{"file_name": "a.jpg"}]}', 'entry 1 of "images" has no "id"'),
         ('{"images": [], "annotations": [{"bbox": []}]}', "image_id"),
         ('{"images": [], "annotations": [{"image_id": []}]}', "an id that is a list"),
-        (" ", "not valid JSON"),
+        (" ", "is empty"),
         ('{"annotations": []}', "not a COCO annotation file"),
         (changed("images", lambda entry: entry.update(id=1)), "id 1 to both a.jpg and b.jpg"),
         (changed("categories", lambda entry: entry.update(id=1)), "id 1 to both cat and dog"),

@@ -46,10 +46,15 @@ def test_real_datasets(shared_data, name, classes, images):
     assert kinds(dataset) == (["empty_box"] * 2 if name == "bccd" else [])
 
 
-@pytest.mark.parametrize("name", [".", "nowhere"])
-def test_no_dataset_names_the_ways_on(tmp_path, name):
+@pytest.mark.parametrize("exists", [False, True])
+def test_coco_is_offered_only_to_someone_who_asked_for_it(tmp_path, exists):
+    for name in ("coco", "mine") if exists else ():
+        (tmp_path / name).mkdir()
     with pytest.raises(InputError, match=r"(?s)detr data download coco.*data\.root.*detr demo"):
-        load(tmp_path / name)
+        load(tmp_path / "coco")
+    with pytest.raises(InputError, match="holds no labels" if exists else "Check the path") as refusal:
+        load(tmp_path / "mine")
+    assert "download" not in str(refusal.value)
 
 
 def test_an_unknown_split_lists_the_splits(shapes_root):
@@ -105,7 +110,7 @@ def test_chosen_classes_and_empty_images(tmp_path):
 
 def test_faults_are_counted_in_one_summary(tmp_path, messages):
     document = coco_document()
-    document["annotations"] += [{"image_id": 1, "category_id": 1, "bbox": [-1, n, 5, 5]} for n in range(30)]
+    document["annotations"] += [{"image_id": 1, "category_id": 1, "bbox": [-2, n, 5, 5]} for n in range(30)]
     write_coco(tmp_path, document)
     splits(tmp_path)
     (summary,) = (line for line in messages if "clipped" in line)

@@ -107,7 +107,12 @@ def test_infrared_is_no_transparency(tmp_path):
     Image.fromarray(bar((30, 40, 50, 25), (220, 70, 50, 200), np.uint8)).save(tmp_path / "infrared.tif")
     Image.fromarray(bar((30, 40, 50, 0), (220, 70, 50, 255), np.uint8)).save(tmp_path / "cut-out.png")
     assert levels(read_image(tmp_path / "infrared.tif")) == ((30, 40, 50), (220, 70, 50))
-    assert levels(read_image(tmp_path / "cut-out.png")) == ((255, 255, 255), (220, 70, 50))
+    assert min(levels(read_image(tmp_path / "infrared.tif", contrast="fixed"))[0]) > 200
+    for contrast in ("stretch", "fixed"):
+        assert levels(read_image(tmp_path / "cut-out.png", contrast=contrast)) == (
+            (255, 255, 255),
+            (220, 70, 50),
+        )
 
 
 @pytest.mark.parametrize("suffix", ["tif", "gif", "png"])

@@ -24,7 +24,9 @@ def test_photos_beside_other_files_have_no_labels(tmp_path):
     for name, text in {"a.txt": "a cat", "a.json": "{}", "a.xml": "<exif/>", "a.yaml": "iso: 100"}.items():
         write(tmp_path / name, text)
     assert not has_labels(tmp_path)
-    with pytest.raises(InputError, match="no labels in COCO JSON, YOLO or Pascal VOC form"):
+    with pytest.raises(
+        InputError, match=r"no labels in COCO JSON, YOLO, Pascal VOC, labelme, .* form\. Export"
+    ):
         load(tmp_path)
 
 

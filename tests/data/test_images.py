@@ -28,7 +28,11 @@ def plain(mode):
         (plain("P"), "PNG", ORANGE),
         (plain("P"), "GIF", ORANGE),
         (plain("RGBA"), "PNG", ORANGE),
-        (Image.new("RGBA", (24, 16), (0, 0, 0, 0)), "PNG", (255,) * 3),
+        (
+            Image.new("RGBA", (24, 16), (*ORANGE, 0)),
+            "PNG",
+            ORANGE,
+        ),  # nothing is opaque, so it is a fourth band
         (plain("CMYK"), "JPEG", ORANGE),
         (plain("CMYK"), "TIFF", ORANGE),
         (plain("RGB"), "BMP", ORANGE),

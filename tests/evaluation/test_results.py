@@ -84,3 +84,19 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, content, message):
 def test_an_unknown_category_is_reported(tmp_path, capsys):
     assert len(read(tmp_path, [ROW, ROW | {"category_id": 0}])) == 1
     assert "left out 1 detections of classes that the dataset lacks (0)" in capsys.readouterr().out
+
+
+def test_file_names_outrank_ids(tmp_path, capsys):
+    rows = [ROW | {"image_id": 7, "file_name": "elsewhere/0012.png"}]
+    assert read(tmp_path, rows).images.tolist() == [1]
+    document = {
+        "images": [{"id": 7, "file_name": "0012.jpg"}],
+        "categories": [{"id": 1, "name": "狗"}],
+        "annotations": [ROW | {"image_id": 7, "category_id": 1}],
+    }
+    table = read(tmp_path, document)
+    assert (table.images.tolist(), table.labels.tolist(), capsys.readouterr().out) == ([1], [1], "")
+    assert read(tmp_path, [ROW | {"file_name": "renamed.jpg"}]).images.tolist() == [1]
+    assert "such as renamed.jpg, so it is joined by image_id" in capsys.readouterr().out
+    with pytest.raises(InputError, match=r'by names that val does not have, such as "b\.jpg"'):
+        read(tmp_path, [ROW | {"image_id": 1, "file_name": "b.jpg"}])

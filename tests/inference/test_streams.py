@@ -163,10 +163,10 @@ def test_the_contrast_rule_travels_with_the_weights(tmp_path):
 
 
 def test_weights_of_the_first_release_keep_the_fixed_rule():
-    released = [
-        path for path in (Path(__file__).parents[1] / "fixtures").rglob("*.safetensors") if "v1" in str(path)
-    ]
-    assert {detr.load(path).settings.preprocessing.contrast for path in released} == {"fixed"}
+    folder = Path(__file__).parents[1] / "fixtures" / "format_1"
+    weights = detr.load(folder / "last.safetensors", backbone="tests.tiny:own_backbone")
+    export = detr.load(folder / "exports" / "stretch.onnx")
+    assert {model.settings.preprocessing.contrast for model in (weights, export)} == {"fixed"}
 
 
 def test_to_supervision():

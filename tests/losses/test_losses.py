@@ -119,3 +119,13 @@ def test_a_class_that_the_dataset_does_not_label_is_not_trained_as_absent():
     logits = torch.zeros(3, requires_grad=True)
     total_loss(Criterion(LossConfig(), unlabelled=(2,))(*one_guess(logits))).backward()
     assert logits.grad[1] > 0 and logits.grad[2] == 0
+
+
+@pytest.mark.parametrize("kind", ["varifocal", "focal", "matchability", "quality", "iou_aware", "softmax"])
+def test_a_class_is_background_only_on_the_images_where_it_was_looked_for(kind):
+    logits = torch.zeros(1, 2, 2, 4, requires_grad=True)  # a layer, two images, two queries
+    boxes = torch.tensor([[0.5, 0.5, 0.2, 0.4], [0.1, 0.1, 0.1, 0.1]]).expand(1, 2, 2, 4)
+    wanted = torch.tensor([[0.5, 0.5, 0.22, 0.4]]), torch.tensor([0])
+    targets = [Targets(*wanted, unlabelled=(0, 2)), Targets(*wanted)]
+    total_loss(Criterion(LossConfig(kind))(Predictions(Outputs(logits, boxes)), targets)).backward()
+    assert logits.grad[0, :, :, :3].sign().tolist() == [[[-1, 1, 0], [0, 1, 0]], [[-1, 1, 1], [1, 1, 1]]]

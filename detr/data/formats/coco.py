@@ -1,7 +1,6 @@
-"""COCO JSON: the 2017 layout, Objects365, and what Roboflow, CVAT and Label Studio export."""
+"""COCO JSON: the 2017 layout, Objects365, LVIS, and what Roboflow, CVAT and Label Studio export."""
 
 import json
-import math
 import re
 import struct
 from array import array
@@ -13,9 +12,11 @@ import numpy as np
 
 from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
-from detr.data.formats.layout import Listing, split_of, suffix_of
+from detr.data.formats.foreign import refuse_foreign
+from detr.data.formats.layout import Listing, split_of, suffix_of, with_sister_files
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
-from detr.data.formats.text import MAX_JSON_BYTES, class_name, is_set, number, peek, read_text
+from detr.data.formats.shapes import NO_BOX, Box, around_segmentation, turned
+from detr.data.formats.text import MAX_JSON_BYTES, class_name, invalid_json, is_set, number, peek, read_text
 from detr.errors import InputError
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
@@ -23,7 +24,7 @@ _SECTION = re.compile(rb'"(images|annotations)"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"(instances_(train|val|test)\d*|_annotations\.coco)\.json")  # read even if empty
 _OUTLINE = re.compile(r'"segmentation":\s*\[\s*\[[^\]]*+\](?:\s*,\s*\[[^\]]*+\])*+\s*\]')
 _ROW = struct.Struct("7d").pack
-_NO_BOX = (math.nan,) * 4
+_TASK_RESULT = re.compile(rb'"result"\s*:\s*\[')  # Label Studio's tasks have "annotations" too
 
 
 def find(root: Path, listing: Listing) -> list[Path]:
@@ -35,7 +36,8 @@ def find(root: Path, listing: Listing) -> list[Path]:
         for name in names
         if suffix_of(name) == ".json" and (_USUAL_NAME.match(name) or _looks_like_coco(folder / name))
     ]
-    return [path for path in found if not path.name.startswith(_OTHER_TASKS)] or found
+    found = [path for path in found if not path.name.startswith(_OTHER_TASKS)] or found
+    return with_sister_files(found, listing)
 
 
 def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
@@ -50,6 +52,7 @@ def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
     for split, paths in by_split.items():
         if split in request.skip:
             continue
+        paths = [path for path in paths if "minival" not in path.name] or paths  # it is a part of val
         if len(paths) > 1 and split in ("train", "val"):
             raise InputError(
                 f"Both {paths[0]} and {paths[1]} may hold the {split} split. Name one file in place of "
@@ -70,9 +73,12 @@ def read_split_file(request: SplitRequest) -> Draft:
 def read(path: Path, split: str, root: Path, images: Path | None = None) -> Draft:
     tag = re.sub(r"^(instances|image_info)_|-dev", "", path.stem)
     likely = [root / tag, root / "images" / tag, path.parent, path.parent / "images", root / "images", root]
-    draft = Draft(split, ImageFinder(images or root, [images] if images else likely, split))
+    draft = Draft(
+        split, ImageFinder(images or root, [images] if images else likely, split), unnamed_numbers=True
+    )
     document, annotations = _parse(path)
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
+        refuse_foreign(path)
         raise InputError(
             f'{path} is not a COCO annotation file: it has no list of "images". Export the labels as COCO, '
             "YOLO or Pascal VOC."
@@ -86,6 +92,8 @@ def read(path: Path, split: str, root: Path, images: Path | None = None) -> Draf
         raise InputError(f'{path} has entries with an "image_id" outside "annotations". Remove them.')
     labels = _read_classes(draft, path, categories, set(map(_key, annotations.categories)))
     annotations.move_to(draft, path, places, labels)
+    if any("neg_category_ids" in image for image in document["images"]):
+        draft.exhaustive = _exhaustive_labels(draft, document["images"], places, labels)
     return draft
 
 
@@ -105,10 +113,14 @@ class _Annotations:
         image = images.setdefault(entry["image_id"], len(images))
         category = categories.setdefault(entry.get("category_id"), len(categories))
         try:
-            row = _ROW(image, category, *entry["bbox"], is_set(crowd) if crowd else 0)
-        except (KeyError, TypeError, struct.error):
-            self.needs_outlines |= not entry.get("bbox") and entry.get("segmentation") is True
-            row = _ROW(image, category, *_unusual_box(entry), is_set(crowd))
+            box = entry["bbox"]
+            if "attributes" in entry or not (box[2] or box[3]):
+                raise TypeError("it takes the slower way")
+            row = _ROW(image, category, *box, is_set(crowd) if crowd else 0)
+        except (LookupError, TypeError, struct.error):
+            box = _unusual_box(entry)
+            self.needs_outlines |= entry.get("segmentation") is True and not (box[2] > 0 or box[3] > 0)
+            row = _ROW(image, category, *box, is_set(crowd))
         self.boxes.frombytes(row)
         area = entry.get("area")
         self.areas.append(area if type(area) is float else number(area))
@@ -132,20 +144,34 @@ class _Annotations:
             draft.areas = array("d", np.frombuffer(self.areas)[kept].tobytes())
 
 
-def _unusual_box(entry: dict[str, Any]) -> tuple[float, ...]:
-    """A box written as text, or the one around the polygons if there is none."""
-    box, polygons = entry.get("bbox"), entry.get("segmentation")
-    if isinstance(box, str):
-        box = box.strip("[]() ").replace(",", " ").split()
-    if box:
-        return tuple(map(number, box)) if isinstance(box, list) and len(box) == 4 else _NO_BOX
-    try:
-        points = np.concatenate([np.array(polygon, float).ravel() for polygon in polygons or ()]).reshape(
-            -1, 2
+def _unusual_box(entry: dict[str, Any]) -> Box:
+    """A box that is written as text or is turned; or the one around the segmentation, if there is no other."""
+    written, attributes = entry.get("bbox"), entry.get("attributes")
+    if isinstance(written, str):
+        written = written.strip("[]() ").replace(",", " ").split()
+    box = tuple(map(number, written)) if isinstance(written, list) and len(written) == 4 else NO_BOX
+    if (not written or box[2:] == (0, 0)) and entry.get("segmentation"):
+        return around_segmentation(entry["segmentation"])
+    return (
+        turned(box, number(attributes.get("rotation") or 0)) if isinstance(attributes, dict) else box
+    )  # CVAT's
+
+
+def _exhaustive_labels(
+    draft: Draft, images: list[dict[str, Any]], places: dict[Any, int], labels: dict[Any, int]
+) -> list[list[int]]:
+    """LVIS lists the classes that an image was found not to have, and those of which it has more than are boxed."""
+    present: list[set[int]] = [set() for _ in draft.ids]
+    for place, label in np.frombuffer(draft.boxes).reshape(-1, 7)[:, :2].astype(int).tolist():
+        present[place].add(label)
+    for image in images:
+        absent, partial = (
+            {labels[key] for key in map(_key, image.get(field) or ()) if key in labels}
+            for field in ("neg_category_ids", "not_exhaustive_category_ids")
         )
-        return (*points.min(0), *np.ptp(points, axis=0))
-    except (TypeError, ValueError, OverflowError):
-        return _NO_BOX
+        place = places[_key(image["id"])]
+        present[place] = (present[place] | absent) - partial
+    return list(map(sorted, present))
 
 
 def _parse(path: Path) -> tuple[Any, _Annotations]:
@@ -162,10 +188,7 @@ def _parse(path: Path) -> tuple[Any, _Annotations]:
         annotations = _Annotations()
         return json.loads(text, object_hook=annotations.take, strict=False), annotations
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
-            "Repair the file or export it again."
-        ) from None
+        raise invalid_json(path, error) from None
     except RecursionError:
         raise InputError(f"{path} is nested hundreds of levels deep, as no COCO file is.") from None
     except (TypeError, ValueError):
@@ -199,7 +222,9 @@ def _read_images(draft: Draft, path: Path, images: list[dict[str, Any]]) -> dict
     source = str(path)
     for image in images:
         key = _key(image["id"])
-        name = str(image.get("file_name") or image.get("coco_url") or image.get("path") or key)
+        # LVIS has only addresses, whose last folder matters: some of its validation images are in train2017.
+        address = "/".join(str(image.get("coco_url") or "").split("/")[-2:])
+        name = str(image.get("file_name") or address or image.get("path") or key)
         if key not in places:
             own_id = key if isinstance(image["id"], float) and isinstance(key, int) else image["id"]
             size = number(image.get("height")), number(image.get("width"))
@@ -238,9 +263,9 @@ def _read_classes(
 def _looks_like_coco(path: Path) -> bool:
     """By its two ends, since the file may be gigabytes long."""
     start = peek(path, 2**20)
-    return not start.lstrip().startswith(b"[") and bool(
-        _SECTION.search(start) or _SECTION.search(peek(path, -(2**20)))
-    )
+    if start.lstrip().startswith(b"[") or (_TASK_RESULT.search(start) and b'"images"' not in start):
+        return False
+    return bool(_SECTION.search(start) or _SECTION.search(peek(path, -(2**20))))
 
 
 READERS = (

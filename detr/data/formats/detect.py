@@ -1,11 +1,13 @@
 """From the `data.*` keys to the drafts of a dataset's splits."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from detr.config import DataConfig
 from detr.console import log
 from detr.data.formats.draft import Draft
+from detr.data.formats.foreign import refuse_any_foreign, refuse_foreign
 from detr.data.formats.layout import label_files, split_named_in, suffix_of
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest, format_names, readers, readers_of
 from detr.errors import InputError
@@ -21,10 +23,10 @@ _WAYS_ON = (
 
 
 def read_drafts(config: DataConfig) -> tuple[list[Draft], bool]:
-    """The splits, and whether they come from one annotation file that was named as the root."""
-    root = Path(config.root).expanduser()
+    """The splits of the first root, and whether there is one, from an annotation file that was named as the root."""
+    root = Path(config.roots[0]).expanduser()
     if not config.train_annotations and not root.exists():
-        raise InputError(f"There is no dataset at {root}. {_WAYS_ON}")
+        raise InputError(f"There is no dataset at {root}. {_ways_on(root, 'Check the path.')}")
     labels, folders = _given(config, root, "annotations"), _given(config, root, "images")
     named = [
         _read_split(path, split, root, folders.get(split), config.format) for split, path in labels.items()
@@ -41,8 +43,10 @@ def read_drafts(config: DataConfig) -> tuple[list[Draft], bool]:
         lone = _read_split(
             root, "train" if named else split, _home(root), folders.get("train"), config.format
         )
-        return [lone, *named], not named
+        parts = [part for part in lone.by_subset() if part.name not in labels]
+        return [*parts, *named], len(parts) == 1 and not named
     else:
+        refuse_foreign(root)
         raise InputError(f"{root} is no dataset. Unpack it if it is an archive, and name the folder.")
     return [draft for draft in detected if draft.name not in labels] + named, False
 
@@ -60,9 +64,11 @@ def _read_folder(request: DatasetRequest, wanted: str) -> list[Draft]:
         if name not in present and (found := reader.find(root, listing)):
             present[name] = reader, found
     if not present:
+        refuse_any_foreign(listing)
         *others, last = (readers_of(name)[0].title for name in format_names())
-        kind = f"{', '.join(others)} or {last}" if wanted == "auto" else wanted.upper()
-        raise InputError(f"{root} holds no labels in {kind} form. {_WAYS_ON}")
+        kind = f"{', '.join(others)} or {last}" if wanted == "auto" else readers_of(wanted)[0].title
+        remedy = "Export them in such a form. `detr label` has a model label bare photos."
+        raise InputError(f"{root} holds no labels in {kind} form. {_ways_on(root, remedy)}")
     first = next(iter(present))
     if len(present) > 1:
         log.warning(
@@ -81,15 +87,23 @@ def _read_split(path: Path, split: str, root: Path, images: Path | None, wanted:
         suffix = suffix_of(path.name)
         # The suffix outranks data.format, which may be meant for the dataset's other splits.
         candidates = _readers_of_files(suffix, wanted) or _readers_of_files(suffix, "auto")
-        for reader in candidates or readers_of(_ANY_SUFFIX):
+        claiming = [reader for reader in candidates if reader.find(path.parent, [(path.parent, [path.name])])]
+        if not claiming and suffix != _LIST_SUFFIX:
+            refuse_foreign(path)
+        for reader in claiming or candidates or readers_of(_ANY_SUFFIX):
             if reader.read_split_file:
                 return reader.read_split_file(request)
     for _, reader in readers(wanted):
         if reader.read_split_folder and (draft := reader.read_split_folder(request)):
             return draft
     raise InputError(
-        f"data.{split}_annotations must be a COCO file or a folder of VOC or YOLO labels, not {path}."
+        f"data.{split}_annotations must be a file or a folder of labels, and {path} has none. Correct the path."
     )
+
+
+def _ways_on(root: Path, remedy: str) -> str:
+    """The download is offered only to someone who has asked for COCO, as the shipped configs do."""
+    return _WAYS_ON if re.fullmatch(r"(ms)?[-_]?coco[-_]?(2017)?", root.name, re.IGNORECASE) else remedy
 
 
 def _readers_of_files(suffix: str, wanted: str) -> list[Reader]:

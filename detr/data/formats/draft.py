@@ -1,7 +1,9 @@
 """A split as its files state it, before anything is checked against the images."""
 
 from array import array
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from detr.data.formats.finder import ImageFinder
 from detr.data.problems import Problem
@@ -12,6 +14,7 @@ class Draft:
     name: str
     finder: ImageFinder
     relative: bool = False  # boxes are fractions of the image, not pixels
+    unnamed_numbers: bool = False  # each box was a bare list, which may not have been x, y, width, height
     classes: list[tuple[str, int | None]] = field(default_factory=list)  # name, and id if the format has one
     problems: list[Problem] = field(default_factory=list)
 
@@ -20,6 +23,9 @@ class Draft:
     sources: list[str] = field(default_factory=list)  # the file that labels it
     ids: list[int | str] = field(default_factory=list)
     sizes: array = field(default_factory=lambda: array("d"))  # height and width; 0 if not declared
+    subsets: list[str] = field(default_factory=list)  # its split, where one file holds several; or else empty
+    # Where classes were only looked for on some images, as in LVIS: the labels of which all boxes are there.
+    exhaustive: list[list[int]] | None = None
 
     # Seven numbers for each box, in any order of images: no Python object outlives the reading.
     boxes: array = field(default_factory=lambda: array("d"))  # image, label, x, y, width, height, crowd
@@ -42,3 +48,29 @@ class Draft:
 
     def note(self, kind: str, file: object, detail: str) -> None:
         self.problems.append(Problem(kind, self.name, str(file), detail))
+
+    def by_subset(self) -> list["Draft"]:
+        """One draft for each split that its images name."""
+        drafts: list[Draft] = []
+        rows, subsets = np.frombuffer(self.boxes).reshape(-1, 7), np.array(self.subsets)
+        for name in dict.fromkeys(self.subsets):
+            chosen = subsets == name
+            own, images = chosen[rows[:, 0].astype(int)], np.flatnonzero(chosen).tolist()
+            boxes = rows[own]
+            boxes[:, 0] = (chosen.cumsum() - 1)[boxes[:, 0].astype(int)]
+            drafts.append(
+                replace(
+                    self,
+                    name=name,
+                    finder=self.finder.for_split(name),
+                    problems=[] if drafts else [replace(problem, split=name) for problem in self.problems],
+                    files=[self.files[image] for image in images],
+                    sources=[self.sources[image] for image in images],
+                    ids=[self.ids[image] for image in images],
+                    sizes=array("d", np.frombuffer(self.sizes).reshape(-1, 2)[chosen].tobytes()),
+                    subsets=[],
+                    boxes=array("d", boxes.tobytes()),
+                    areas=array("d", np.frombuffer(self.areas)[own].tobytes()),
+                )
+            )
+        return drafts or [self]

@@ -27,6 +27,9 @@ class ImageFinder:
             f"{folder.absolute()}{os.sep}" for folder in dict.fromkeys(folders) if folder.is_dir()
         ]
 
+    def for_split(self, split: str) -> "ImageFinder":
+        return ImageFinder(self.root, map(Path, self._folders), split)
+
     def exact(self, name: str) -> str | None:
         """The file that is where its name says."""
         name = name.replace("\\", "/").replace("/", os.sep)

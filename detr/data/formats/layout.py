@@ -9,6 +9,8 @@ from detr.media.images import IMAGE_SUFFIXES, without_heic_twins
 
 Listing = list[tuple[Path, list[str]]]
 
+REVIEW_FILE = "least_sure.csv"  # `detr label` puts it beside the labels
+
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trainset", "训练集"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "valset", "minival", "验证集"), "val"),
@@ -35,6 +37,18 @@ def split_of(path: Path, root: Path) -> str | None:
     """The split of a file or folder, by its path below `root`, or else by a root called `valid`."""
     below = path.relative_to(root).parts if path.is_relative_to(root) else (path.name,)
     return split_named_in(below) or _SPLITS.get(usual_name(root.absolute().name))
+
+
+def with_sister_files(found: list[Path], listing: Listing) -> list[Path]:
+    """Add the files whose paths differ from these only in the split: an empty `val.json` looks like nothing."""
+
+    def pattern(path: Path) -> str:
+        return _WORD.sub(lambda word: "*" if word[0].casefold() in _SPLITS else word[0], str(path))
+
+    patterns, suffixes = set(map(pattern, found)), {suffix_of(path.name) for path in found}
+    files = (folder / name for folder, names in listing for name in names if suffix_of(name) in suffixes)
+    sisters = [path for path in files if pattern(path) in patterns and split_named_in(path.parts) != "test"]
+    return list(dict.fromkeys([*found, *sisters]))
 
 
 def suffix_of(name: str) -> str:

@@ -2,7 +2,9 @@
 
 import json
 import math
+import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,8 @@ from detr.errors import InputError
 
 MAX_JSON_BYTES = 16 * 2**30
 MAX_TEXT_BYTES = 2**30
+_NOT_SPACE = re.compile(r"\S")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
 def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
@@ -59,6 +63,32 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     return [(place, line) for place, line in lines if line and line[0] != "#"]
 
 
+def json_values(path: Path) -> Iterator[Any]:
+    """The one value of a JSON file, or each of those of a JSON Lines file."""
+    text, decoder, end = read_text(path).rstrip("\x1a"), json.JSONDecoder(strict=False), 0
+    while start := _NOT_SPACE.search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise invalid_json(path, error) from None
+        except (RecursionError, ValueError):
+            raise InputError(
+                f"{path} is nested hundreds of levels deep, or has a number of thousands of digits. Export it again."
+            ) from None
+        yield value
+    if not end:
+        raise InputError(f"{path} is empty. Export it again, or remove it.")
+
+
+def invalid_json(path: Path, error: json.JSONDecodeError) -> InputError:
+    if not error.doc.strip():
+        return InputError(f"{path} is empty. Export it again, or remove it.")
+    return InputError(
+        f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
+        "Repair the file or export it again."
+    )
+
+
 def class_name(text: str) -> str:
     """One spelling for names that look the same, which would otherwise be two classes."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\0", "").split())
@@ -70,6 +100,15 @@ def number(value: Any) -> float:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
+
+
+def coordinate(text: str, where: object) -> float:
+    """A number that may have a decimal comma."""
+    if "," in text and _THOUSANDS_OR_DECIMALS.fullmatch(text):
+        raise InputError(
+            f"{where}: the comma in {text} may mark decimals or thousands. Write it with a point."
+        )
+    return number(text.replace(",", "."))
 
 
 def is_set(value: Any) -> bool:

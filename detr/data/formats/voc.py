@@ -1,6 +1,6 @@
 """Pascal VOC: an XML file for each image, split by lists in ImageSets or by folders."""
 
-import codecs
+import math
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -18,16 +18,15 @@ from detr.data.formats.layout import (
     walk,
 )
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
-from detr.data.formats.text import class_name, decode, is_set, number, peek, read_bytes, read_lines
+from detr.data.formats.shapes import Box, around, between, turned
+from detr.data.formats.text import class_name, coordinate, is_set, number, peek, read_lines
+from detr.data.formats.xml_text import elements, text_of
 from detr.data.problems import Problem
 from detr.errors import InputError
 from detr.media.images import IMAGE_SUFFIXES
 
 MAX_XML_BYTES = 8 * 2**20  # about 25,000 objects on one image. Parsing can take 50 times a file's size.
-_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
-_BARE_AMPERSAND = re.compile(
-    r"(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!#?\w+;)", re.DOTALL
-)  # or the CDATA to pass over
+_POINT = re.compile(r"[xy]\d*")
 _ROOT = re.compile(rb"<(\w+:)?annotation[\s>/]", re.IGNORECASE)
 
 
@@ -46,7 +45,7 @@ def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
     by_split: dict[str, list[Path]] = {}
     absent: list[Problem] = []
     for home, labels in _by_home(root, files).items():
-        lists = _split_lists(home)
+        lists = _split_lists(home, absent)
         unlisted = set(labels)
         if not lists:
             absent += _images_without_labels(labels, root)
@@ -89,21 +88,21 @@ def read(files: list[Path], split: str, root: Path, images: Path | None = None) 
     for path in files:
         if path.is_file() and path.stat().st_size > MAX_XML_BYTES and not _ROOT.search(peek(path, 2**14)):
             continue  # another tool's file for the whole dataset
-        annotation = _parse(path)
+        *_, annotation = elements(path, MAX_XML_BYTES)
         if annotation.tag != "annotation":
             continue
         if path.parent not in neighbours:
             neighbours[path.parent] = _images_for(path.parent, images)
         # Tools pair the two files by name. <filename> goes stale when they are renamed.
-        paired, written = neighbours[path.parent].get(path.stem), _text(annotation, "filename")
+        paired, written = neighbours[path.parent].get(path.stem), text_of(annotation, "filename")
         names = (paired,) if paired else (f"{path.parent.name}/{path.stem}", *([written] if written else []))
         key = path.stem if unique or not path.is_relative_to(root) else path.relative_to(root).as_posix()[:-4]
-        size = (number(_text(annotation, f"size/{side}")) for side in ("height", "width"))
+        size = (number(text_of(annotation, f"size/{side}")) for side in ("height", "width"))
         image = draft.add_image(names, str(path), key, *size)
         for item in annotation.iterfind("object"):
-            if name := class_name(_text(item, "name")):
+            if name := class_name(text_of(item, "name")):
                 label = labels.setdefault(name, len(labels))
-                draft.add_box(image, label, _box(item, path), is_set(_text(item, "difficult")))
+                draft.add_box(image, label, _box(item, path), is_set(text_of(item, "difficult")))
             elif len(item):
                 draft.note("unknown_class", path, "an <object> has no <name>")
     draft.classes = [(name, None) for name in labels]
@@ -153,10 +152,13 @@ def _by_home(root: Path, files: list[Path]) -> dict[Path, list[Path]]:
     return homes
 
 
-def _split_lists(home: Path) -> dict[str, Path]:
+def _split_lists(home: Path, absent: list[Problem]) -> dict[str, Path]:
     sets = child(home, "ImageSets")
     folder = (child(sets, "Main") or sets) if sets else home
     lists = {usual_name(path.stem): path for path in sorted(folder.glob("*.txt")) if path.stat().st_size}
+    for path in folder.glob("*.txt"):
+        if usual_name(path.stem) == "val" and "val" not in lists:
+            absent.append(Problem("empty_split", "train", str(path), "it lists no image"))
     usual: dict[str, Path] = {
         split: lists[split] for split in ("train", "val", "test", "trainval") if split in lists
     }
@@ -193,44 +195,26 @@ def _images_without_labels(files: list[Path], root: Path) -> list[Problem]:
     return [Problem("unlisted_image", split, file, "no XML file") for file, split in images.items()]
 
 
-def _box(item: ElementTree.Element, path: Path) -> tuple[float, ...]:
-    texts = [_text(item, f"bndbox/{corner}") for corner in ("xmin", "ymin", "xmax", "ymax")]
-    for text in texts:
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-            raise InputError(
-                f"{path}: the comma in {text} may mark decimals or thousands. Write it with a point."
-            )
-    left, top, right, bottom = (number(text.replace(",", ".")) for text in texts)
-    return left, top, right - left, bottom - top
+def _box(item: ElementTree.Element, path: Path) -> Box:
+    def numbers(parent: ElementTree.Element, *tags: str) -> list[float]:
+        return [coordinate(text_of(parent, tag), path) for tag in tags]
 
-
-def _text(element: ElementTree.Element, tag: str) -> str:
-    return (element.findtext(tag) or "").strip()
-
-
-def _declared_code_page(data: bytes) -> str | None:
-    """The encoding in the XML declaration, unless it is Unicode. ElementTree cannot decode GBK or Big5."""
-    declared = _DECLARED_ENCODING.match(data)
-    name = codecs.lookup(declared[1].decode()).name if declared else "utf-8"
-    # Tools write GB2312 for its superset GBK, and UTF-16 in files that they then save as UTF-8.
-    return None if name.startswith("utf") else name.replace("gb2312", "gbk")
-
-
-def _parse(path: Path) -> ElementTree.Element:
-    data = read_bytes(path, MAX_XML_BYTES)
-    try:
-        text = decode(data, path, _declared_code_page(data))
-    except LookupError:
-        raise InputError(f"{path} declares an unknown encoding. Save it as UTF-8.") from None
-    if "<!ENTITY" in text:
-        raise InputError(f"{path} declares XML entities, which are not read. Write their text out.")
-    try:
-        root = ElementTree.fromstring(_BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", text.strip()))
-    except ElementTree.ParseError as error:
-        raise InputError(f"{path} is not valid XML ({error}). Repair the file or export it again.") from None
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
-    return root
+    if (rotated := item.find("robndbox")) is not None:  # roLabelImg's
+        x, y, width, height, angle = numbers(rotated, "cx", "cy", "w", "h", "angle")
+        return turned((x - width / 2, y - height / 2, width, height), math.degrees(angle))
+    if (corners := item.find("bndbox")) is not None:
+        rotation = next(  # CVAT's
+            (
+                numbers(each, "value")[0]
+                for each in item.iterfind("attributes/*")
+                if text_of(each, "name") == "rotation"
+            ),
+            0,
+        )
+        return turned(between(*numbers(corners, "xmin", "ymin", "xmax", "ymax")), rotation)
+    outline = [each for each in item.iterfind("polygon//*") if _POINT.fullmatch(each.tag)]
+    xs, ys = ([number(each.text) for each in outline if each.tag[0] == axis] for axis in "xy")
+    return around(list(zip(xs, ys, strict=False)))
 
 
 READERS = (

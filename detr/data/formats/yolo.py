@@ -1,10 +1,10 @@
 """YOLO: a text file for each image, as Ultralytics, Darknet, Roboflow, CVAT and Label Studio lay them out."""
 
-import math
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from detr.data.formats import yolo_config
 from detr.data.formats.draft import Draft
@@ -24,10 +24,11 @@ from detr.data.formats.layout import (
 )
 from detr.data.formats.reader import Reader, SplitRequest
 from detr.data.formats.text import peek, read_lines
+from detr.data.formats.yolo_rows import Form, form_of, parse_row
 from detr.errors import InputError
 
 _ROW = re.compile(rb"^[ \t]*\d+(\.0*)?([ \t,;]+[-+]?[.\d][-+.\deE]*){4}", re.MULTILINE)
-_MAX_FRACTION = 2.0  # a coordinate beyond this is a pixel, not a box that juts out
+_DEEPEST_STRAY = 3  # folders down, at which labels are still looked for that are in none of the usual places
 
 
 def find(listing: Listing) -> bool:
@@ -48,7 +49,7 @@ def read_described(path: Path, folders: Mapping[str, Path]) -> list[Draft]:
     }
     if not places and not folders:
         return read_folder(root, {}, names)
-    drafts, lost = [], []
+    by_split, lost = {}, []
     for split, written in {**places, **folders}.items():
         entries = written if isinstance(written, list) else [written]
         if not all(isinstance(entry, str | Path) for entry in [*entries, values.get("path", "")]):
@@ -60,13 +61,15 @@ def read_described(path: Path, folders: Mapping[str, Path]) -> list[Draft]:
                 raise InputError(f"{path} puts {split} at {absent}, which is not there. Correct that line.")
             lost.append(f"{split} is at {absent}")  # Roboflow lists all three, whether it made them or not
             continue
-        images = [image for place in found if place for image in _images_at(place)]
-        drafts.append(read(images, split, root, names, keypoints=keypoints, listing=path))
-    if not drafts:
+        by_split[split] = [image for place in found if place for image in _images_at(place)]
+    if not by_split:
         raise InputError(f"{path} names no folder that is there. Correct its train and val lines.")
+    drafts = _read_splits(by_split, root, names, keypoints=keypoints, listing=path)
     for detail in lost:
         drafts[0].note("missing_split", path, detail)
-    return drafts
+    # A project's folder may hold any other labels. They only matter if some are missed.
+    misses_some = any(problem.kind == "unlabelled_image" for draft in drafts for problem in draft.problems)
+    return _with_unused_noted(drafts, root) if misses_some else drafts
 
 
 def read_folder(root: Path, folders: Mapping[str, Path], names: dict[int, str] | None = None) -> list[Draft]:
@@ -84,21 +87,44 @@ def read_folder(root: Path, folders: Mapping[str, Path], names: dict[int, str] |
                 by_split.setdefault(split, []).extend(_images_at(folder / file))
     strays: list[Path] = []
     if not by_split:
-        labels = _LabelFiles({})
-        for folder, _ in walk(root):
-            images = list(images_in(folder, depth=0))
-            if any(map(labels.take, images)):
-                by_split.setdefault(split_of(folder, root) or "train", []).extend(map(str, images))
-            else:  # such as a run's pictures, which must not pass for images without objects
-                strays += images
+        by_split, strays = _labelled_folders(root, _LabelFiles({}))
+    if not by_split and not folders:
+        by_split, strays = _labelled_folders(root, _LabelFiles({}, _labels_apart(root)))
     by_split |= {split: _images_at(folder) for split, folder in folders.items()}
     if not by_split:
         raise InputError(f"{root} has YOLO labels but not their images. Name the folder that holds both.")
-    names = names or yolo_config.find_names(root)
-    drafts = [read(files, split, root, names) for split, files in by_split.items()]
+    drafts = _read_splits(by_split, root, names or yolo_config.find_names(root))
     for image in strays:
         drafts[0].note("unlisted_image", image, "no image of its folder has a label file")
-    return drafts
+    return _with_unused_noted(drafts, root)
+
+
+def _labelled_folders(root: Path, labels: "_LabelFiles") -> tuple[dict[str, list[str]], list[Path]]:
+    """By split, the images of each folder in which some have labels; and the images of the other folders."""
+    by_split: dict[str, list[str]] = {}
+    strays: list[Path] = []
+    for folder, _ in walk(root):
+        images = list(images_in(folder, depth=0))
+        if any(map(labels.take, images)):
+            by_split.setdefault(split_of(folder, root) or "train", []).extend(map(str, images))
+        else:  # such as a run's pictures, which must not pass for images without objects
+            strays += images
+    return by_split, strays
+
+
+def _read_splits(
+    by_split: dict[str, list[str]], root: Path, names: dict[int, str], **options: Any
+) -> list[Draft]:
+    """If the usual places have no label at all, those anywhere in `root` are paired with the images by name."""
+    drafts = [
+        read(files, split, root, names, _LabelFiles({}), **options) for split, files in by_split.items()
+    ]
+    if any(draft.boxes for draft in drafts) or not (apart := _labels_apart(root)):
+        return drafts
+    return [
+        read(files, split, root, names, _LabelFiles({}, apart), **options)
+        for split, files in by_split.items()
+    ]
 
 
 def read_split_folder(request: SplitRequest) -> Draft | None:
@@ -110,7 +136,9 @@ def read_split_folder(request: SplitRequest) -> Draft | None:
             f"{labels} holds YOLO labels. Set data.{split}_images to the folder of their images."
         )
     files = [str(image) for image in images_in(images)]
-    return read(files, split, images, yolo_config.find_names(labels, request.root), {images: labels})
+    return read(
+        files, split, images, yolo_config.find_names(labels, request.root), _LabelFiles({images: labels})
+    )
 
 
 def read(
@@ -118,14 +146,14 @@ def read(
     split: str,
     root: Path,
     names: dict[int, str],
-    labels: Mapping[Path, Path] | None = None,
+    files: "_LabelFiles",
     *,
     keypoints: bool = False,
     listing: Path | None = None,
 ) -> Draft:
-    """`labels` maps a folder of images to that of their labels, where that is not one of the usual places."""
     draft = Draft(split, ImageFinder(root, [root], split), relative=True)
-    files = _LabelFiles(labels or {})
+    paired: dict[int, Path] = {}
+    owners: dict[Path, Path] = {}
     rows = {key: label for label, key in enumerate(names)}
     images = list(dict.fromkeys(images))
     unique = len(set(map(stem_of, images))) == len(images)
@@ -135,10 +163,18 @@ def read(
         image_id = stem_of(str(image)) if unique else name.removeprefix(f"{root}{os.sep}").replace("\\", "/")
         path = files.take(image) if len(found) == 1 else None
         index = draft.add_image((str(image),), str(path or listing or root), image_id, 0, 0)
-        if path is None and len(found) == 1:
+        if path:
+            paired[index] = path
+            if (other := owners.setdefault(path, image)) != image:
+                draft.note("shared_labels", path, f"it fits both {other} and {image}")
+        elif len(found) == 1:
             draft.note("unlabelled_image", image, "no label file")
-        for place, line in read_lines(path) if path else ():
-            key, box = _row(line, f"{path}, line {place}", names, keypoints)
+    form = Form.KEYPOINTS if keypoints else form_of(paired.values())
+    if form.value:
+        draft.note("guessed_columns", next(iter(paired.values())).parent, form.value)
+    for index, path in paired.items():
+        for place, line in read_lines(path):
+            key, box = parse_row(line, path, place, names, form)
             draft.add_box(index, rows.setdefault(key, len(rows)), box)
     for path in files.left_over():
         draft.note("orphan_labels", path, "no image of that name")
@@ -149,52 +185,40 @@ def read(
     return draft
 
 
-def _row(line: str, where: str, names: dict[int, str], keypoints: bool) -> tuple[int, tuple[float, ...]]:
-    """The class, and the box as x, y, width, height."""
-    line = line.partition("#")[0]
-    fields = line.replace(";", " ").split()
-    if len(fields) < 5:
-        fields = line.replace(",", " ").split()
-    try:
-        key, *values = (float(field.strip(",").replace(",", ".")) for field in fields)
-    except ValueError:
-        key, values = math.nan, []
-    if keypoints or len(values) == 5:  # a fifth number is a confidence or a track
-        values = values[:4]
-    if not key.is_integer() or len(values) < 4 or len(values) % 2:
-        raise InputError(
-            f"{where}: {line[:80]!r} is no YOLO row. Write the class's number, then centre x, centre y, "
-            "width and height, or the points of a polygon."
-        )
-    if key < 0 or (names and key not in names):
-        known = f"the names go from {min(names)} to {max(names)}" if names else "classes count from 0"
-        raise InputError(f"{where}: there is no class {key:g}; {known}. Correct the row or the names.")
-    if any(_MAX_FRACTION < abs(value) < math.inf for value in values):
-        raise InputError(
-            f"{where}: {line[:80]!r} looks like pixels. YOLO's coordinates are fractions of the image: "
-            "divide them by its width and height."
-        )
-    if len(values) == 4:
-        x, y, width, height = values
-        return int(key), (x - width / 2, y - height / 2, width, height)
-    xs, ys = values[::2], values[1::2]
-    spoilt = 0 * sum(values)  # NaN if any point is, which min and max would hide
-    return int(key), (min(xs) + spoilt, min(ys), max(xs) - min(xs), max(ys) - min(ys))
+def _labels_apart(root: Path) -> dict[str, list[Path]]:
+    """By stem, the files of every folder that holds labels."""
+    found: dict[str, list[Path]] = {}
+    for folder, names in label_files(root, _DEEPEST_STRAY):
+        if find([(folder, names)]):
+            for path in set(_LabelFiles.listed(folder).values()):
+                found.setdefault(path.stem.casefold(), []).append(path)
+    return found
+
+
+def _with_unused_noted(drafts: list[Draft], root: Path) -> list[Draft]:
+    """Folders of labels of which no file was paired with an image."""
+    files = [file for draft in drafts for file in (*draft.sources, *(each.file for each in draft.problems))]
+    used = {os.path.dirname(file) for file in files if file.endswith(".txt")}  # noqa: PTH120
+    for folder, names in label_files(root, _DEEPEST_STRAY):
+        if str(folder) not in used and find([(folder, names)]):
+            drafts[0].note("orphan_labels", folder, "no label file of this folder is paired with an image")
+    return drafts
 
 
 class _LabelFiles:
     """Pairs images with their label files, listing each folder once."""
 
-    def __init__(self, given: Mapping[Path, Path]) -> None:
-        self._given = given
+    def __init__(self, given: Mapping[Path, Path], apart: Mapping[str, list[Path]] | None = None) -> None:
+        """`given` maps a folder of images to that of their labels. `apart` has the files in unusual places, by stem."""
+        self._given, self._apart = given, apart or {}
         self._folders: dict[Path, dict[str, Path]] = {}
         self._taken: set[Path] = set()
 
     def take(self, image: Path) -> Path | None:
         if image.parent not in self._folders:
-            self._folders[image.parent] = next(filter(None, map(self._list, self._places(image.parent))), {})
+            self._folders[image.parent] = next(filter(None, map(self.listed, self._places(image.parent))), {})
         files, stem = self._folders[image.parent], stem_of(image.name)
-        path = files.get(stem) or files.get(stem.casefold()) or files.get(image.name)
+        path = files.get(stem) or files.get(stem.casefold()) or files.get(image.name) or self._far_from(image)
         if path:
             self._taken.add(path)
         return path
@@ -208,6 +232,15 @@ class _LabelFiles:
                 left |= {path for path in spare if path.stem.casefold() not in stems and _is_labels(path)}
         return sorted(left)
 
+    def _far_from(self, image: Path) -> Path | None:
+        found = self._apart.get(stem_of(image.name).casefold(), [])
+        if len(found) > 1:
+            split = split_named_in(image.parent.parts)
+            found = [path for path in found if split_named_in(path.parent.parts) == split] or found
+        if len(found) > 1:
+            raise InputError(f"Both {found[0]} and {found[1]} may label {image}. Move its own beside it.")
+        return found[0] if found else None
+
     def _places(self, folder: Path) -> list[Path | None]:
         for images, given in self._given.items():
             if folder.is_relative_to(images):
@@ -220,7 +253,7 @@ class _LabelFiles:
         return [folder, child(folder, "labels"), child(folder.parent, "labels")]
 
     @staticmethod
-    def _list(folder: Path | None) -> dict[str, Path]:
+    def listed(folder: Path | None) -> dict[str, Path]:
         if folder is None:
             return {}
         names = [name for _, names in walk(folder, depth=0) for name in names if suffix_of(name) == ".txt"]

@@ -1,7 +1,8 @@
 """One training picture with its boxes, and the geometry that every transform shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +20,12 @@ class Sample(Instances):
     labels: np.ndarray  # (n,) int64
     # Where the left, top, right and bottom edge lie in the image that was loaded, as fractions of it.
     view: tuple[float, ...] = (0.0, 0.0, 1.0, 1.0)
+    unlabelled: tuple[int, ...] = ()  # classes whose objects may be in the picture without a box
+
+    @classmethod
+    def join(cls, tables: Sequence[Self]) -> Self:
+        unlabelled = sorted({label for table in tables for label in table.unlabelled})
+        return replace(super().join(tables), unlabelled=tuple(unlabelled))
 
     @property
     def size(self) -> tuple[int, int]:

@@ -24,7 +24,12 @@ def load(split: Split, index: int, scale: float = 1.0) -> Sample:
     objects = split.annotations[split.rows(index)]
     objects = objects[~objects.crowd]
     return Sample(
-        image=picture, boxes=xywh_to_corners(objects.boxes / factor), labels=objects.labels
+        image=picture,
+        boxes=xywh_to_corners(objects.boxes / factor),
+        labels=objects.labels,
+        unlabelled=()
+        if split.unlabelled is None
+        else tuple(np.flatnonzero(split.unlabelled[index]).tolist()),
     ).clipped()
 
 

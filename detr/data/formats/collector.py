@@ -1,0 +1,193 @@
+"""What the formats share whose files name their images and classes: labelme, CVAT, Label Studio, CSV, JSON Lines."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from detr.data.formats.draft import Draft
+from detr.data.formats.finder import ImageFinder
+from detr.data.formats.layout import (
+    Listing,
+    images_in,
+    label_files,
+    split_named_in,
+    split_of,
+    stem_of,
+    suffix_of,
+    with_sister_files,
+)
+from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
+from detr.data.formats.shapes import Box
+from detr.data.formats.text import class_name
+from detr.data.formats.yolo_config import find_names
+from detr.errors import InputError
+
+_MOST_SUBSETS = 100
+_TRIED_IN_A_FOLDER = 50
+
+
+class Collector:
+    """Gathers the files of one split into a draft."""
+
+    def __init__(self, split: str, root: Path, images: Path | None) -> None:
+        self.draft = Draft(split, ImageFinder(images or root, [images or root], split))
+        self.numbered = False  # the classes' names may be numbers that stand for names
+        self._root, self._given = root, images
+        self._labels: dict[str, int] = {}
+        self._images: dict[str, int] = {}
+        self._nearby: dict[tuple[Path, str], ImageFinder] = {}
+
+    def image(self, name: str, source: Path, height: float = 0, width: float = 0, subset: str = "") -> int:
+        """The image's place. `subset` is the split that the file gives it, if any."""
+        draft, file = self.draft, self.nearby(name, source, subset)
+        key = file or f"{subset}/{name}"
+        if key not in self._images:
+            self._images[key] = draft.add_image((file or name,), str(source), name, height, width)
+            is_default = subset.casefold() in ("", "default", "unassigned")
+            draft.subsets.append(
+                draft.name if is_default else split_named_in([subset]) or _folder_name(subset)
+            )
+        elif (other := draft.sources[self._images[key]]) != str(source):
+            raise InputError(
+                f"Both {other} and {source} label {name}. Name one file in place of the folder, or remove the other."
+            )
+        return self._images[key]
+
+    def nearby(self, name: str, source: Path, subset: str = "") -> str | None:
+        """The image, if it is in one of the usual places around its label file."""
+        folder = source.parent
+        if (folder, subset) not in self._nearby:
+            homes = (
+                [self._given]
+                if self._given
+                else [folder, folder / "images", self._root, self._root / "images"]
+            )
+            below = [home / _folder_name(subset or self.draft.name) for home in homes]
+            self._nearby[folder, subset] = ImageFinder(
+                self._root, [*below, *homes] if subset else [*homes, *below], ""
+            )
+        file = self._nearby[folder, subset].exact(name)
+        return file and os.path.normpath(file)
+
+    def label(self, name: str) -> int:
+        return self._labels.setdefault(class_name(name), len(self._labels))
+
+    def box(self, image: int, name: object, box: Box, crowd: bool = False) -> None:
+        if name is None or not class_name(str(name)):
+            self.note("unknown_class", image, "a box has no class")
+        else:
+            self.draft.add_box(image, self.label(str(name)), box, crowd)
+
+    def note(self, kind: str, image: int, detail: str) -> None:
+        self.draft.note(kind, self.draft.sources[image], f"{detail}, on {self.draft.ids[image]}")
+
+    def finished(self) -> Draft:
+        draft = self.draft
+        if len(set(draft.subsets)) > _MOST_SUBSETS:
+            raise InputError(
+                f"{draft.sources[0]} names over {_MOST_SUBSETS} splits. Give train, val and test."
+            )
+        stems = [stem_of(str(name)) for name in draft.ids]
+        if len(set(zip(stems, draft.subsets, strict=True))) == len(stems):
+            draft.ids = [*stems]
+        else:
+            inside = f"{self._root.absolute()}{os.sep}"
+            draft.ids = [names[0].removeprefix(inside).replace("\\", "/") for names in draft.files]
+        draft.classes = [(name, None) for name in self._labels]
+        if self.numbered and all(re.fullmatch(r"[0-9]{1,9}", name) for name in self._labels):
+            numbers, names = list(map(int, self._labels)), find_names(self._root)
+            if not names.keys() >= set(numbers):
+                names = {}
+                for number in numbers:
+                    draft.note("unnamed_class", draft.sources[0], f"class {number} is in no classes.txt")
+            draft.classes = [(names.get(n, name), n) for name, n in zip(self._labels, numbers, strict=True)]
+        return draft
+
+
+def collecting_reader(
+    *,
+    title: str,
+    precedence: int,
+    suffixes: tuple[str, ...],
+    claims: Callable[[Path], bool],
+    collect: Callable[[Path, Collector], None],
+    one_for_each_image: bool = False,
+) -> Reader:
+    """The reader of a format, from a test of one file's content, and a function that reads one file."""
+
+    def find(_: Path, listing: Listing) -> list[Path]:
+        found: list[Path] = []
+        for folder, names in listing:
+            files = [folder / name for name in names if suffix_of(name) in suffixes]
+            if any(map(claims, files[:_TRIED_IN_A_FOLDER])):
+                # One that is named after an image is that image's, even if it is cut off.
+                stems = {image.stem for image in images_in(folder, depth=0) if one_for_each_image}
+                found += [path for path in files if path.stem in stems or claims(path)]
+        return found if one_for_each_image else with_sister_files(found, listing)
+
+    def read(files: Sequence[Path], split: str, root: Path, images: Path | None) -> Draft:
+        collector = Collector(split, root, images)
+        for path in files:
+            try:
+                collect(path, collector)
+            except (AttributeError, KeyError, TypeError, ValueError) as error:  # JSON of another shape
+                raise InputError(
+                    f"{path} is not laid out as {title} is ({error!r:.80}). Export it again."
+                ) from error
+        return collector.finished()
+
+    def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
+        by_split: dict[str, list[Path]] = {}
+        for path in files:
+            split = split_of(path.parent if one_for_each_image else path, request.root)
+            by_split.setdefault(split or "train", []).append(path)
+        drafts = [
+            part
+            for split, paths in by_split.items()
+            if split not in request.skip
+            for part in read(paths, split, request.root, request.image_folders.get(split)).by_subset()
+        ]
+        _refuse_repeated_splits(drafts)
+        if not request.skip:
+            _note_unlisted_images(drafts)
+        return drafts
+
+    def read_split_folder(request: SplitRequest) -> Draft | None:
+        files = find(request.labels, label_files(request.labels))
+        return read(files, request.split, request.root, request.images) if files else None
+
+    return Reader(
+        title=title,
+        find=find,
+        read_dataset=read_dataset,
+        precedence=precedence,
+        split_suffixes=suffixes,
+        read_split_file=lambda request: read([request.labels], request.split, request.root, request.images),
+        read_split_folder=read_split_folder,
+    )
+
+
+def _folder_name(text: str) -> str:
+    """A split's name becomes a folder's when the dataset is written again."""
+    return re.sub(r"[^\w-]+", "_", text)[:100]
+
+
+def _refuse_repeated_splits(drafts: list[Draft]) -> None:
+    first: dict[str, Draft] = {}
+    for draft in filter(lambda draft: draft.sources, drafts):
+        if (other := first.setdefault(draft.name, draft)) is not draft:
+            raise InputError(
+                f"Both {other.sources[0]} and {draft.sources[0]} hold the {draft.name} split. Name one file."
+            )
+
+
+def _note_unlisted_images(drafts: list[Draft]) -> None:
+    """They may be empty, or not labelled yet. These formats cannot tell, so they are not trained on."""
+    folders = {os.path.dirname(names[0]): draft for draft in drafts for names in draft.files}  # noqa: PTH120
+    stems = {stem_of(names[0]) for draft in drafts for names in draft.files}
+    for folder, draft in folders.items():
+        if Path(folder).is_absolute() and Path(folder).is_relative_to(draft.finder.root):
+            for image in images_in(Path(folder), depth=0):
+                if stem_of(image.name) not in stems:
+                    draft.note("unlisted_image", image, "no labels name it")

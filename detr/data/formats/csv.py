@@ -1,0 +1,198 @@
+"""A table with a row for each box, whose columns are known by their names."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from detr.data.formats.collector import Collector, collecting_reader
+from detr.data.formats.shapes import NO_BOX, Box, around, between
+from detr.data.formats.text import coordinate, is_set, number, peek, read_text
+from detr.errors import InputError
+
+# Names are compared without letter case, spaces and punctuation. The first that a table has counts.
+_NAMES = {
+    "file": "filename imagename imagepath filepath imagefile imgname imgpath image file path img imageid imgid "
+    "frame id name",
+    "class": "classname labelname categoryname class label labels category objectclass object species name type "
+    "classid labelid categoryid cls",
+    "split": "split subset set",
+    "crowd": "iscrowd isgroupof difficult",
+    "turn": "rotation angle theta",
+    "height": "imageheight imgheight imgh height",
+    "width": "imagewidth imgwidth imgw width",
+}
+_WIDTH, _HEIGHT = "bboxwidth boxwidth bboxw boxw w width", "bboxheight boxheight bboxh boxh h height"
+_QUADRILATERAL = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
+_BOX_FORMS = (
+    ("outline", _QUADRILATERAL),
+    ("corners", ("x0", "y0", "x1", "y1")),
+    (
+        "corners",
+        (
+            "xmin minx x1 left xtl bboxxmin bboxx1",
+            "ymin miny y1 top ytl bboxymin bboxy1",
+            "xmax maxx x2 right xbr bboxxmax bboxx2",
+            "ymax maxy y2 bottom ybr bboxymax bboxy2",
+        ),
+    ),
+    (
+        "centre",
+        ("xcenter centerx xcentre centrex cx xc", "ycenter centery ycentre centrey cy yc", _WIDTH, _HEIGHT),
+    ),
+    ("corner", ("xmin minx x1 left bboxleft", "ymin miny y1 top bboxtop", _WIDTH, _HEIGHT)),
+    ("unnamed", ("x bboxx boxx", "y bboxy boxy", _WIDTH, _HEIGHT)),
+    ("unnamed", ("bbox box",)),
+)
+_TITLE_ROWS = 20
+_LARGEST_FRACTION = 1.1
+_ONLY_CLASS = "object"
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    delimiter: str
+    names: list[str]
+    form: str
+    box: list[int]  # its columns
+    columns: dict[str, int]  # the others, by the keys of _NAMES
+
+    @classmethod
+    def find(cls, text: str) -> Self | None:
+        for line, written in enumerate(islice(io.StringIO(text, newline=""), _TITLE_ROWS), 1):
+            for delimiter in ",;\t|":
+                names = list(map(_plain, next(csv.reader([written], delimiter=delimiter), [])))
+                for form, wanted in _BOX_FORMS:
+                    box = [_place(names, choices, ()) for choices in wanted]
+                    if min(box) < 0:
+                        continue
+                    columns: dict[str, int] = {}
+                    for key, choices in _NAMES.items():
+                        if (place := _place(names, choices, (*box, *columns.values()))) >= 0:
+                            columns[key] = place
+                    if "file" in columns:
+                        return cls(line, delimiter, names, form, box, columns)
+        return None
+
+
+def claims(path: Path) -> bool:
+    return _Header.find(peek(path, 2**16).decode("ascii", "ignore")) is not None
+
+
+def collect(path: Path, collector: Collector) -> None:
+    text = read_text(path).rstrip("\x1a")
+    header = _Header.find(text[: 2**16])
+    if header is None:
+        raise InputError(
+            f"{path} {'has no header that is understood' if text.strip() else 'is empty'}. Its first row should "
+            "name the columns, such as filename,class,xmin,ymin,xmax,ymax."
+        )
+    draft, lines = collector.draft, io.StringIO(text, newline="")
+    collector.numbered, first_box = True, len(draft.boxes)
+    draft.unnamed_numbers |= header.form == "unnamed"
+    rows = csv.reader(
+        islice(lines, header.line, None), delimiter=header.delimiter, skipinitialspace=True, strict=True
+    )
+    images: dict[tuple[str, str], int] = {}
+    try:
+        for row in rows:
+            _collect_row(row, header, f"{path}, line {header.line + rows.line_num}", path, collector, images)
+    except csv.Error as error:
+        raise InputError(f"{path}, line {header.line + rows.line_num}: {error}. Repair its quotes.") from None
+    if "class" not in header.columns:
+        draft.note(
+            "unnamed_class", path, f"there is no column class or label, so all are called {_ONLY_CLASS}"
+        )
+
+    boxes = np.array(draft.boxes[first_box:]).reshape(-1, 7)[:, 2:6]
+    relative = header.form != "unnamed" and 0 < np.nanmax(boxes, initial=0) <= _LARGEST_FRACTION
+    if first_box and len(boxes) and relative != draft.relative:
+        raise InputError(
+            f"Of {path} and {draft.sources[0]}, one has pixels and one fractions. Make them alike."
+        )
+    draft.relative |= bool(relative)
+
+
+def _collect_row(
+    row: list[str],
+    header: _Header,
+    where: str,
+    path: Path,
+    collector: Collector,
+    images: dict[tuple[str, str], int],
+) -> None:
+    row = [cell.strip() for cell in row]
+    if not any(row) or (row[0][:1] == "#" and not any(row[1:])):
+        return
+    if any(row[len(header.names) :]):
+        raise InputError(
+            f"{where} has more cells than the header. Quote those that hold a {header.delimiter!r}."
+        )
+    is_short, row = (
+        len(row) <= max(*header.box, header.columns.get("class", 0)),
+        row + [""] * (len(header.names) - len(row)),
+    )
+    cells, numbers = (
+        {key: row[place] for key, place in header.columns.items()},
+        [row[place] for place in header.box],
+    )
+    if numbers[0][:1].isalpha() and _plain(numbers[0]) == header.names[header.box[0]]:
+        return  # the header again, where tables were pasted together
+    if not cells["file"]:
+        raise InputError(f"{where} names no image. Give one in every row.")
+    key = cells["file"], cells.get("split", "")
+    if key not in images:
+        images[key] = collector.image(
+            key[0], path, number(cells.get("height")), number(cells.get("width")), key[1]
+        )
+    if not any(cell.strip("[] ") and cell.lower() not in ("nan", "na", "n/a", "null") for cell in numbers):
+        if is_short and cells.get("class"):
+            raise InputError(f"{where} has a class and no box, and may be cut off. Repair the file.")
+        return  # an image without boxes
+    if is_short:
+        raise InputError(f"{where} has too few cells, and may be cut off. Repair the file.")
+    if cells.get("turn") and coordinate(cells["turn"], where) != 0:
+        raise InputError(
+            f"{where} has a rotation, whose unit and pivot a table does not say. Give the box's four corners, "
+            f"as {','.join(_QUADRILATERAL)}."
+        )
+    label = re.sub(r"^(\d+)[.,]0+$", r"\1", cells.get("class", _ONLY_CLASS))  # pandas writes 1.0 beside a gap
+    collector.box(images[key], label, _box(numbers, header, where), is_set(cells.get("crowd")))
+
+
+def _box(cells: list[str], header: _Header, where: str) -> Box:
+    if len(cells) == 1:
+        cells = cells[0].strip("[]() ").replace(",", " ").split()
+    # Excel separates by semicolons where the comma marks decimals.
+    values = [
+        number(cell.replace(",", ".")) if header.delimiter == ";" else coordinate(cell, where)
+        for cell in cells
+    ]
+    if header.form == "outline":
+        return around(values)
+    if len(values) != 4:
+        return NO_BOX
+    x, y, width, height = values
+    if header.form == "centre":
+        return x - width / 2, y - height / 2, width, height
+    return between(*values) if header.form == "corners" else (x, y, width, height)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"\(.*?\)|[^a-z0-9]", "", name.lower())
+
+
+def _place(names: list[str], choices: str, taken: tuple[int, ...]) -> int:
+    places = (names.index(choice) for choice in choices.split() if choice in names)
+    return next((place for place in places if place not in taken), -1)
+
+
+READERS = (
+    collecting_reader(title="CSV", precedence=80, suffixes=(".csv", ".tsv"), claims=claims, collect=collect),
+)

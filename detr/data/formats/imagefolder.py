@@ -1,0 +1,31 @@
+"""Hugging Face's ImageFolder: a `metadata.jsonl` beside the images, with a line for each."""
+
+import re
+from pathlib import Path
+
+from detr.data.formats.collector import Collector, collecting_reader
+from detr.data.formats.objects import objects_in
+from detr.data.formats.text import json_values, number, peek
+
+_BOXES = re.compile(rb'"(objects|bbox|bboxes|boxes)"\s*:')
+
+
+def claims(path: Path) -> bool:
+    start = peek(path, 2**20)
+    return b'"file_name"' in start and bool(_BOXES.search(start))
+
+
+def collect(path: Path, collector: Collector) -> None:
+    collector.numbered = collector.draft.unnamed_numbers = True
+    for row in json_values(path):
+        name = str(row["file_name"]).strip()
+        image = collector.image(name, path, number(row.get("height")), number(row.get("width")))
+        for label, box, crowd in objects_in(row.get("objects", row), f"{path}, at {name}"):
+            collector.box(image, label, box, crowd)
+
+
+READERS = (
+    collecting_reader(
+        title="metadata.jsonl", precedence=90, suffixes=(".jsonl",), claims=claims, collect=collect
+    ),
+)

@@ -1,0 +1,69 @@
+"""The upright box around each shape that labelling tools draw. What is no number gives a box of NaN."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from pycocotools import mask
+
+Box = tuple[float, ...]  # x, y, width, height
+NO_BOX: Box = (math.nan,) * 4
+_COMPRESSED_RLE = re.compile(r"[0-o]*[0-O]")  # pycocotools reads past the end of any other text
+
+
+def between(left: float, top: float, right: float, bottom: float) -> Box:
+    return left, top, right - left, bottom - top
+
+
+def around(points: Any) -> Box:
+    """`points` are pairs of x and y, or one flat list of them."""
+    try:
+        pairs = np.array(points, float).reshape(-1, 2)
+        return between(*pairs.min(0).tolist(), *pairs.max(0).tolist())
+    except (TypeError, ValueError, OverflowError):
+        return NO_BOX
+
+
+def around_all(boxes: Iterable[Box]) -> Box:
+    return around([(x, y, x + width, y + height) for x, y, width, height in boxes])
+
+
+def turned(box: Box, degrees: float, about_corner: bool = False) -> Box:
+    """Around `box` after a clockwise turn about its centre, or about its top left corner."""
+    if not degrees:
+        return box
+    (x, y, width, height), (cos, sin) = box, _direction(degrees)
+    across, down = abs(width * cos) + abs(height * sin), abs(width * sin) + abs(height * cos)
+    if about_corner:
+        width, height = width * cos - height * sin, width * sin + height * cos
+    return x + (width - across) / 2, y + (height - down) / 2, across, down
+
+
+def around_ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> Box:
+    cos, sin = _direction(degrees)
+    across, down = math.hypot(radius_x * cos, radius_y * sin), math.hypot(radius_x * sin, radius_y * cos)
+    return x - across, y - down, 2 * across, 2 * down
+
+
+def around_segmentation(segmentation: Any) -> Box:
+    """COCO's: a list of polygons, or a run-length encoded mask."""
+    if isinstance(segmentation, list):
+        is_nested = bool(segmentation) and isinstance(segmentation[0], list)
+        return around_all(map(around, filter(None, segmentation))) if is_nested else around(segmentation)
+    match segmentation:
+        case {"size": [int(height), int(width)], "counts": counts} if (
+            0 < height * width < 2**32 and height > 0
+        ):
+            if isinstance(counts, str) and _COMPRESSED_RLE.fullmatch(counts):
+                return tuple(mask.toBbox(segmentation).tolist())
+            if isinstance(counts, list) and counts and all(type(n) is int and 0 <= n < 2**32 for n in counts):
+                return tuple(mask.toBbox(mask.frPyObjects(segmentation, height, width)).tolist())
+    return NO_BOX
+
+
+def _direction(degrees: float) -> tuple[float, float]:
+    """Rounded, so that a quarter turn is exact."""
+    angle = math.radians(degrees) if math.isfinite(degrees) else math.nan
+    return round(math.cos(angle), 15), round(math.sin(angle), 15)

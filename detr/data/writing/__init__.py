@@ -1,0 +1,1 @@
+"""Writing datasets, in forms that we and the labelling tools read."""

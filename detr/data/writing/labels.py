@@ -1,0 +1,171 @@
+"""The label files of each format. A writer is given splits whose images already lie in the dataset's folder."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+from xml.etree import ElementTree
+
+import numpy as np
+import yaml
+
+from detr.files import write_json, write_text
+from detr.structures.split import Split
+
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writer:
+    images: str  # their folder, which may name the {split}
+    write: Callable[[Sequence[Split], Path], None]
+    has_crowds: bool
+    declares_sizes: bool  # by which a reader sees that an EXIF rotation is to be ignored
+
+
+def write_coco(splits: Sequence[Split], root: Path) -> None:
+    for split in splits:
+        numbered = split.numeric_ids.all()  # most other tools take nothing else
+        ids = [split.image_id(image) if numbered else image + 1 for image in range(len(split))]
+        columns = (split.box_images(), split.labels, split.boxes, split.areas, split.crowd)
+        classes = zip(split.classes.ids, split.classes.names, strict=True)
+        document = {
+            "info": {},
+            "licenses": [],
+            "categories": [{"id": own, "name": name} for own, name in classes],
+            "images": [
+                {"id": ids[image], "file_name": split.path(image).name, "height": height, "width": width}
+                | _lvis_lists(split, image)
+                for image, (height, width) in enumerate(split.sizes.tolist())
+            ],
+            "annotations": [
+                {
+                    "id": row,
+                    "image_id": ids[image],
+                    "category_id": split.classes.ids[label],
+                    "bbox": box,
+                    "area": area,
+                    "iscrowd": int(crowd),
+                }
+                for row, (image, label, box, area, crowd) in enumerate(
+                    zip(*(column.tolist() for column in columns), strict=True), 1
+                )
+            ],
+        }
+        write_json(root / "annotations" / f"instances_{split.name}.json", document, None)
+
+
+def _lvis_lists(split: Split, image: int) -> dict[str, list[int]]:
+    """Which classes were looked for on the image, where that is not all."""
+    if split.unlabelled is None:
+        return {}
+    ids, unlabelled = np.array(split.classes.ids), split.unlabelled[image]
+    present = np.isin(np.arange(len(ids)), split.labels[split.rows(image)])
+    return {
+        "neg_category_ids": ids[~unlabelled & ~present].tolist(),
+        "not_exhaustive_category_ids": ids[unlabelled & present].tolist(),
+    }
+
+
+def write_yolo(splits: Sequence[Split], root: Path) -> None:
+    names = splits[0].classes.names
+    for split in splits:
+        (folder := root / "labels" / split.name).mkdir(parents=True)
+        for image in range(len(split)):
+            rows = (
+                f"{label} {x + w / 2:.8f} {y + h / 2:.8f} {w:.8f} {h:.8f}\n"
+                for label, (x, y, w, h) in _fractions(split, image)
+            )
+            (folder / f"{split.path(image).stem}.txt").write_text(
+                "".join(rows), encoding="utf-8", newline="\n"
+            )
+    places: dict[str, Any] = {split.name: f"images/{split.name}" for split in splits}
+    write_text(
+        root / "data.yaml",
+        yaml.safe_dump(places | {"names": dict(enumerate(names))}, allow_unicode=True, sort_keys=False),
+    )
+
+
+def write_voc(splits: Sequence[Split], root: Path) -> None:
+    (folder := root / "Annotations").mkdir()
+    for split in splits:
+        stems = [split.path(image).stem for image in range(len(split))]
+        write_text(root / "ImageSets" / "Main" / f"{split.name}.txt", "".join(f"{stem}\n" for stem in stems))
+        for image, (height, width) in enumerate(split.sizes.tolist()):
+            objects = split.annotations[split.rows(image)]
+            annotation = _element("annotation", filename=split.path(image).name)
+            annotation.append(_element("size", width=width, height=height, depth=3))
+            for label, crowd, (x, y, w, h) in zip(
+                objects.labels, objects.crowd, objects.boxes.tolist(), strict=True
+            ):
+                item = _element("object", name=split.classes.names[label], difficult=int(crowd))
+                item.append(_element("bndbox", xmin=x, ymin=y, xmax=x + w, ymax=y + h))
+                annotation.append(item)
+            (folder / f"{stems[image]}.xml").write_text(_xml(annotation), encoding="utf-8", newline="\n")
+    # Without it, CVAT expects the twenty classes of the Pascal challenge.
+    write_json(root / "dataset_meta.json", {"labels": splits[0].classes.names})
+
+
+def write_label_studio(splits: Sequence[Split], root: Path, section: str = "annotations") -> None:
+    def task(split: Split, image: int) -> dict[str, Any]:
+        height, width = split.sizes[image].tolist()
+        result = [
+            {
+                "id": f"box{row}",
+                "type": "rectanglelabels",
+                "from_name": "label",
+                "to_name": "image",
+                "original_width": width,
+                "original_height": height,
+                "value": {
+                    key: 100 * part for key, part in zip(("x", "y", "width", "height"), box, strict=True)
+                }
+                | {"rotation": 0, "rectanglelabels": [split.classes.names[label]]},
+            }
+            for row, (label, box) in enumerate(_fractions(split, image))
+        ]
+        address = f"/data/local-files/?d={quote(split.path(image).relative_to(root).as_posix())}"
+        return {"data": {"image": address, "split": split.name}, section: [{"result": result}]}
+
+    write_json(
+        root / "tasks.json", [task(split, image) for split in splits for image in range(len(split))], None
+    )
+    view = ElementTree.Element("View")
+    ElementTree.SubElement(view, "Image", name="image", value="$image")
+    labels = ElementTree.SubElement(view, "RectangleLabels", name="label", toName="image")
+    labels.extend([ElementTree.Element("Label", value=name) for name in splits[0].classes.names])
+    write_text(root / "label_config.xml", _xml(view))
+
+
+def _fractions(split: Split, image: int) -> Iterator[tuple[int, list[float]]]:
+    """Each label with its box as fractions of the image, crowds left out."""
+    objects = split.annotations[split.rows(image)]
+    objects = objects[~objects.crowd]
+    boxes = objects.boxes / np.tile(split.sizes[image][::-1], 2)
+    return zip(objects.labels.tolist(), boxes.tolist(), strict=True)
+
+
+def _element(tag: str, **children: object) -> ElementTree.Element:
+    element = ElementTree.Element(tag)
+    for name, value in children.items():
+        ElementTree.SubElement(element, name).text = str(
+            round(value, 6) if isinstance(value, float) else value
+        )
+    return element
+
+
+def _xml(element: ElementTree.Element) -> str:
+    ElementTree.indent(element)
+    return _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(element, "unicode")) + "\n"
+
+
+WRITERS = {
+    "coco": Writer(images="images/{split}", write=write_coco, has_crowds=True, declares_sizes=True),
+    "yolo": Writer(images="images/{split}", write=write_yolo, has_crowds=False, declares_sizes=False),
+    "voc": Writer(images="JPEGImages", write=write_voc, has_crowds=True, declares_sizes=True),
+    "label_studio": Writer(
+        images="images/{split}", write=write_label_studio, has_crowds=False, declares_sizes=False
+    ),
+}

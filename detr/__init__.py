@@ -11,7 +11,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from detr.api.deploy import calibration_loader, export, quantize
-    from detr.api.inference import evaluate, load
+    from detr.api.evaluation import evaluate
+    from detr.api.inference import load
     from detr.api.training import train
     from detr.errors import InputError, RunError
     from detr.structures.detections import Detections
@@ -21,7 +22,7 @@ _HOMES = {
     "InputError": "detr.errors",
     "RunError": "detr.errors",
     "calibration_loader": "detr.api.deploy",
-    "evaluate": "detr.api.inference",
+    "evaluate": "detr.api.evaluation",
     "export": "detr.api.deploy",
     "load": "detr.api.inference",
     "quantize": "detr.api.deploy",

@@ -32,6 +32,7 @@ def draw_boxes(
     labels: np.ndarray,
     captions: Sequence[str],
     palette: Sequence[Colour] | None = None,
+    stroke: int | None = None,
 ) -> Image.Image:
     """A copy of `image` with the (n, 4) boxes x1, y1, x2, y2 drawn in their labels' colours.
 
@@ -41,7 +42,7 @@ def draw_boxes(
     picture = image.convert("RGB")
     pen = ImageDraw.Draw(picture, "RGBA")
     scale = (picture.width * picture.height) ** 0.5
-    stroke, text_size = max(1, round(scale / 300)), max(10, round(scale / 48))
+    stroke, text_size = stroke or max(1, round(scale / 300)), max(10, round(scale / 48))
     limits = (picture.width - 1, picture.height - 1)
     points = np.nan_to_num(np.asarray(corners, float)).reshape(-1, 2, 2)
     boxes = np.sort(points, axis=1).clip(0, limits).round().astype(int).reshape(-1, 4).tolist()

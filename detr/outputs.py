@@ -34,6 +34,7 @@ class Kind:
 
 
 EVALUATION = Kind("an evaluation's figures", ".json", rb'\{\n  "AP": .*\n  "AP_interval": ')
+COMPARISON = Kind("a comparison's figures", ".json", rb'\{\n  "differences": \[\n    \{\n      "model": ')
 REPORT_PAGE = Kind(
     "an evaluation's page", ".html", rb"\s*<!doctype html>.{,200}default-src \S+; img-src data:; style"
 )

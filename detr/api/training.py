@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from detr.api import ONE_PROCESS
@@ -9,14 +11,33 @@ from detr.config import Config, load_config
 from detr.config.loading import Overrides, override_pairs, shipped_configs, stated_keys
 from detr.console import log, silenced
 from detr.data.datasets import training_splits
+from detr.data.formats import python_dataset
+from detr.data.formats.python_dataset import MapStyleDataset, placeholder
 from detr.errors import InputError
 from detr.processes import launch, refuse_unguarded_script
+from detr.training.callbacks import Callbacks, Event, Listener
 from detr.training.past_run import PastRun, own_code, resume_command
 from detr.training.request import Request, Result
 from detr.training.run_folder import RunFolder, newest_run
 
 
-def train(config: str | Path | Config, overrides: Overrides = (), *, processes: int = ONE_PROCESS) -> Result:
+@dataclass(frozen=True)
+class _FromPython:
+    """What no config can hold."""
+
+    datasets: dict[str, MapStyleDataset] = field(default_factory=dict)  # by split
+    callbacks: Callbacks = field(default_factory=lambda: Callbacks(()))
+
+
+def train(
+    config: str | Path | Config,
+    overrides: Overrides = (),
+    *,
+    processes: int = ONE_PROCESS,
+    train_data: MapStyleDataset | None = None,
+    val_data: MapStyleDataset | None = None,
+    callbacks: Iterable[Callable[[Event], object]] = (),
+) -> Result:
     """Train a detector. The result says where its weights are, and what they scored.
 
     config: a Python file, the name of a shipped config, a run's config.yaml, or a `Config`; or the folder of
@@ -24,29 +45,45 @@ def train(config: str | Path | Config, overrides: Overrides = (), *, processes: 
     overrides: a list of `key=value`, or a dict from dotted keys to values.
     processes: how many to start on this machine: one for each GPU, or any number on a CPU. The default
         is one, or as many as the run had whose folder is named.
+    train_data, val_data: map-style datasets of images with boxes and labels, in place of those splits of data.root.
+    callbacks: each is given an `Event` after each logged step and each evaluation, and may call its `stop()`.
     """
     started = time.time()
     refuse_unguarded_script()
+    datasets = {split: data for split, data in (("train", train_data), ("val", val_data)) if data is not None}
+    given = _FromPython(datasets, Callbacks(callbacks))
     stated_processes, processes = None if processes is ONE_PROCESS else processes, int(processes)
     if (
         not isinstance(config, Config)
         and config not in shipped_configs()
         and Path(config).expanduser().is_dir()
     ):
-        return resume(config, overrides, processes=stated_processes)
+        return resume(config, overrides, processes=stated_processes, given=given)
     loaded = load_config(config, overrides)
     name = "run" if isinstance(config, Config) else Path(config).stem
     if run := _run_of_config(config, loaded, overrides):
-        return _resume(run, overrides, processes)
-    if run := _run_left_to_fill_in(loaded, name):
+        return _resume(run, overrides, processes, given)
+    if train_data is None and (run := _run_left_to_fill_in(loaded, name)):
         log.info("No dataset is named, so the run goes on with its own config, %s.", run.folder.config)
-        return resume(run.folder.path, overrides, processes=stated_processes)
+        return resume(run.folder.path, overrides, processes=stated_processes, given=given)
     return _start(
-        loaded, overrides, name=name, stated=stated_keys(config), processes=processes, started=started
+        loaded,
+        overrides,
+        name=name,
+        stated=stated_keys(config),
+        processes=processes,
+        started=started,
+        given=given,
     )
 
 
-def resume(folder: str | Path, overrides: Overrides = (), *, processes: int | None = None) -> Result:
+def resume(
+    folder: str | Path,
+    overrides: Overrides = (),
+    *,
+    processes: int | None = None,
+    given: _FromPython | None = None,
+) -> Result:
     run = PastRun.of(folder)
     if run is None:
         raise InputError(
@@ -60,11 +97,16 @@ def resume(folder: str | Path, overrides: Overrides = (), *, processes: int | No
             f"name it yourself:\n  {resume_command(run.folder, config)}"
         )
     named = Path(folder).expanduser()
-    return _resume(run, overrides, processes, named if named.parent.name == "checkpoints" else None)
+    checkpoint = named if named.parent.name == "checkpoints" else None
+    return _resume(run, overrides, processes, given or _FromPython(), checkpoint)
 
 
 def _resume(
-    run: PastRun, overrides: Overrides, processes: int | None, checkpoint: Path | None = None
+    run: PastRun,
+    overrides: Overrides,
+    processes: int | None,
+    given: _FromPython,
+    checkpoint: Path | None = None,
 ) -> Result:
     started = time.time()
     config = load_config(run.config(), {"train.output_dir": run.folder.path, "train.resume": True})
@@ -81,6 +123,7 @@ def _resume(
         stated=stated_keys(run.folder.config),
         processes=processes,
         started=started,
+        given=given,
     )
 
 
@@ -118,7 +161,14 @@ def _keys(overrides: Overrides) -> frozenset[str]:
 
 
 def _start(
-    config: Config, overrides: Overrides, *, name: str, stated: frozenset[str], processes: int, started: float
+    config: Config,
+    overrides: Overrides,
+    *,
+    name: str,
+    stated: frozenset[str],
+    processes: int,
+    started: float,
+    given: _FromPython,
 ) -> Result:
     if processes < 1:
         raise InputError(f"--processes is {processes}. Give 1 or more.")
@@ -126,7 +176,11 @@ def _start(
         raise InputError("A launcher has already started several processes. Leave out --processes.")
     # Read before torch is imported, so that a mistake is reported at once.
     with silenced(os.environ.get("RANK", "0") != "0"):
-        train_split, val_split = training_splits(config.data)
+        drafts = [python_dataset.read(data, split, f"{split}_data") for split, data in given.datasets.items()]
+        config = load_config(
+            config, {f"data.{split}_annotations": placeholder(split) for split in given.datasets}
+        )
+        train_split, val_split = training_splits(config.data, drafts)
     request = Request(
         config=config,
         overridden=_keys(overrides),
@@ -136,10 +190,11 @@ def _start(
         val=val_split,
         started=started,
     )
-    return launch(processes, _run, request) if processes > 1 else _run(request)
+    with given.callbacks.listening(to_other_processes=processes > 1) as listener:
+        return launch(processes, _run, request, listener) if processes > 1 else _run(request, listener)
 
 
-def _run(request: Request) -> Result:
+def _run(request: Request, listener: Listener) -> Result:
     from detr.training.session import run
 
-    return run(request)
+    return run(request, listener)

@@ -1,6 +1,8 @@
 """`detr eval`."""
 
 import argparse
+import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +10,26 @@ from detr.cli.options import add_model_options, add_set_option
 
 
 def add_to(commands: Any) -> None:
-    summary = "Score a model, or a file of detections, and show why it is wrong."
+    summary = "Score a model, or a file of detections, and show why it is wrong; or compare several."
     parser = commands.add_parser("eval", help=summary, description=summary)
     add = parser.add_argument
     add(
         "model",
         metavar="MODEL",
-        nargs="?",
-        help="a weights file, a run folder, a URL or a published model's name",
+        nargs="*",
+        help="a weights file, a run folder, a URL or a published model's name; others are compared with the first",
     )
-    add("--results", metavar="FILE", type=Path, help="score this COCO results file in place of a model")
+    add(
+        "--results",
+        metavar="FILE",
+        type=Path,
+        action="append",
+        help="score this COCO results file in place of a model; repeat it to compare",
+    )
     add(
         "--data",
         metavar="PATH",
-        help="the dataset's folder, annotation file or data.yaml (default: a run's own)",
+        help="the dataset's folder, annotation file or data.yaml; or [a,b] to join (default: a run's own)",
     )
     add("--split", default="val", help="the split to score (default: val)")
     add("--json", metavar="FILE", type=Path, help="write the figures to this file")
@@ -41,6 +49,10 @@ def add_to(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from detr.api.inference import evaluate
+    from detr.api.evaluation import evaluate
 
+    # Models and key=value may both stand anywhere.
+    words = [*arguments.model, *arguments.overrides]
+    arguments.overrides = [word for word in words if re.match(r"[\w.]+=", word) and not os.path.lexists(word)]
+    arguments.model = [word for word in words if word not in arguments.overrides]
     evaluate(**{name: value for name, value in vars(arguments).items() if name != "run"})

@@ -37,11 +37,6 @@ class DataConfig:
     wrong_size: Literal["stop", "scale_boxes", "keep_boxes"] = setting(
         "stop", "What to do when the size declared in the labels is not the image's."
     )
-    contrast: Literal["stretch", "fixed"] = setting(
-        "stretch",
-        "For thermal, 12-bit, float and four-band images: stretch spreads a narrow range of values from black to "
-        "white; fixed goes by the file's type alone. It is saved with the weights.",
-    )
     classes: list[str] | None = setting(None, "Train only on the classes with these names.")
     keep_empty: bool = setting(True, "Train on images without boxes, as negatives.")
     preset: str = setting("detr", "The augmentation preset for training.")
@@ -93,6 +88,11 @@ class DataConfig:
         None, "Train on at most this many images, the same ones every time.", least=1
     )
     val_limit: int | None = setting(None, "Likewise for the validation during training.", least=1)
+    contrast: Literal["stretch", "fixed"] = setting(
+        "stretch",
+        "For thermal, 12-bit, float and four-band images: stretch spreads a narrow range of values from black to "
+        "white; fixed goes by the file's type alone. It is saved with the weights.",
+    )
 
     @property
     def roots(self) -> list[str]:
@@ -101,7 +101,8 @@ class DataConfig:
     @property
     def root_name(self) -> str:
         """For messages."""
-        return " + ".join(self.roots)
+        is_from_python = self.train_annotations == "(train_data)"
+        return "train_data" if is_from_python else " + ".join(self.roots)
 
     @property
     def long_side(self) -> int:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -15,7 +16,7 @@ from detr.data.formats.detect import read_drafts
 from detr.data.formats.draft import Draft
 from detr.data.formats.layout import REVIEW_FILE, stem_of, usual_name
 from detr.data.joining import join_datasets
-from detr.data.problems import BLOCKING, Problem, remedy, summarise
+from detr.data.problems import BLOCKING, Problem, remedy, summarise, warn_of
 from detr.data.repair import build_split
 from detr.errors import InputError, did_you_mean, some_of
 from detr.structures.classes import Classes
@@ -95,11 +96,21 @@ class Dataset:
         return self.splits[name]
 
 
-def open_dataset(config: DataConfig, *, need_images: bool = True) -> Dataset:
-    """Read every split. With `need_images=False`, an image is only opened if the labels lack its size."""
+def open_dataset(config: DataConfig, *, need_images: bool = True, given: Sequence[Draft] = ()) -> Dataset:
+    """Read every split. With `need_images=False`, an image is only opened if the labels lack its size.
+
+    `given` are splits from Python, which take the place of the root's.
+    """
     if len(config.roots) > 1:
+        if given:
+            raise InputError(
+                "A dataset from Python cannot be joined to a list in data.root. Use torch's ConcatDataset."
+            )
         return _open_joined(config, need_images)
-    drafts, lone_file = read_drafts(config)
+    return dataset_of(*read_drafts(config, given), config, need_images)
+
+
+def dataset_of(drafts: list[Draft], lone_file: bool, config: DataConfig, need_images: bool) -> Dataset:
     drafts.sort(key=lambda draft: _ORDER.get(draft.name, len(_ORDER)))
     if "trainval" not in (config.train_split, config.val_split):
         drafts = _without_trainval(drafts)
@@ -178,9 +189,9 @@ def _held_out_of(train: Split | None, config: DataConfig) -> dict[str, Split]:
     return {"train": train, "val": val}
 
 
-def training_splits(config: DataConfig) -> tuple[Split, Split]:
+def training_splits(config: DataConfig, given: Sequence[Draft] = ()) -> tuple[Split, Split]:
     """What to train and to validate on, with the same classes."""
-    dataset = open_dataset(config)
+    dataset = open_dataset(config, given=given)
     source, checked = dataset.training_names()
     train = dataset.whole(source)
     train, val = hold_out(train, config.hold_out) if checked is None else (train, dataset.whole(checked))
@@ -200,8 +211,7 @@ def training_splits(config: DataConfig) -> tuple[Split, Split]:
         f"Data: {kinds}; {len(train):,} training images with {counts.sum():,} boxes; "
         f"{len(val):,} validation images with {val.box_counts().sum():,} boxes."
     )
-    if problems := [problem for problem in dataset.problems if problem.split in (source, checked)]:
-        log.warning("The labels have faults; `detr data check` lists them all.\n%s", summarise(problems, 1))
+    warn_of([problem for problem in dataset.problems if problem.split in (source, checked)])
     return train, val
 
 

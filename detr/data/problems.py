@@ -1,7 +1,9 @@
 """What is wrong with a dataset, each fault with its file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+from detr.console import log
 
 MEANINGS = {
     "missing_image": "images not found",
@@ -60,6 +62,11 @@ def remedy(blocking: Iterable[Problem]) -> str:
             " if only the declared sizes are wrong, data.wrong_size=keep_boxes."
         )
     return text
+
+
+def warn_of(problems: Sequence[Problem]) -> None:
+    if problems:
+        log.warning("The labels have faults; `detr data check` lists them all.\n%s", summarise(problems, 1))
 
 
 def summarise(problems: Iterable[Problem], examples: int) -> str:

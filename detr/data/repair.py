@@ -20,7 +20,7 @@ def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images:
     declared = np.frombuffer(draft.sizes).reshape(-1, 2)
     known = np.asarray(((declared >= 1) & (declared < 2**31)).all(1))
     declared = np.rint(np.where(known[:, None], declared, 0)).astype(np.int64)
-    required = need_images or draft.relative
+    required = (need_images or draft.relative) and not draft.pictures
     files = _find_images(draft, ~known | required, required)
     sizes, upright, usable = _measure(draft, files, declared, required, config)
 
@@ -49,6 +49,7 @@ def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images:
         sizes=sizes[usable],
         upright=upright[usable],
         contrast=config.contrast,
+        pictures=draft.pictures,
         unlabelled=None
         if draft.exhaustive is None
         else _unlabelled(draft.exhaustive, labels, len(classes))[usable],

@@ -5,15 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
 from detr.config import Config, DataConfig, load_config
 from detr.config.loading import Overrides
 from detr.console import log, silenced
-from detr.data.datasets import open_dataset
+from detr.data.datasets import dataset_of, open_dataset
+from detr.data.formats import python_dataset
 from detr.data.formats.detect import read_drafts
-from detr.data.problems import summarise
+from detr.data.formats.python_dataset import MapStyleDataset
+from detr.data.problems import warn_of
 from detr.errors import InputError, some_of
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.split import Split
@@ -54,6 +57,14 @@ def data_config(data: DatasetPaths | DataConfig, overrides: Overrides) -> DataCo
     return replace(config.data, root=root)
 
 
+def is_named(data: Any) -> bool:
+    """By one path or several, and so no dataset from Python."""
+    return all(
+        isinstance(each, str | os.PathLike)
+        for each in (data[:1] if isinstance(data, list | tuple) else [data])
+    )
+
+
 def root_of(data: DatasetPaths) -> str | list[str]:
     """A path, or several: in a list, or written [a,b] as on a command line."""
     if not isinstance(data, str | os.PathLike):
@@ -67,14 +78,19 @@ def open_split(config: DataConfig, name: str, need_images: bool, of_a_run: bool 
     dataset = open_dataset(config, need_images=need_images)
     split = dataset.split_of_a_run(name) if of_a_run else dataset.split(name)
     problems = [problem for problem in dataset.problems if problem.split == split.name]
-    if problems:
-        log.warning("The labels have faults; `detr data check` lists them all.\n%s", summarise(problems, 1))
+    warn_of(problems)
     if len(config.roots) == 1 and any(problem.kind == "renumbered_class" for problem in problems):
         own = next(dict(draft.classes) for draft in read_drafts(config)[0] if draft.name == split.name)
         free = count(max(number or 0 for number in own.values()) + 1)
         ids = (next(free) if (number := own.get(name)) is None else number for name in split.classes.names)
         split = replace(split, classes=Classes(split.classes.names, tuple(ids)))
     return split
+
+
+def python_split(data: MapStyleDataset, config: DataConfig, name: str) -> Split:
+    dataset = dataset_of([python_dataset.read(data, name, "data")], True, config, need_images=True)
+    warn_of(dataset.problems)
+    return dataset.whole(name)
 
 
 def compare_classes(model: Classes, split: Split) -> None:

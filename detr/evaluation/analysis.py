@@ -6,26 +6,42 @@ from typing import Any
 import numpy as np
 
 from detr.console import log, show_table
-from detr.evaluation.bootstrap import ap_interval
+from detr.evaluation.advice import advise
+from detr.evaluation.bootstrap import bootstrap, interval_around
 from detr.evaluation.causes import Cost, costs
 from detr.evaluation.confusion import Confusion, confusion_at
 from detr.evaluation.matching import match
-from detr.evaluation.metrics import ClassMetrics, Metrics, points, summarise
+from detr.evaluation.metrics import Metrics, points, summarise
 from detr.structures.detections import DetectionTable
+from detr.structures.settings import DEFAULT_THRESHOLD, InferenceSettings, thresholds_of
 from detr.structures.split import Split
 
-CLASS_HEADINGS = ("class", "boxes", "AP", "AP50", "precision", "recall", "F1", "threshold")
+CLASS_HEADINGS = ("class", "boxes", "AP", "AP50", "threshold", "precision", "recall", "F1", "best threshold")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Evaluation:
     """`evaluation["AP"]` is any entry of `to_dict()`, which is what `detr eval --json` writes."""
 
     split: Split
     metrics: Metrics
-    interval: tuple[float, float] | None  # 95%, on AP
+    resampled: np.ndarray | None  # the AP on each resample of the images
     causes: dict[str, Cost]
     confusion: Confusion
+    model: InferenceSettings | None  # None for a results file
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """95%, on AP."""
+        return (
+            None
+            if self.resampled is None
+            else interval_around(self.metrics.figures["AP"] or 0, self.resampled)
+        )
+
+    @property
+    def thresholds_meant(self) -> str:
+        return "that predict uses" if self.model else "that a model with these detections would be saved with"
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -50,30 +66,51 @@ class Evaluation:
     def show(self) -> None:
         if not self.causes:
             return
-        rows = [class_cells(name, row) for name, row in self.metrics.per_class.items() if row.boxes]
-        show_table(
-            CLASS_HEADINGS, rows, "Precision, recall and F1 at IoU 0.5 and each class's best threshold"
-        )
+        title = f"Precision, recall and F1 at IoU 0.5 and the thresholds {self.thresholds_meant}"
+        show_table(CLASS_HEADINGS, map(self.class_cells, self.metrics.curves), title)
         rows = [[cause.replace("_", " "), points(cost.AP50)] for cause, cost in self.causes.items()]
         show_table(("cause", "AP50 lost"), rows)
+        for sentence in self.advice():
+            log.info("%s", sentence)
         self.metrics.show()
         log.info("%s.", self.headline())
 
+    def advice(self) -> list[str]:
+        return advise(self.causes, self.metrics, self.confusion, self.model)
 
-def class_cells(name: str, row: ClassMetrics) -> list[str]:
-    """One line under `CLASS_HEADINGS`."""
-    figures = map(points, (row.AP, row.AP50, row.precision, row.recall, row.f1))
-    return [name, f"{row.boxes:,}", *figures, "-" if row.threshold is None else f"{row.threshold:.3f}"]
+    def class_cells(self, name: str) -> list[str]:
+        """One line under `CLASS_HEADINGS`."""
+        row = self.metrics.per_class[name]
+        point = self.confusion.operating_point(self.split.classes.names.index(name))
+        return [
+            name,
+            f"{row.boxes:,}",
+            *map(points, (row.AP, row.AP50)),
+            f"{point.threshold:.3f}",
+            *map(points, (point.precision, point.recall, point.f1)),
+            "-" if row.threshold is None else f"{row.threshold:.3f}",
+        ]
 
 
-def analyse(split: Split, table: DetectionTable, *, max_detections: int = 100) -> Evaluation:
+def analyse(
+    split: Split, table: DetectionTable, *, max_detections: int = 100, model: InferenceSettings | None = None
+) -> Evaluation:
     matches = match(split, table, max_detections)
     metrics = summarise(matches, max_detections)
-    ap = metrics.figures["AP"]
-    confusion = confusion_at(matches, 0.5 if metrics.threshold is None else metrics.threshold)
-    if ap is None:
-        return Evaluation(split, metrics, None, {}, confusion)
-    return Evaluation(split, metrics, ap_interval(matches, ap), costs(matches), confusion)
+    if model:
+        own = dict(zip(model.classes.labels_in(split.classes), model.thresholds(), strict=True))
+        thresholds = [own.get(label, DEFAULT_THRESHOLD) for label in range(len(split.classes))]
+    else:
+        thresholds = thresholds_of(split.classes, metrics.threshold, metrics.class_thresholds)
+    has_boxes = metrics.figures["AP"] is not None
+    return Evaluation(
+        split=split,
+        metrics=metrics,
+        resampled=bootstrap(matches),
+        causes=costs(matches) if has_boxes else {},
+        confusion=confusion_at(matches, np.array(thresholds)),
+        model=model,
+    )
 
 
 def warn_of_dense_images(split: Split, max_detections: int) -> None:

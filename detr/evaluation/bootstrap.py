@@ -9,18 +9,21 @@ from detr.evaluation.matching import ANY_SIZE, FALSE, HIT, IGNORED, IOUS, Matche
 _FEWEST_IMAGES = 5  # with fewer that have boxes, resamples are too alike to show the spread
 
 
-def ap_interval(matches: Matches, ap: float) -> tuple[float, float] | None:
-    """A 95% interval around `ap`, from resampling the images with a fixed seed. None for too few images."""
+def bootstrap(matches: Matches) -> np.ndarray | None:
+    """(R,) the AP on resamples of the images, which are the same for every model. None for too few images."""
     split = matches.split
     if np.count_nonzero(split.box_counts()) < _FEWEST_IMAGES:
         return None
     resamples = 1000 if len(split.labels) < 5000 else 200
     random, images = np.random.default_rng(0), len(split)
     copies = [np.bincount(random.integers(images, size=images), minlength=images) for _ in range(resamples)]
-    aps = resampled_ap(matches, np.stack(copies, axis=1))
-    # Only the spread is used. A resample has fewer distinct detections to rank, which raises its AP.
-    reach = 1.96 * float(np.nanstd(aps, ddof=1))
-    return max(0.0, ap - reach), min(1.0, ap + reach)
+    return resampled_ap(matches, np.stack(copies, axis=1))
+
+
+def interval_around(value: float, resampled: np.ndarray, least: float = 0.0) -> tuple[float, float]:
+    """95%. Only the spread is used: a resample has fewer distinct detections to rank, which raises its AP."""
+    reach = 1.96 * float(np.nanstd(resampled, ddof=1))
+    return max(least, value - reach), min(1.0, value + reach)
 
 
 def resampled_ap(matches: Matches, copies: np.ndarray) -> np.ndarray:

@@ -11,8 +11,6 @@ from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections
 from detr.structures.settings import InferenceSettings
 
-DEFAULT_THRESHOLD = 0.5
-
 
 def least_scores(
     settings: InferenceSettings,
@@ -24,10 +22,7 @@ def least_scores(
     A class that a dict of thresholds leaves out keeps the model's own.
     """
     if threshold is None or isinstance(threshold, Mapping):
-        shared = DEFAULT_THRESHOLD if settings.threshold is None else settings.threshold
-        least = np.array(
-            [settings.class_thresholds.get(name, shared) for name in settings.classes.names], float
-        )
+        least = np.array(settings.thresholds(), float)
         for name, value in (threshold or {}).items():
             check_fraction(f"The threshold of {name}", value)
             least[_label(name, settings.classes)] = value

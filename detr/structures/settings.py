@@ -9,6 +9,12 @@ from detr.structures.preprocessing import Preprocessing
 from detr.structures.settings_schema import SettingsSchema, validated
 from detr.structures.tiling import Tiling
 
+DEFAULT_THRESHOLD = 0.5
+
+
+def thresholds_of(classes: Classes, shared: float | None, by_class: Mapping[str, float]) -> list[float]:
+    return [by_class.get(name, DEFAULT_THRESHOLD if shared is None else shared) for name in classes.names]
+
 
 @dataclass(frozen=True, kw_only=True)
 class InferenceSettings:
@@ -20,6 +26,10 @@ class InferenceSettings:
     class_thresholds: dict[str, float] = field(default_factory=dict)  # likewise, by class name
     tiling: Tiling | None = None
     nms: float | None = None  # the IoU above which the weaker of two boxes of a class is dropped
+
+    def thresholds(self) -> list[float]:
+        """The score that a detection of each class needs."""
+        return thresholds_of(self.classes, self.threshold, self.class_thresholds)
 
     def to_json(self) -> dict[str, Any]:
         values = asdict(self) | {"preprocessing": self.preprocessing.to_json()}

@@ -1,6 +1,6 @@
 """The one in-memory form of labelled images, whatever format they came in."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -13,6 +13,9 @@ from detr.media.images import read_reduced
 from detr.media.levels import Contrast
 from detr.structures.classes import Classes
 from detr.structures.instances import Instances
+
+PictureSource = Callable[[int, Contrast], Image.Image]
+"""From an image's id to its picture, for a split whose images are no files."""
 
 
 class Strings:
@@ -64,6 +67,7 @@ class Split:
     contrast: Contrast = "stretch"  # how images of more than 8 bits become pictures
     # (N, classes) bool: objects of the class may be on the image without a box. None if every class was looked for.
     unlabelled: np.ndarray | None = None
+    pictures: PictureSource | None = None
 
     @classmethod
     def of_images(
@@ -116,6 +120,8 @@ class Split:
 
     def reduced_picture(self, image: int, most: float) -> tuple[Image.Image, int]:
         """That picture, and the factor by which it is smaller: a JPEG is decoded up to `most` times smaller."""
+        if self.pictures:
+            return self.pictures(int(self.ids[image]), self.contrast), 1
         picture, factor = read_reduced(self.files[image], bool(self.upright[image]), most, self.contrast)
         height, width = self.sizes[image].tolist()
         if picture.size != (-(-width // factor), -(-height // factor)):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 from accelerate import Accelerator
@@ -15,6 +16,7 @@ from detr.losses import Totals
 from detr.optimization import Schedule
 from detr.structures.batch import Batch
 from detr.training.average import Average
+from detr.training.callbacks import Event, Listener
 from detr.training.feeding import Feed
 from detr.training.meter import Meter
 from detr.training.past_run import resume_command
@@ -24,6 +26,7 @@ from detr.training.records import Records
 from detr.training.step import LOSS_PREFIX, Stepper
 from detr.training.stopping import Stopping
 
+_BY_A_CALLBACK = "a callback has asked for it"
 _SKIPS_ALLOWED = 20  # enough for an fp16 scaler to come down from its first scale
 _SECONDS_BETWEEN_EPOCH_CHECKPOINTS = 60  # an epoch of a small dataset can be shorter than a save
 
@@ -41,11 +44,13 @@ class Engine:
     records: Records | None  # on the main process
     validate: Callable[[Position, float], Position]
     save_checkpoint: Callable[[Position], None]
+    listener: Listener
 
     def __post_init__(self) -> None:
         self.position = self.plan.start.position
         self._config = self.plan.config.train
         self._interrupted = self._out_of_time = self._long_unsaved = False  # as all processes have agreed
+        self._asked_to_stop = False  # likewise
         self._saved_step, self._saved_at = self.position.step, time.monotonic()
         self._loss_note = ""
         self._weights_are_whole = False  # in the part of a step that has not changed them yet
@@ -66,6 +71,7 @@ class Engine:
                 if validates:
                     self.position = self.validate(self.position, self._epoch())
                     self._save()
+                    self._notify("evaluation")
                 if self._interrupted:
                     raise RunError(
                         f"Interrupted, and saved at step {self.position.step}. {self._how_to_go_on()}"
@@ -93,12 +99,14 @@ class Engine:
             return "train.max_steps is reached"
         if config.patience and position.stale >= config.patience:
             return f"{position.stale} evaluations in a row brought no better AP"
+        if self._asked_to_stop:
+            return _BY_A_CALLBACK
         return "train.max_minutes has passed" if self._out_of_time else None
 
     @property
     def was_cut_short(self) -> bool:
-        """By a limit on this start's steps or time."""
-        return (self.reason_to_stop() or "").startswith("train.max_")
+        """By a limit on this start's steps or time, or by a callback."""
+        return (self.reason_to_stop() or "").startswith(("train.max_", _BY_A_CALLBACK))
 
     def _validation_is_due(self) -> bool:
         position = self.position
@@ -159,6 +167,19 @@ class Engine:
             if self.records:
                 learning_rate = self.schedule.learning_rate(self._scheduled_step() - 1)
                 self.records.add("train", step, self._epoch(), {"loss": loss, **means, "lr": learning_rate})
+            self._notify("step")
+
+    def _notify(self, kind: Literal["step", "evaluation"]) -> None:
+        stops = self.records is not None and self.listener(
+            Event(
+                kind=kind,
+                step=self.position.step,
+                epoch=self._epoch(),
+                metrics=dict(self.records.latest),
+                folder=self.plan.start.folder.path,
+            )
+        )
+        self._asked_to_stop |= bool(self._sum_over_processes(stops)[0])
 
     def _save(self) -> None:
         if self.accelerator.is_main_process:

@@ -32,11 +32,13 @@ class Records:
 
     def __init__(self, accelerator: Accelerator, folder: RunFolder, step: int, evaluated: int) -> None:
         self._accelerator, self._folder = accelerator, folder
+        self.latest: dict[str, Any] = {}  # the figures that were added last
         # Entries from after the checkpoint are about to be made again.
         kept = [e for e in read_entries(folder.metrics) if e["step"] <= (evaluated if "AP" in e else step)]
         write_text(folder.metrics, "".join(json.dumps(entry) + "\n" for entry in kept))
 
     def add(self, group: str, step: int, epoch: float, figures: dict[str, Any]) -> None:
+        self.latest = figures
         try:
             with patiently(lambda: self._folder.metrics.open("a", encoding="utf-8", newline="\n")) as file:
                 file.write(json.dumps({"step": step, "epoch": round(epoch, 4), **figures}) + "\n")

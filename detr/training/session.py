@@ -20,6 +20,7 @@ from detr.optimization import Schedule
 from detr.precision import available_precision, precision_name, tensor_cores
 from detr.processes import handling_stop_signals, join
 from detr.training.average import Average
+from detr.training.callbacks import Listener
 from detr.training.checkpoint import Stateful, provenance, save_checkpoint
 from detr.training.engine import Engine
 from detr.training.feeding import Feed
@@ -39,7 +40,7 @@ from detr.training.validation import Validator
 _READING_THREADS_BESIDE_A_GPU = 4
 
 
-def run(request: Request) -> Result:
+def run(request: Request, listener: Listener) -> Result:
     check_trackers(request.config.train.trackers)
     with (
         join(request.config.train.timeout_minutes) as state,
@@ -54,7 +55,7 @@ def run(request: Request) -> Result:
         warnings.filterwarnings("ignore", "Grad strides do not match")
         if state.device.type == "cpu":
             mention_unused_cards()
-        engine = _build(make_plan(request, state), state, stack)
+        engine = _build(make_plan(request, state), state, stack, listener)
         try:
             with handling_stop_signals(engine.on_signal):
                 engine.run()
@@ -68,7 +69,7 @@ def run(request: Request) -> Result:
         )
 
 
-def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
+def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener) -> Engine:
     config, folder, on_cpu = plan.config, plan.start.folder, state.device.type == "cpu"
     with state.local_main_process_first():  # one download for each machine
         model = plan.initial_model()
@@ -155,6 +156,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack) -> Engine:
             records=records,
         ),
         save_checkpoint=save,
+        listener=listener,
     )
 
 
@@ -208,6 +210,9 @@ def _summarise(engine: Engine) -> None:
         [[points(value) for value in position.best.values()]],
         f"The best weights, from step {position.best_step}, on {plan.val.name}:",
     )
+    if plan.train.pictures or plan.val.pictures:  # no command can read a dataset from Python
+        log.info("The weights are in %s.", folder.best)
+        return
     backbone = ["--backbone", name] if (name := own_code(plan.config).get("model.backbone.name")) else []
     commands = [
         command("detr", "eval", folder.path, "--output", folder.path / "report", *backbone),

@@ -260,6 +260,7 @@ def test_numbered_classes_take_their_names_from_a_list(tmp_path):
         ("a.txt", "1 2 9 2 9 8 1 8 plane 0\n", "DOTA"),
         ("train.tfrecord", "\0\1", "TFRecord"),
         ("train.parquet", "PAR1", "train_data="),
+        ("boxes.csv", "", "is empty"),
         ("boxes.xlsx", "PK", "Save it as CSV"),
         ("boxes.csv", "a.jpg,1,2,30,20,cat\n", "without a header"),
     ],

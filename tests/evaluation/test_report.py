@@ -45,7 +45,9 @@ def test_names_stay_text_and_nothing_is_fetched(tmp_path):
 
 def test_the_worst_image_shows_found_boxes_blue_and_missed_ones_orange(tmp_path):
     source = next(
-        attributes["src"] for name, attributes in Page(tmp_path, SPLIT, TABLE).tags if name == "img"
+        attributes["src"]
+        for _, attributes in Page(tmp_path, SPLIT, TABLE).tags
+        if attributes.get("alt") == "Labels"
     )
     pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2]))))
     bottom = pixels[round(90 * len(pixels) / 480)]

@@ -9,11 +9,13 @@ import pytest
 from PIL import Image
 
 import detr
+from detr.checkpoints import save_weights
 from detr.cli import main
 from detr.inference.predictor import Predictor
 from detr.inference.splits import detect_split
 from tests.evaluation.cases import as_coco, make_split, pycocotools_evaluation, random_case
 from tests.inference.blocks import BlockFinder, picture
+from tests.tiny import tiny_model
 
 
 def run(*arguments):
@@ -196,7 +198,7 @@ def test_a_launched_evaluation_that_runs_on_the_cpu_leaves_the_gpus_alone(
     model, data = (fixture / "exports" / "stretch.onnx", fixture / "data") if exported else (weights, shapes)
     alone = detr.evaluate(model, data)
     # One share runs in this process, on a machine that seems to have one GPU for two.
-    monkeypatch.setattr("detr.api.inference.launch", lambda _, share: share())
+    monkeypatch.setattr("detr.api.split_detection.launch", lambda _, share: share())
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
@@ -207,3 +209,16 @@ def test_a_launched_evaluation_that_runs_on_the_cpu_leaves_the_gpus_alone(
 def test_processes_cannot_share_one_named_gpu(weights, shapes):
     with pytest.raises(detr.InputError, match="all cannot have cuda:1"):
         detr.evaluate(weights, shapes, processes=2, device="cuda:1")
+
+
+@pytest.mark.parametrize("processes", ["1", "2"])
+def test_two_models_are_compared(tmp_path, weights, shapes, processes):
+    other = tmp_path / "other.safetensors"
+    save_weights(tiny_model(name="dino"), other)
+    figures = tmp_path / "figures.json"
+    command = ["eval", weights, "--data", shapes, other, "--json", figures, "--processes", processes]
+    assert main(list(map(str, command))) == 0
+    comparison = json.loads(figures.read_bytes())
+    alone = {path.name: detr.evaluate(path, shapes)["AP"] for path in (weights, other)}
+    assert {name: each["AP"] for name, each in comparison["models"].items()} == pytest.approx(alone)
+    assert comparison["differences"][0]["AP"] < 0

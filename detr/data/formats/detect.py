@@ -1,6 +1,7 @@
 """From the `data.*` keys to the drafts of a dataset's splits."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ from detr.config import DataConfig
 from detr.console import log
 from detr.data.formats.draft import Draft
 from detr.data.formats.foreign import refuse_any_foreign, refuse_foreign
-from detr.data.formats.layout import label_files, split_named_in, suffix_of
+from detr.data.formats.layout import Listing, label_files, split_named_in, suffix_of
+from detr.data.formats.python_dataset import placeholder
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest, format_names, readers, readers_of
 from detr.errors import InputError
 
@@ -22,15 +24,21 @@ _WAYS_ON = (
 )
 
 
-def read_drafts(config: DataConfig) -> tuple[list[Draft], bool]:
-    """The splits of the first root, and whether there is one, from an annotation file that was named as the root."""
+def read_drafts(config: DataConfig, given: Sequence[Draft] = ()) -> tuple[list[Draft], bool]:
+    """The splits of the first root, and whether there is one, from an annotation file that was named as the root.
+
+    `given` are splits from Python, which take the place of the root's.
+    """
     root = Path(config.roots[0]).expanduser()
     if not config.train_annotations and not root.exists():
         raise InputError(f"There is no dataset at {root}. {_ways_on(root, 'Check the path.')}")
-    labels, folders = _given(config, root, "annotations"), _given(config, root, "images")
+    read_already = [draft.name for draft in given]
+    paths, folders = (_given(config, root, what, read_already) for what in ("annotations", "images"))
     named = [
-        _read_split(path, split, root, folders.get(split), config.format) for split, path in labels.items()
+        *given,
+        *(_read_split(path, split, root, folders.get(split), config.format) for split, path in paths.items()),
     ]
+    labels = {*paths, *read_already}
     if "train" in labels:
         return named, False
     request, suffix = DatasetRequest(root, folders, skip=frozenset(labels)), suffix_of(root.name)
@@ -68,6 +76,8 @@ def _read_folder(request: DatasetRequest, wanted: str) -> list[Draft]:
         *others, last = (readers_of(name)[0].title for name in format_names())
         kind = f"{', '.join(others)} or {last}" if wanted == "auto" else readers_of(wanted)[0].title
         remedy = "Export them in such a form. `detr label` has a model label bare photos."
+        if empty := _empty_label_file(listing):
+            remedy = f"{empty} is empty: export it again."
         raise InputError(f"{root} holds no labels in {kind} form. {_ways_on(root, remedy)}")
     first = next(iter(present))
     if len(present) > 1:
@@ -101,6 +111,12 @@ def _read_split(path: Path, split: str, root: Path, images: Path | None, wanted:
     )
 
 
+def _empty_label_file(listing: Listing) -> Path | None:
+    suffixes = {suffix for _, reader in readers() for suffix in reader.split_suffixes}
+    files = (folder / name for folder, names in listing for name in names if suffix_of(name) in suffixes)
+    return next((path for path in files if path.is_file() and not path.stat().st_size), None)
+
+
 def _ways_on(root: Path, remedy: str) -> str:
     """The download is offered only to someone who has asked for COCO, as the shipped configs do."""
     return _WAYS_ON if re.fullmatch(r"(ms)?[-_]?coco[-_]?(2017)?", root.name, re.IGNORECASE) else remedy
@@ -110,11 +126,17 @@ def _readers_of_files(suffix: str, wanted: str) -> list[Reader]:
     return [reader for _, reader in readers(wanted) if suffix in reader.split_suffixes]
 
 
-def _given(config: DataConfig, root: Path, what: str) -> dict[str, Path]:
+def _given(config: DataConfig, root: Path, what: str, but: Sequence[str]) -> dict[str, Path]:
     """The paths set for each split. A relative one is looked for in the root first."""
     paths = {}
     for split in ("train", "val"):
-        if text := getattr(config, f"{split}_{what}"):
+        if split not in but and (text := getattr(config, f"{split}_{what}")):
+            if text == placeholder(split):
+                raise InputError(
+                    f"This run had its {split} split from Python. To go on with it, call "
+                    f"detr.train(RUN, {split}_data=dataset). To score it, name a dataset with --data, or call "
+                    "detr.evaluate(RUN, dataset)."
+                )
             path = Path(text).expanduser()
             path = root / path if (root / path).exists() else path
             if not (path.is_dir() if what == "images" else path.exists()):

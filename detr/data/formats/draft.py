@@ -7,6 +7,7 @@ import numpy as np
 
 from detr.data.formats.finder import ImageFinder
 from detr.data.problems import Problem
+from detr.structures.split import PictureSource
 
 
 @dataclass
@@ -17,6 +18,7 @@ class Draft:
     unnamed_numbers: bool = False  # each box was a bare list, which may not have been x, y, width, height
     classes: list[tuple[str, int | None]] = field(default_factory=list)  # name, and id if the format has one
     problems: list[Problem] = field(default_factory=list)
+    pictures: PictureSource | None = None
 
     # One entry for each image.
     files: list[tuple[str, ...]] = field(default_factory=list)  # what it may be called, likeliest first

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from detr.data.formats.collector import Collector, collecting_reader
-from detr.data.formats.objects import objects_in
+from detr.data.formats.objects import BOX_KEYS, objects_in
 from detr.data.formats.text import json_values, number, peek
 
 _BOXES = re.compile(rb'"(objects|bbox|bboxes|boxes)"\s*:')
@@ -20,7 +20,8 @@ def collect(path: Path, collector: Collector) -> None:
     for row in json_values(path):
         name = str(row["file_name"]).strip()
         image = collector.image(name, path, number(row.get("height")), number(row.get("width")))
-        for label, box, crowd in objects_in(row.get("objects", row), f"{path}, at {name}"):
+        objects = row.get("objects", row if row.keys() & BOX_KEYS else ())
+        for label, box, crowd in objects_in(objects, f"{path}, at {name}"):
             collector.box(image, label, box, crowd)
 
 

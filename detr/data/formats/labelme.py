@@ -31,7 +31,7 @@ def collect(path: Path, collector: Collector) -> None:
     # Outlines of one class that share a group are the parts of one object.
     objects: dict[Any, list[tuple[dict[str, Any], Box]]] = {}
     for place, shape in enumerate(document["shapes"]):
-        kind, group = shape.get("shape_type") or "polygon", shape.get("group_id")
+        kind, group = (shape.get("shape_type") or "polygon").strip().lower(), shape.get("group_id")
         if kind not in (*_OUTLINED, "circle") or shape.get("label") in _NO_CLASS:
             collector.note("unread_shape", image, f"a {kind} of {shape.get('label')}")
             continue

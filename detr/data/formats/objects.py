@@ -14,6 +14,15 @@ BOX_KEYS = (
     "boxes",
 )  # COCO's word means x, y, width, height, and torchvision's means corners
 
+_OF_THE_IMAGE = {
+    "image",
+    "image_id",
+    "id",
+    "file_name",
+    "width",
+    "height",
+}  # all that an empty image may have
+
 
 class Object(NamedTuple):
     label: Any  # a name or a number
@@ -25,6 +34,10 @@ def objects_in(objects: Any, where: str) -> list[Object]:
     """From a dict of columns, or a list with a dict for each object."""
     if isinstance(objects, Mapping):
         if not any(key in objects for key in BOX_KEYS):
+            if objects.keys() - _OF_THE_IMAGE:
+                raise InputError(
+                    f"{where}: there are no boxes among {', '.join(map(str, objects))}. Call them bbox."
+                )
             return []
         columns = {
             key: _plain(objects[key]) or [] for key in (*BOX_KEYS, *CLASS_KEYS, "iscrowd") if key in objects

@@ -18,7 +18,8 @@ ReadPicture = Callable[[int], Image.Image]
 
 _IMAGES, _LONG_SIDE = 12, 720
 _WRONG, _RIGHT, _CROWD = range(3)
-_PALETTE = ((240, 90, 20), (30, 130, 230), (150, 150, 150))
+PALETTE = ((240, 90, 20), (30, 130, 230), (150, 150, 150))
+BLANK = (236, 238, 241)
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class WorstImage:
     readable: bool  # if not, its boxes are drawn on grey
     labels_url: str  # each a data: URL of a JPEG
     detections_url: str
+
+
+def data_url(picture: Image.Image) -> str:
+    picture.save(file := io.BytesIO(), "JPEG", quality=82, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode('ascii')}"
 
 
 def worst_images(confusion: Confusion, read: ReadPicture) -> list[WorstImage]:
@@ -48,15 +54,15 @@ def _drawn(confusion: Confusion, read: ReadPicture, image: int, missed: int, fal
     try:
         picture, readable = read(image).resize(size, Image.Resampling.BICUBIC), True
     except InputError:
-        picture, readable = Image.new("RGB", size, (236, 238, 241)), False
+        picture, readable = Image.new("RGB", size, BLANK), False
 
     def panel(boxes: np.ndarray, kinds: np.ndarray, captions: list[str]) -> str:
         order = np.argsort(kinds, kind="stable")  # mistakes on top
         # Among many boxes, the captions of the right ones would hide the picture.
         captions = [captions[row] if kinds[row] != _RIGHT or len(kinds) <= 8 else "" for row in order]
-        drawn = draw_boxes(picture, xywh_to_corners(boxes[order]) * scale, kinds[order], captions, _PALETTE)
-        drawn.save(file := io.BytesIO(), "JPEG", quality=82, subsampling=0)
-        return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode('ascii')}"
+        return data_url(
+            draw_boxes(picture, xywh_to_corners(boxes[order]) * scale, kinds[order], captions, PALETTE)
+        )
 
     truth = panel(
         split.boxes[rows],

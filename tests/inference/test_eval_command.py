@@ -214,7 +214,7 @@ def test_processes_cannot_share_one_named_gpu(weights, shapes):
 @pytest.mark.parametrize("processes", ["1", "2"])
 def test_two_models_are_compared(tmp_path, weights, shapes, processes):
     other = tmp_path / "other.safetensors"
-    save_weights(tiny_model(name="dino"), other)
+    save_weights(tiny_model(seed=1), other)
     figures = tmp_path / "figures.json"
     command = ["eval", weights, "--data", shapes, other, "--json", figures, "--processes", processes]
     assert main(list(map(str, command))) == 0

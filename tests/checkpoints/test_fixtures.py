@@ -40,6 +40,7 @@ def test_the_checkpoint_resumes_under_its_own_config(tmp_path, monkeypatch, caps
     result = detr.train("config.yaml", ["train.resume=true", "train.max_steps=null"])
     assert result.steps == 2 and "not exact" not in capsys.readouterr().out
     assert [entry["step"] for entry in entries(Path(), "AP")] == [1, 2]
+    assert load_model("last.safetensors", backbone=BACKBONE).preprocessing.contrast == "fixed"
     after = load_file(checkpoints(Path())[-1])
     assert after.keys() == before.keys() | {"training/roster/train", "training/roster/val"}
     # AdamW's second moment keeps 0.999 of itself, so it was carried on.

@@ -109,9 +109,8 @@ def test_convert_keeps_everything_and_pycocotools_reads_it(tmp_path, make):
     assert run("convert", tmp_path / "in", "-o", tmp_path / "out") == 0
     assert_clean(load(tmp_path / "out"))
     assert load(tmp_path / "out").classes == load(tmp_path / "in").classes
-    assert len(COCO(tmp_path / "out/annotations/instances_train.json").getAnnIds(imgIds=[1])) == len(
-        CLEAN["a"]
-    )
+    written = COCO(tmp_path / "out/annotations/instances_train.json").imgToAnns[1]
+    assert [each["segmentation"] for each in written] == [[]] * len(CLEAN["a"])  # CVAT insists on the key
     assert run("convert", tmp_path / "in", "-o", tmp_path / "in") == 2
     assert snapshot(tmp_path / "in") == before
 

@@ -124,6 +124,7 @@ def test_the_metadata_is_as_documented(exported):
             "pad_multiple": 32,
             "size": [64, 96],
             "stretch": True,
+            "contrast": "stretch",
         },
         "threshold": 0.01,
         "class_thresholds": {"square": 0.02},

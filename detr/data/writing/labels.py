@@ -48,6 +48,7 @@ def write_coco(splits: Sequence[Split], root: Path) -> None:
                     "bbox": box,
                     "area": area,
                     "iscrowd": int(crowd),
+                    "segmentation": [],  # CVAT refuses an annotation without it
                 }
                 for row, (image, label, box, area, crowd) in enumerate(
                     zip(*(column.tolist() for column in columns), strict=True), 1

@@ -5,20 +5,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from detr.checkpoints import load_model
+import numpy as np
+
+from detr.checkpoints import TrainedModel, load_model
 from detr.config.loading import Overrides
 from detr.console import log
-from detr.data.calibration_images import any_images, divide_images
+from detr.data.calibration_images import any_images, divide_images, scored_images
 from detr.data.scored_split import data_config
 from detr.deploy.calibration import CalibrationLoader, Form, loader_for, model_view, usual_size, view_sizes
 from detr.deploy.export import ExportOptions, export_model
-from detr.deploy.quantization import SEARCH_IMAGES, Quantization, quantize_model, read_export
+from detr.deploy.quantization import SEARCH_IMAGES, Quantization, quantize_model
+from detr.deploy.scoring import Scorer
 from detr.errors import InputError, RunError
 from detr.files import replacing, write_json
+from detr.inference.backends import TorchBackend
+from detr.inference.onnx_backend import OnnxBackend
+from detr.inference.onnx_file import read_export
 from detr.outputs import FLOAT_EXPORT, INT8_EXPORT, QUANTIZATION, check_outputs, file_identity
+from detr.structures.split import Split
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 8192
-_CHECKED_IMAGES, _IMAGES_FOR_SIZE = 4, 32
+_CHECKED_IMAGES, _IMAGES_FOR_SIZE, _IMAGES_FOR_COST = 4, 32, 50
 _MUCH_STRETCH = 1.1
 
 
@@ -31,6 +38,7 @@ def export(
     dynamic: bool = False,
     fp16: bool = False,
     portable: bool = False,
+    raw: bool = False,
     data: str | Path | None = None,
     backbone: str | None = None,
     overrides: Overrides = (),
@@ -48,6 +56,8 @@ def export(
             f"The size is {size}. Give a height and a width from {_SMALLEST_SIDE} to {_LARGEST_SIDE}, "
             "such as 512 640."
         )
+    if raw and portable:
+        raise InputError("--raw needs operators that --portable leaves out. Choose one of them.")
     path = _onnx_path(output)
     check_outputs([(path, FLOAT_EXPORT)], [model])
     if overrides and data is None:
@@ -60,15 +70,15 @@ def export(
                 "This model was trained at one size, and resizes every image to it. Leave out --dynamic."
             )
         keep_aspect = keep_aspect or not trained.preprocessing.stretch
+    elif raw and not dynamic:  # as the model predicts, unless a fixed size is asked for
+        dynamic = not (keep_aspect := keep_aspect or size is not None)
     usual = usual_size(trained.settings, images)
     height, width = size or (trained.preprocessing.padded(*usual) if keep_aspect or dynamic else usual)
     if dynamic:
-        log.info("Exporting for any batch, height and width.")
+        log.info("Exporting for pictures of any size, which takes some minutes.")
     else:
         fit = "fitted into" if keep_aspect else "stretched to"
         log.info("Exporting for pictures %s a height of %d and a width of %d.", fit, height, width)
-        if images and not keep_aspect and not trained.preprocessing.stretch:
-            _warn_of_stretching(view_sizes(trained.settings, images).tolist(), height / width)
     pictures = (
         [
             model_view(images, image, trained.settings.tiling, trained.preprocessing.contrast)
@@ -78,14 +88,19 @@ def export(
         else []
     )
     options = ExportOptions(
-        size=(height, width), keep_aspect=keep_aspect, dynamic=dynamic, fp16=fp16, portable=portable
+        size=(height, width), keep_aspect=keep_aspect, dynamic=dynamic, fp16=fp16, portable=portable, raw=raw
     )
     graph = export_model(trained, options, pictures)
     _write(path, graph.SerializeToString())
-    if trained.settings.tiling or trained.settings.nms is not None:
+    if data is not None and images and not (dynamic or keep_aspect or trained.preprocessing.stretch):
+        shapes = view_sizes(trained.settings, images)
+        if count := int((np.abs(np.log(shapes[:, 0] / shapes[:, 1] * width / height)) > math.log(_MUCH_STRETCH)).sum()):
+            log.info("%d of %d images tried have another shape, and are stretched.", count, len(images))
+            _report_stretching(trained, path, scored_images(data_config(data, overrides), _IMAGES_FOR_COST))
+    if not raw and (trained.settings.tiling or trained.settings.nms is not None):
         log.info(
-            "This model predicts with %s, outside the graph. `detr predict` follows the file's metadata, "
-            "and your own app must do the same.",
+            "This model predicts with %s, outside the graph. `detr predict` follows the file's metadata. "
+            "For your own app, export with --raw, which does it all in the graph.",
             f"tiles of {trained.settings.tiling.side} pixels" if trained.settings.tiling else "NMS",
         )
     return path
@@ -156,8 +171,10 @@ def calibration_loader(
         raise InputError(f"form cannot be {form!r}. Give one of: {', '.join(get_args(Form))}.")
     _check_count("images", images)
     _check_count("batch_size", batch_size)
-    settings = read_export(Path(model).expanduser())[1].settings
-    steps = settings.preprocessing
+    metadata = read_export(Path(model).expanduser())[1]
+    settings, steps = metadata.settings, metadata.settings.preprocessing
+    if metadata.raw:
+        raise InputError(f"{model} takes pictures as they are. Use `detr quantize`, or export without --raw.")
     if form == "tensor" and not steps.stretch:
         raise InputError(
             f"{model} takes images and sizes, and a tensor is only one. Give form tuple or named."
@@ -175,16 +192,16 @@ def _check_count(name: str, value: int) -> None:
         raise InputError(f"{name} is {value}. Give 1 or more.")
 
 
-def _warn_of_stretching(sizes: Sequence[Sequence[int]], ratio: float) -> None:
-    if count := sum(
-        not 1 / _MUCH_STRETCH <= height / width / ratio <= _MUCH_STRETCH for height, width in sizes
-    ):
-        log.warning(
-            "%d of %d images tried have another shape, and stretching them can cost several points of AP. "
-            "Compare with `detr eval` on the file, or export with --keep-aspect.",
-            count,
-            len(sizes),
-        )
+def _report_stretching(trained: TrainedModel, export: Path, split: Split) -> None:
+    labelled = bool(split.box_counts().any() and (trained.classes.labels_in(split.classes) >= 0).any())
+    scorer = Scorer(TorchBackend(trained), split, labelled)
+    own, stretched = 100 * scorer.baseline, 100 * scorer.score(OnnxBackend(export))
+    measure = "AP" if labelled else "Agreement with the model"
+    figures = f"{measure} on {len(split)} images goes from {own:.1f} to {stretched:.1f}"
+    if own - stretched > 1:
+        log.warning("Stretching costs %.1f points: %s. --raw and --dynamic do not stretch.", own - stretched, figures)
+    else:
+        log.info("Stretching costs at most a point: %s.", figures)
 
 
 def _onnx_path(output: str | Path) -> Path:

@@ -24,7 +24,7 @@ def load(
 ) -> "Predictor":
     """A predictor for a weights file, a run folder, an exported .onnx, a URL or a published model's name.
 
-    device: by default a CUDA GPU if there is one.
+    device: by default a CUDA GPU if there is one. An export also takes tensorrt and openvino.
     backbone: the import path of your own backbone, if the model was trained with one.
     precision: bf16 or fp16 for speed. The default is float32 with TF32 on a GPU, and fp32 turns TF32 off.
     """
@@ -43,5 +43,7 @@ def load(
                 f"The precision of {path.name} was fixed when it was exported. Leave out --precision."
             )
         return Predictor(OnnxBackend(path, device), file=path)
+    if str(device).startswith(("tensorrt", "openvino")):
+        raise InputError(f"The device {device} runs exported files. Write one with `detr export`, and name it.")
     device = choose_device(device)
     return Predictor(load_model(path, backbone=backbone), device, file=path, precision=precision)

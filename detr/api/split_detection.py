@@ -51,7 +51,7 @@ class SplitDetection:
             locate(model)  # so that a wrong name is refused at once, and a download is made once
         if processes == 1:
             return [self._detect(model, self.device) for model in self.models]
-        if str(self.device).startswith("cuda:"):
+        if str(self.device).startswith(("cuda:", "tensorrt")):
             raise InputError(
                 f"Each process takes a GPU of its own, so all cannot have {self.device}. "
                 "Leave out --device, and choose the GPUs with CUDA_VISIBLE_DEVICES."
@@ -75,7 +75,7 @@ class SplitDetection:
             return not str(self.device).startswith("cuda")
         if any(Path(str(model)).suffix.lower() != ".onnx" for model in self.models):
             return False
-        from detr.inference.onnx_backend import has_cuda
+        from detr.inference.runtimes import has_cuda
 
         return not has_cuda()
 

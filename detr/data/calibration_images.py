@@ -46,6 +46,14 @@ def any_images(config: DataConfig, most: int) -> Split:
     return _readable(spare, most)
 
 
+def scored_images(config: DataConfig, most: int) -> Split:
+    """Up to `most` photos of a bare folder, or validation images of a dataset."""
+    if photos := _bare_photos(config.roots):
+        return _unlabelled(photos, most)
+    reported = _spare_and_reported(config, "val")[1]
+    return _readable(reported.select(shuffled(len(reported))), most)
+
+
 def divide_images(config: DataConfig, split: str, most_spare: int) -> QuantizationImages:
     if photos := _bare_photos(config.roots):
         whole = _unlabelled(photos, most_spare + _REPORTED_PHOTOS)

@@ -14,16 +14,18 @@ from detr.console import log
 from detr.data.preprocessing import resize, resize_for
 from detr.deploy.graph import set_metadata
 from detr.deploy.half import to_half
-from detr.deploy.simplification import drop_idle_nodes, fold_constants
+from detr.deploy.names import check_modules
+from detr.deploy.optimization import optimize
+from detr.deploy.portable import to_portable
+from detr.deploy.raw import wrap
 from detr.deploy.tracing import trace
 from detr.deploy.verification import HALF_TOLERANCE, TOLERANCE, verify
 from detr.errors import InputError, RunError
 from detr.inference.onnx_backend import model_inputs
-from detr.inference.onnx_metadata import OUTPUTS, Metadata
+from detr.inference.onnx_metadata import IMAGES, SIZES, Metadata
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Fit, Stretch
 
-NOT_PORTABLE = frozenset({"GridSample", "LayerNormalization", "Mod", "Einsum"})
 _MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 
 
@@ -34,6 +36,7 @@ class ExportOptions:
     dynamic: bool = False
     fp16: bool = False
     portable: bool = False
+    raw: bool = False
 
 
 def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence[Image.Image]) -> ModelProto:
@@ -48,22 +51,22 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
     examples = _examples(pictures or _drawn_pictures(options.size), preprocessing, options)
     feeds = [{name: x.numpy() for name, x in inputs.items()} for inputs in examples]
 
-    graph = trace(model, examples[0], options.dynamic, options.portable)
-    graph = fold_constants(graph, feeds[0], options.dynamic)
+    graph = optimize(trace(model, examples[0], options.dynamic, options.portable))
+    check_modules(graph.graph, model.module.float_only_modules)
+    if options.portable:
+        graph = to_portable(graph)
+    _declare_shapes(graph, options.dynamic)
     if options.fp16:
         graph = to_half(graph, feeds, model.module.float_only_modules)
-    graph = drop_idle_nodes(graph)
-    _declare_outputs(graph, options.dynamic)
     metadata = Metadata(
         settings=replace(model.settings, preprocessing=preprocessing),
         trained_sides=model.preprocessing.resize.sides,
         float_only=model.module.float_only_modules,
         precision="float16" if options.fp16 else "float32",
+        raw=options.raw,
     )
     set_metadata(graph, metadata)
 
-    if options.portable and (found := NOT_PORTABLE.intersection(node.op_type for node in graph.graph.node)):
-        raise RunError(f"This backbone needs {', '.join(sorted(found))}. Leave out --dynamic or --portable.")
     try:
         difference = verify(graph, model, examples, HALF_TOLERANCE if options.fp16 else TOLERANCE)
     except RunError as error:
@@ -76,6 +79,8 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
         ", at several batch sizes, heights and widths" if options.dynamic else "",
         difference,
     )
+    if options.raw:
+        graph = wrap(graph, metadata.settings)
     onnx.checker.check_model(graph)
     return graph
 
@@ -88,7 +93,7 @@ def _examples(
     batches = [[resize_for(steps, picture)] for picture in pictures]
     if options.dynamic:
         other = height + 69, width + 101  # more cells on even the coarsest level
-        batches.insert(0, [resize(first, options.size)])
+        batches.insert(0, [resize(first, options.size)] * 2)  # an axis that is traced at 1 stays 1
         batches.append([resize(first, other), resize(last, (height * 3 // 4, width * 2 // 3))])
     elif options.keep_aspect:
         batches.append([resize(last, (height * 3 // 4, width * 2 // 3))])
@@ -102,12 +107,12 @@ def _drawn_pictures(size: tuple[int, int]) -> list[Image.Image]:
     return [Image.fromarray(each).resize(size[::-1], Image.Resampling.NEAREST) for each in patches]
 
 
-def _declare_outputs(graph: ModelProto, dynamic: bool) -> None:
-    """The exporter leaves their shapes as unrelated symbols."""
-    last = [node for node in graph.graph.node if node.op_type == "TopK"][-1]
-    counts = {tensor.name: tensor for tensor in graph.graph.initializer if tensor.name == last.input[1]}
-    count = onnx.numpy_helper.to_array(counts[last.input[1]]).item() if counts else "detections"
-    rows = ["batch" if dynamic else 1, count]
-    kinds = (TensorProto.FLOAT, rows), (TensorProto.INT64, rows), (TensorProto.FLOAT, [*rows, 4])
-    for value, name, (kind, shape) in zip(graph.graph.output, OUTPUTS, kinds, strict=True):
-        value.CopyFrom(helper.make_tensor_value_info(name, kind, shape))
+def _declare_shapes(graph: ModelProto, dynamic: bool) -> None:
+    """The exporter's symbols have no meaning to a reader."""
+    count = graph.graph.output[0].type.tensor_type.shape.dim[1].dim_value or "detections"
+    batch = "batch" if dynamic else 1
+    sides = ["height", "width"] if dynamic else [axis.dim_value for axis in graph.graph.input[0].type.tensor_type.shape.dim[2:]]
+    shapes: dict[str, list] = {IMAGES: [batch, 3, *sides], SIZES: [batch, 2], "boxes": [batch, count, 4]}
+    for value in (*graph.graph.input, *graph.graph.output):
+        shape = shapes.get(value.name, [batch, count])
+        value.CopyFrom(helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))

@@ -9,8 +9,8 @@ import onnx
 import onnxruntime
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from detr.inference.onnx_backend import session_options
 from detr.inference.onnx_metadata import KEY, Metadata
+from detr.inference.runtimes import session_options
 
 Feed = Mapping[str, np.ndarray]
 
@@ -79,6 +79,10 @@ def open_session(model: ModelProto, optimise: bool = True) -> onnxruntime.Infere
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def opset_of(model: ModelProto) -> int:
+    return next(each.version for each in model.opset_import if not each.domain)
 
 
 def readers(graph: GraphProto) -> dict[str, list[NodeProto]]:

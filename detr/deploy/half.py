@@ -1,8 +1,7 @@
-"""Half precision, by the rules of autocast, under which the models are written and trained.
+"""Half precision, much as autocast gives it, under which the models are written and trained.
 
-Products run in float16. Norms, sums and softmax run in float32, and so does whatever has a float32 input.
-The models call `.float()` where box arithmetic, sampling and the relation bias begin, which leaves a Cast in
-the traced graph, so all of those stay in float32.
+Products run in float16. Norms, sums and softmax run in float32, and so does whatever has a float32 input, and all
+that lies between a product and a box, a sampling location or a choice of the best.
 """
 
 from collections.abc import Iterable, Sequence
@@ -11,7 +10,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto
 
 from detr.deploy.graph import Builder, Feed, open_session, tensor_types
-from detr.deploy.layers import in_modules
+from detr.deploy.names import in_modules
 
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _SINGLE = {
@@ -27,10 +26,10 @@ def to_half(model: ModelProto, examples: Iterable[Feed], float_only: Sequence[st
     floats = {name for name, kind in tensor_types(model).items() if kind.elem_type == TensorProto.FLOAT}
     builder, halves = Builder(model), set[str]()
     too_large = _too_large(model, floats, examples)
-    outputs = {value.name for value in model.graph.output}
+    exact = _exact(model)
 
     def runs_in_half(node: NodeProto) -> bool:
-        if node.op_type in _SINGLE or in_modules(node, float_only) or outputs.intersection(node.output):
+        if node.op_type in _SINGLE or in_modules(node, float_only) or exact.intersection(node.output):
             return False
         if too_large.intersection([*node.input, *node.output]):
             return False
@@ -51,6 +50,18 @@ def to_half(model: ModelProto, examples: Iterable[Feed], float_only: Sequence[st
         if half:
             halves.update(floats.intersection(node.output))
     return builder.finish()
+
+
+def _exact(model: ModelProto) -> set[str]:
+    """The outputs, the sampling locations and what is ranked; with their sources, back to the last product."""
+    needed, exact = {value.name for value in model.graph.output}, set[str]()
+    for node in reversed(model.graph.node):
+        if node.op_type == "GridSample":
+            needed.add(node.input[1])
+        elif node.op_type == "TopK" or (node.op_type not in {*_PRODUCTS, "Shape"} and needed.intersection(node.output)):
+            exact.update(node.output)
+            needed.update(node.input)
+    return exact
 
 
 def _too_large(model: ModelProto, floats: set[str], examples: Iterable[Feed]) -> set[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from onnx import GraphProto, NodeProto
 
 from detr.deploy.graph import readers
+from detr.deploy.names import in_modules
 
 _FEWEST_WEIGHTS = 1024  # below this nothing is saved, and a box head's last layer is among them
 
@@ -28,15 +29,6 @@ class QuantizableLayer:
 class Block:
     layers: list[QuantizableLayer] = field(default_factory=list)
     weights: int = 0
-
-
-def in_modules(node: NodeProto, paths: Iterable[str]) -> bool:
-    """Whether one of these modules made the node. The exporter numbers a module's later calls `_1`, `_2`."""
-    for path in paths:
-        scopes = re.split(r"\.(?!\d)", path)  # `decoder.layers.0` becomes /decoder/layers.0/
-        if re.match("/model/" + "".join(rf"{re.escape(scope)}(_\d+)?/" for scope in scopes), node.name):
-            return True
-    return False
 
 
 def find_blocks(graph: GraphProto, float_only: Sequence[str]) -> dict[str, Block]:

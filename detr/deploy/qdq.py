@@ -9,8 +9,11 @@ from onnx import ModelProto, TensorProto
 
 from detr.deploy.graph import Builder, Feed, attribute, set_metadata
 from detr.deploy.layers import QuantizableLayer, find_blocks
+from detr.deploy.names import check_modules
 from detr.deploy.statistics import observe
 from detr.inference.onnx_metadata import Metadata
+
+_FLOAT_ONLY_IN_FIRST_RELEASE = ("decoder.relation",)  # where the model has it
 
 
 class Precision(Enum):
@@ -46,7 +49,9 @@ class Quantizer:
 
     def __init__(self, model: ModelProto, metadata: Metadata, feeds: Iterable[Feed], symmetric: bool) -> None:
         self._model, self._metadata, self._symmetric = model, metadata, symmetric
-        self.blocks = find_blocks(model.graph, metadata.float_only)
+        check_modules(model.graph, metadata.float_only or ())
+        float_only = _FLOAT_ONLY_IN_FIRST_RELEASE if metadata.float_only is None else metadata.float_only
+        self.blocks = find_blocks(model.graph, float_only)
         layers = [layer for block in self.blocks.values() for layer in block.layers]
         self._layers = {layer.node.output[0]: layer for layer in layers}
         statistics, self._means = observe(model, layers, feeds)

@@ -13,6 +13,7 @@ from detr.data.calibration_images import QuantizationImages, first
 from detr.data.scored_split import compare_classes
 from detr.deploy.calibration import loader_for
 from detr.deploy.qdq import Precision, Precisions, Quantizer
+from detr.deploy.raw import wrap
 from detr.deploy.scoring import OutputDistance, Scorer, latencies_ms
 from detr.deploy.search import MixedPrecisionSearch
 from detr.errors import InputError, first_line
@@ -93,23 +94,6 @@ class Quantization:
             )
 
 
-def read_export(path: Path) -> tuple[ModelProto, Metadata]:
-    if path.suffix.lower() != ".onnx" or not path.is_file():
-        raise InputError(f"There is no ONNX file {path}. Write one with `detr export`, and name it.")
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except Exception as error:  # protobuf's, or the disk's
-        raise InputError(
-            f"{path} is cut short, or is no ONNX file ({first_line(error)}). Copy or export it again."
-        ) from error
-    metadata = Metadata.of({entry.key: entry.value for entry in model.metadata_props}, path)
-    shapes = {
-        each.name: [axis.dim_value for axis in each.type.tensor_type.shape.dim] for each in model.graph.input
-    }
-    metadata.check_inputs(shapes, path)
-    return model, metadata
-
-
 def quantize_model(
     model: ModelProto,
     metadata: Metadata,
@@ -134,7 +118,11 @@ def quantize_model(
         len(reported),
         reported.name,
     )
-    size, original = model.ByteSize(), OnnxBackend(model.SerializeToString())
+
+    def content_of(detector: ModelProto) -> bytes:
+        return (wrap(detector, metadata.settings) if metadata.raw else detector).SerializeToString()
+
+    size, original = len(content_of(model)), OnnxBackend(model.SerializeToString())
     loader = loader_for(metadata.settings, calibrating)
     quantizer = Quantizer(model, metadata, track(loader, "Calibrating", len(loader)), symmetric)
     guide = Scorer(original, guiding, labelled and bool(guiding.box_counts().any()))
@@ -166,16 +154,17 @@ def quantize_model(
     search = MixedPrecisionSearch({name: block.weights for name, block in quantizer.blocks.items()}, error)
     start, scorer, tried = search.first_passing(passes), Scorer(original, reported, labelled), 0
     for precisions in search.fallbacks(start):
-        content = quantizer.build(precisions).SerializeToString()
+        content = content_of(quantizer.build(precisions))
         candidate, tried = OnnxBackend(content), tried + 1
         if (lost := loss(scorer, precisions, candidate)) <= limit:
             break
 
     scores = scorer.baseline, scorer.baseline - lost / 100
+    latencies = latencies_ms([(each.session, loader[0]) for each in (original, candidate)])
     before, after = (
         Figures(figure if labelled else None, None if labelled else figure, latency, length)
         for figure, latency, length in zip(
-            scores, latencies_ms([original, candidate], loader[0]), (size, len(content)), strict=True
+            scores, latencies, (size, len(content)), strict=True
         )
     )
     counts = {"calibration": len(calibrating), "search": len(guiding), "report": len(reported)}

@@ -1,6 +1,7 @@
 """Other spellings of some torch functions, used while a model is traced, so that the models need none."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -10,41 +11,40 @@ from torch.overrides import TorchFunctionMode
 
 
 class Rewrites(TorchFunctionMode):
-    def __init__(self, dynamic: bool, portable: bool) -> None:
+    def __init__(self, portable: bool) -> None:
         super().__init__()
         self._table: dict[Any, Callable] = {
-            torch.sym_min: _smaller,
-            Tensor.unflatten: _unflatten,
-            Tensor.flatten: _flatten,
+            Tensor.chunk: _chunks,
+            Tensor.split: _parts,
             F.scaled_dot_product_attention: _attention,
             F.interpolate: _interpolate,
+            torch.div: _quotient,
         }
         if portable:
-            self._table |= {F.grid_sample: _gathered_samples, Tensor.cumsum: _running_sum}
-        self._dynamic = dynamic
+            self._table |= {F.grid_sample: _gathered_samples, F.layer_norm: _layer_norm, Tensor.cumsum: _running_sum}
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence = (), kwargs: Any = None) -> Any:
-        result = self._table.get(func, func)(*args, **(kwargs or {}))
-        # The tracer makes every size a tensor. Plain numbers make a much smaller graph.
-        if not self._dynamic and isinstance(result, torch.Size):
-            return torch.Size(map(int, result))
-        return result
+        return self._table.get(func, func)(*args, **(kwargs or {}))
 
 
-def _smaller(a: Any, b: Any) -> Any:
-    if isinstance(a, Tensor) or isinstance(b, Tensor):
-        return torch.minimum(*(x if isinstance(x, Tensor) else torch.tensor(x) for x in (a, b)))
-    return min(a, b)
+# As slices: the optimizer cannot fold a Split of constants, nor drop a part that nothing reads.
+def _chunks(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    return _parts(x, -(-x.shape[dim] // chunks), dim)
 
 
-# The exporter loses the rank of what these two return, and later operators need it.
-def _unflatten(x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
-    dim %= x.ndim
-    return x.reshape(*x.shape[:dim], *sizes, *x.shape[dim + 1 :])
+def _parts(x: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    if isinstance(split_size, Sequence):
+        ends = list(accumulate(split_size, initial=0))
+    else:
+        ends = [*range(0, x.shape[dim], split_size), x.shape[dim]]
+    return tuple(x.narrow(dim, start, end - start) for start, end in pairwise(ends))
 
 
-def _flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    return x.reshape(*x.shape[: start_dim % x.ndim], -1, *x.shape[end_dim % x.ndim + 1 :])
+def _quotient(x: Tensor, divisor: Any, rounding_mode: str | None = None) -> Tensor:
+    """ONNX's Div truncates integers by itself, where the exporter would go through floats."""
+    if rounding_mode == "trunc" and isinstance(divisor, int) and x.dtype == torch.int64:
+        return torch.onnx.ops.symbolic("Div", (x, torch.tensor(divisor)), dtype=x.dtype, shape=x.shape)
+    return torch.div(x, divisor, rounding_mode=rounding_mode)
 
 
 def _attention(
@@ -68,19 +68,24 @@ def _attention(
 def _interpolate(x: Tensor, size: Any = None, **options: Any) -> Tensor:
     if not (isinstance(size, Sequence) and x.ndim == 4):
         return F.interpolate(x, size, **options)
-    if options["mode"] == "nearest":
+    if options["mode"] == "nearest" and not all(map(_is_multiple, size, x.shape[2:])):
         # ONNX's Resize rounds otherwise at exact boundaries, which would move the edge of the padding.
         for axis, new in enumerate(size, 2):
             step = _number(x.shape[axis]) / _number(new)
             x = x.index_select(axis, (torch.arange(new).float() * step).long())
         return x
-    if options["mode"] == "bicubic" and options["antialias"]:  # a ViT's position table; ONNX 17 lacks it
+    if options["mode"] == "bicubic" and options["antialias"]:  # a ViT's position table; few runtimes have it
         return _cubic_weights(x.shape[2], size[0]) @ x @ _cubic_weights(x.shape[3], size[1]).transpose(0, 1)
     return F.interpolate(x, size, **options)
 
 
+def _is_multiple(new: Any, old: Any) -> bool:
+    return isinstance(new, int) and isinstance(old, int) and new in (old, 2 * old, 4 * old)
+
+
 def _number(size: Any) -> Tensor:
-    return size.float() if isinstance(size, Tensor) else torch.tensor(float(size))
+    """A side, which may be symbolic, in float32."""
+    return torch.full((), size, dtype=torch.float32)
 
 
 def _cubic_weights(old: Any, new: Any) -> Tensor:
@@ -90,6 +95,16 @@ def _cubic_weights(old: Any, new: Any) -> Tensor:
     t = ((torch.arange(old).float() + 0.5 - centres) / step.clamp(min=1)).abs().clamp(max=2)
     weights = torch.where(t < 1, (1.5 * t - 2.5) * t * t + 1, ((2.5 - 0.5 * t) * t - 4) * t + 2)
     return weights / weights.sum(1, keepdim=True)
+
+
+def _layer_norm(
+    x: Tensor, shape: Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    axes = list(range(-len(shape), 0))
+    x = x - x.mean(axes, keepdim=True)
+    x = x / ((x**2).mean(axes, keepdim=True) + eps).sqrt()
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
 
 
 def _running_sum(x: Tensor, dim: int) -> Tensor:

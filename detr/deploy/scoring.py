@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from pycocotools.mask import iou as box_iou
 
 from detr.deploy.graph import Feed
 from detr.evaluation.metrics import score
+from detr.inference.backends import Backend
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.predictor import Predictor
 from detr.inference.pseudo_labels import confident, with_pseudo_labels
@@ -25,7 +27,7 @@ class Scorer:
     Agreement is AP at IoU 0.75, with the float model's confident detections for labels.
     """
 
-    def __init__(self, original: OnnxBackend, split: Split, labelled: bool) -> None:
+    def __init__(self, original: Backend, split: Split, labelled: bool) -> None:
         self.labelled = labelled
         self.split = split if labelled else split.with_classes(original.settings.classes)
         found = _detect(original, self.split)
@@ -36,7 +38,7 @@ class Scorer:
             self.split = with_pseudo_labels(self.split, truth)
         self.baseline = self._score(found)
 
-    def score(self, model: OnnxBackend) -> float:
+    def score(self, model: Backend) -> float:
         return self._score(_detect(model, self.split))
 
     def _score(self, found: DetectionTable) -> float:
@@ -66,17 +68,17 @@ class OutputDistance:
         return [found[found.images == image][:_COMPARED] for image in range(len(self._split))]
 
 
-def latencies_ms(models: Sequence[OnnxBackend], feed: Feed) -> list[float]:
-    """The median time of one run. The models take turns, so that other load falls on all alike."""
+def latencies_ms(runs: Sequence[tuple[Any, Feed]], fewest: int = _FEWEST_RUNS) -> list[float]:
+    """The median time of each session on its feed. They take turns, so that other load falls on all alike."""
     rounds: list[list[float]] = []
-    while len(rounds) <= _FEWEST_RUNS or (np.sum(rounds) < _TIMING_SECONDS and len(rounds) <= _MOST_RUNS):
+    while len(rounds) <= fewest or (np.sum(rounds) < _TIMING_SECONDS and len(rounds) <= _MOST_RUNS):
         rounds.append([])
-        for model in models:
+        for session, feed in runs:
             started = time.perf_counter()
-            model.session.run(None, feed)
+            session.run(None, feed)
             rounds[-1].append(time.perf_counter() - started)
     return (1000 * np.median(rounds[1:], axis=0)).tolist()
 
 
-def _detect(model: OnnxBackend, split: Split) -> DetectionTable:
+def _detect(model: Backend, split: Split) -> DetectionTable:
     return detect_split(Predictor(model), split, workers=1)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from onnx import ModelProto
 
-from detr.deploy.graph import Builder, Feed, open_session
+from detr.deploy.graph import Builder, Feed, open_session, opset_of
 from detr.deploy.layers import QuantizableLayer
 from detr.errors import RunError
 
@@ -72,7 +72,10 @@ def observe(
                 width = builder.constants[layer.weight].dims[0]
                 rows = builder.add("Reshape", [name, integers(-1, width)], f"{name}/rows")
             axes = [0] if layer.node.op_type == "MatMul" else [0, 2, 3]
-            averages[name] = builder.add("ReduceMean", [rows], f"{name}/mean", axes=axes, keepdims=0)
+            if opset_of(model) >= 18:
+                averages[name] = builder.add("ReduceMean", [rows, integers(*axes)], f"{name}/mean", keepdims=0)
+            else:
+                averages[name] = builder.add("ReduceMean", [rows], f"{name}/mean", axes=axes, keepdims=0)
     outputs = [*(name for names in summaries.values() for name in names), *averages.values()]
     session = open_session(builder.finish(outputs), optimise=False)
 

@@ -1,37 +1,41 @@
-"""From a PyTorch model to a first ONNX graph."""
+"""From a PyTorch model to a first ONNX graph, by torch.export."""
 
-import io
+import ast
+import logging
 import warnings
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
-import onnx
 import torch
 import torch.nn.functional as F
+from onnxscript import ir
 from torch import Tensor, nn
+from torch.export import Dim
 
 from detr.checkpoints import TrainedModel
+from detr.deploy.names import ROOT, prefix_of
 from detr.deploy.rewrites import Rewrites
 from detr.errors import RunError, first_line
 from detr.inference.onnx_metadata import IMAGES, OUTPUTS, SIZES
 from detr.structures.batch import Batch
 from detr.structures.detections import Decoded
 
-OPSET, PORTABLE_OPSET = 17, 13
+OPSET = 18  # the exporter's lowest
+_MODULES = "pkg.torch.onnx.name_scopes"  # those that were running, the outermost first; and then the operator
 
 
 def detect(model: TrainedModel, images: Tensor, sizes: Tensor | None = None) -> Decoded[Tensor]:
     """What an export computes."""
-    height, width = map(int, images.shape[2:])
+    height, width = images.shape[2:]
     if sizes is None:
         sizes = torch.tensor([[height, width]])
     # As in training: a model that has always seen some padding misplaces its boxes without it.
     # A dynamic export's input comes padded.
-    trained_at_this_size = model.preprocessing.size == (height, width)
-    if not trained_at_this_size and (padded := model.preprocessing.rounded_up(height, width)) != (
-        height,
-        width,
-    ):
-        images = F.pad(images, (0, padded[1] - width, 0, padded[0] - height))
+    if isinstance(height, int) and model.preprocessing.size != (height, width):
+        padded = model.preprocessing.rounded_up(height, width)
+        if padded != (height, width):
+            images = F.pad(images, (0, padded[1] - width, 0, padded[0] - height))
     # Tools try a graph on zeros, which would give NaN, and from that an index out of range.
     return model.module.decode(model.module(Batch(images, sizes.clamp(min=1))))
 
@@ -41,34 +45,56 @@ class _Traced(nn.Module):
         super().__init__()
         self.model, self._trained, self._rewrites = model.module, model, rewrites
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, images: Tensor, sizes: Tensor | None = None) -> tuple[Tensor, ...]:
         with self._rewrites:
-            return tuple(detect(self._trained, *inputs))
+            return tuple(detect(self._trained, images, sizes))
 
 
-def trace(
-    model: TrainedModel, inputs: Mapping[str, Tensor], dynamic: bool, portable: bool
-) -> onnx.ModelProto:
-    """Nodes are named after their modules, as /model/decoder/layers.0/feedforward/layers.1/MatMul."""
-    axes = {name: {0: "batch"} for name in (SIZES, *OUTPUTS)} | {
-        IMAGES: {0: "batch", 2: "height", 3: "width"}
-    }
-    file = io.BytesIO()
+def trace(model: TrainedModel, inputs: Mapping[str, Tensor], dynamic: bool, portable: bool) -> ir.Model:
+    """Each tensor is named after the module that made it."""
+    axes = {IMAGES: {0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO}, SIZES: {0: Dim.AUTO}}
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # the check finds what they warn of
-            torch.onnx.export(
-                _Traced(model, Rewrites(dynamic, portable)).eval(),
+        with torch.no_grad(), _quietly():
+            program = torch.onnx.export(
+                _Traced(model, Rewrites(portable)).eval(),
                 tuple(inputs.values()),
-                file,  # type: ignore[arg-type]
                 input_names=list(inputs),
                 output_names=list(OUTPUTS),
-                dynamic_axes=axes if dynamic else None,
-                opset_version=PORTABLE_OPSET if portable else OPSET,
-                dynamo=False,  # the exporter on torch.export starts at opset 18, and is many times slower
+                dynamic_shapes=axes if dynamic else None,
+                opset_version=OPSET,
+                dynamo=True,
+                optimize=False,
+                verbose=False,
             )
     except Exception as error:  # a backbone may use any operator, and the exporter raises many kinds
         raise RunError(
-            f"The model cannot be written in this form ({first_line(error)}). "
+            f"The model cannot be written in this form ({first_line(error.__cause__ or error)}). "
             "Try without --portable and --dynamic, or with another backbone."
         ) from error
-    return onnx.load_from_string(file.getvalue())
+    assert program is not None
+    _name_after_modules(program.model.graph)
+    return program.model
+
+
+def _name_after_modules(graph: ir.Graph) -> None:
+    """The tensors, since an optimizer replaces nodes and keeps the names of their results."""
+    used: Counter[str] = Counter()
+    for node in graph:
+        modules = ast.literal_eval(node.metadata_props.get(_MODULES, "[]"))[:-1]
+        path = next((each for each in reversed(modules) if each.partition(".")[0] == ROOT), ROOT)
+        stem = prefix_of(path.removeprefix(ROOT).removeprefix(".")) + node.op_type
+        for value in node.outputs:
+            if not value.is_graph_output():
+                value.name = f"{stem}_{used[stem]}" if used[stem] else stem
+                used[stem] += 1
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The check against PyTorch finds whatever matters of what the exporter warns of."""
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -29,20 +29,19 @@ _OTHER_LABELS = 0.05  # the share that may differ: under a softmax, two classes 
 class _Following(TorchFunctionMode):
     def __init__(self, choices: Sequence[np.ndarray]) -> None:
         super().__init__()
-        self._choices = iter(choices)
+        self._choices = (indices for indices in choices if indices.ndim == 2)
         self.shortfall = 0.0  # of the chosen values against the best, relative to their size
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func not in (Tensor.topk, torch.topk):
+        if func not in (Tensor.topk, torch.topk) or result.indices.ndim != 2:  # only rankings of queries
             return result
         indices = torch.from_numpy(next(self._choices))
         if indices.shape != result.indices.shape:
             raise ValueError(f"it selects {tuple(indices.shape)} and PyTorch {tuple(result.indices.shape)}")
         values = args[0].gather(-1, indices)
         gap = (result.values - values).abs() / (1 + result.values.abs())
-        ranks_queries = gap.ndim == 2
-        self.shortfall = max(self.shortfall, _largest(gap.numpy(), _leading(gap.shape) & ranks_queries))
+        self.shortfall = max(self.shortfall, _largest(gap.numpy(), _leading(gap.shape)))
         return torch.return_types.topk((values, indices))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from detr import __version__
 from detr.errors import InputError, first_line
@@ -15,7 +15,7 @@ from detr.structures.settings_schema import Schema, validated
 
 FORMAT_VERSION = 2
 KEY = "relation_detr"
-IMAGES, SIZES = "images", "sizes"
+IMAGES, SIZES, RAW_IMAGE = "images", "sizes", "image"
 OUTPUTS = Decoded._fields
 
 
@@ -25,24 +25,27 @@ class _Version(Schema):
 
 class _Export(Schema):
     precision: Literal["float32", "float16", "int8", "int8-symmetric"]
-    float_only: list[str] = Field(["decoder.relation"])  # of the files that do not say
+    float_only: list[str] | None = None  # the first release's files do not say
+    raw: bool = False
 
 
 @dataclass(frozen=True)
 class Metadata:
     settings: InferenceSettings
     trained_sides: tuple[int, int]  # the model's own short and long side, which a fixed size overrules
-    float_only: tuple[str, ...]  # the paths of the modules that must stay in float32
+    float_only: tuple[str, ...] | None  # the paths of the modules that must stay in float32, if the file says
     precision: str = "float32"  # or float16, int8, int8-symmetric
+    raw: bool = False  # whether the file takes a picture, and holds all that `settings` describes
 
     def to_json(self) -> str:
         # A reader of version 1 would pass over these three, and find other objects. Any other file suits it.
         settings = self.settings
         is_plain = not settings.tiling and settings.nms is None and settings.preprocessing.antialias
-        version = 1 if is_plain else FORMAT_VERSION
+        version = 1 if is_plain and not self.raw else FORMAT_VERSION
         header = {"format_version": version, "written_by": __version__, **self.settings.to_json()}
         header["preprocessing"] |= dict(zip(("short_side", "long_side"), self.trained_sides, strict=True))
-        return json.dumps(header | {"precision": self.precision, "float_only": self.float_only})
+        header |= {"precision": self.precision, "float_only": self.float_only}
+        return json.dumps(header | ({"raw": True} if self.raw else {}))
 
     @classmethod
     def of(cls, properties: Mapping[str, str], file: object) -> "Metadata":
@@ -63,8 +66,9 @@ class Metadata:
             return cls(
                 settings=InferenceSettings.from_json(header),
                 trained_sides=(header["preprocessing"]["short_side"], header["preprocessing"]["long_side"]),
-                float_only=tuple(export.float_only),
+                float_only=None if export.float_only is None else tuple(export.float_only),
                 precision=export.precision,
+                raw=export.raw,
             )
         except (ValueError, RecursionError) as error:
             raise damaged_metadata(file, first_line(error)) from error

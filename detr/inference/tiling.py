@@ -10,8 +10,8 @@ from scipy.sparse.csgraph import connected_components
 
 from detr.structures.detections import Detections, corners_to_xywh
 
-_EDGE = 0.015  # a box within this share of a tile's side from a seam may be cut by it
-_SAME_OBJECT = 0.5  # IoU
+EDGE = 0.015  # a box within this share of a tile's side from a seam may be cut by it
+SAME_OBJECT = 0.5  # IoU
 
 
 def merge(windows: np.ndarray, parts: Sequence[Detections]) -> Detections:
@@ -43,7 +43,7 @@ def merge(windows: np.ndarray, parts: Sequence[Detections]) -> Detections:
 
 def _interiors(windows: np.ndarray, picture: np.ndarray) -> np.ndarray:
     """The windows, less a margin along each side that is a seam and not the picture's border."""
-    margins = _EDGE * np.tile(windows[:, 2:] - windows[:, :2], 2)
+    margins = EDGE * np.tile(windows[:, 2:] - windows[:, :2], 2)
     return windows + np.where(windows == picture, -np.inf, margins) * (1, 1, -1, -1)
 
 
@@ -69,7 +69,7 @@ def _objects(found: Detections, view: np.ndarray, windows: np.ndarray) -> np.nda
         ious = box_iou(*seen, [0] * len(theirs)) * (found.labels[mine, None] == found.labels[theirs])
         # Scores count too, or at a low threshold a faint duplicate could take the place of the true partner.
         affinity = np.where(
-            ious > _SAME_OBJECT, ious * np.sqrt(np.outer(found.scores[mine], found.scores[theirs])), -1
+            ious > SAME_OBJECT, ious * np.sqrt(np.outer(found.scores[mine], found.scores[theirs])), -1
         )
         choice = affinity.argmax(1)
         mutual = (affinity.argmax(0)[choice] == np.arange(len(mine))) & (affinity.max(1) >= 0)

@@ -49,7 +49,8 @@ class Detector(nn.Module):
 
     @property
     def float_only_modules(self) -> tuple[str, ...]:
-        return tuple(paths_with(Role.FLOAT_ONLY, self))
+        present = dict(self.named_modules())
+        return tuple(path for path in paths_with(Role.FLOAT_ONLY, self) if path in present)
 
     @property
     def may_have_unused_parameters(self) -> bool:

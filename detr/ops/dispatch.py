@@ -41,8 +41,10 @@ def is_exporting() -> bool:
 
 def run_definition(definition: Callable[..., Tensor], first: Tensor, *rest: Any) -> Tensor:
     """In float32. Like a kernel it keeps only its inputs for backward, since its intermediates are far larger."""
+    if is_exporting():
+        return definition(first, *rest)
     with nullcontext() if first.is_meta else torch.autocast(first.device.type, enabled=False):
-        if torch.is_grad_enabled() and not is_exporting():
+        if torch.is_grad_enabled():
             return checkpoint(definition, first, *rest, use_reentrant=False, preserve_rng_state=False)
         return definition(first, *rest)
 

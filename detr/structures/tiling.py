@@ -16,6 +16,11 @@ class Tiling:
     side: int  # in the picture's own pixels
     whole_picture: bool = True  # one more pass looks at all of it, for the objects that no tile holds
 
+    @property
+    def stride(self) -> float:
+        """The most by which one tile follows another."""
+        return self.side * (1 - OVERLAP)
+
     def tiles(self, height: int, width: int) -> np.ndarray:
         """(T, 4) corners of overlapping tiles that cover the picture."""
         rows, columns = self._spans(height), self._spans(width)
@@ -27,7 +32,7 @@ class Tiling:
         return np.vstack([(0, 0, width, height), tiles]) if self.whole_picture and len(tiles) > 1 else tiles
 
     def _spans(self, length: int) -> list[tuple[int, int]]:
-        count = 1 + max(0, math.ceil((length - self.side) / (self.side * (1 - OVERLAP))))
+        count = 1 + max(0, math.ceil((length - self.side) / self.stride))
         starts = np.linspace(0, max(0, length - self.side), count).round().astype(int)
         return [(start, min(start + self.side, length)) for start in starts]
 

@@ -15,10 +15,10 @@ from detr.cli import main
 from detr.data.synthetic import write_shapes
 from detr.deploy.graph import with_outputs
 from detr.deploy.qdq import Precision, Quantizer, round_weights
-from detr.deploy.quantization import read_export
 from detr.deploy.search import MixedPrecisionSearch
 from detr.deploy.statistics import Statistics
 from detr.inference.onnx_backend import OnnxBackend
+from detr.inference.onnx_file import read_export
 from tests.deploy.labelling import own_labels
 from tests.tiny import REAL_TIME
 from tests.training.runs import OVERFITTING, train

@@ -72,7 +72,7 @@ def _too_large(model: ModelProto, floats: set[str], examples: Iterable[Feed]) ->
     peaks = {}
     for node in model.graph.node:
         builder.nodes.append(node)
-        if node.op_type in {*_PRODUCTS, "Add", "Sub", "Mul", "Div"} and (name := node.output[0]) in floats:
+        if node.op_type in {*_PRODUCTS, "Add", "Sum", "Sub", "Mul", "Div"} and (name := node.output[0]) in floats:
             size = builder.add("Abs", [name], f"{name}/size")
             peaks[name] = builder.add("ReduceMax", [size], f"{name}/peak", keepdims=0)
     session = open_session(builder.finish(list(peaks.values())), optimise=False)

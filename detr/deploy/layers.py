@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from onnx import GraphProto, NodeProto
@@ -10,7 +10,9 @@ from onnx import GraphProto, NodeProto
 from detr.deploy.graph import readers
 from detr.deploy.names import in_modules
 
-_FEWEST_WEIGHTS = 1024  # below this nothing is saved, and a box head's last layer is among them
+_FEWEST_WEIGHTS = 1024  # of a linear layer: below this nothing is saved, and a box head's last layer is among them
+KEEP_THE_GRID = ("MaxPool", "Pad")  # they only select values, and add zeros
+_BETWEEN_CONVOLUTIONS = ("Add", "Concat", *KEEP_THE_GRID)
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class QuantizableLayer:
     inputs: tuple[str, ...]  # its activations
     weight: str | None = None
     bias: str | None = None  # a convolution's own, or what is added to a product
-    result: str | None = None  # after its ReLU; only for the operators that must give integers too
+    result: str | None = None  # after its ReLU or clip; only for the operators that must give integers too
 
 
 @dataclass
@@ -32,16 +34,17 @@ class Block:
 
 
 def find_blocks(graph: GraphProto, float_only: Sequence[str]) -> dict[str, Block]:
-    """Convolutions and linear layers; and the sums and pools between convolutions, which would otherwise
+    """Convolutions and linear layers; and the sums, joins and pools between convolutions, which would otherwise
     send every feature map to float and back. Nothing else is ever quantized."""
     shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     read_by = readers(graph)
     blocks: dict[str, Block] = {}
     made_by: dict[str, QuantizableLayer] = {}
 
-    def after_relu(node: NodeProto) -> str:
+    def activated(node: NodeProto) -> str:
         following = read_by[node.output[0]]
-        return following[0].output[0] if [each.op_type for each in following] == ["Relu"] else node.output[0]
+        is_fused = [each.op_type for each in following] in (["Relu"], ["Clip"])
+        return following[0].output[0] if is_fused else node.output[0]
 
     def bias_of(node: NodeProto) -> str | None:
         if node.op_type == "Conv":
@@ -50,7 +53,7 @@ def find_blocks(graph: GraphProto, float_only: Sequence[str]) -> dict[str, Block
         return next((name for name in added if shapes.get(name) == shapes[node.input[1]][1:]), None)
 
     for node in graph.node:
-        weights = 0
+        weights, maps = 0, tuple(node.input[:1] if node.op_type in KEEP_THE_GRID else node.input)
         if (
             node.op_type in ("Conv", "MatMul")
             and node.input[1] in shapes
@@ -58,16 +61,14 @@ def find_blocks(graph: GraphProto, float_only: Sequence[str]) -> dict[str, Block
         ):
             shape, is_conv = shapes[node.input[1]], node.op_type == "Conv"
             weights = math.prod(shape)
-            if weights < _FEWEST_WEIGHTS or len(shape) != (4 if is_conv else 2):
+            if len(shape) != (4 if is_conv else 2) or (weights < _FEWEST_WEIGHTS and not is_conv):
                 continue
-            result = after_relu(node) if is_conv else None
+            result = activated(node) if is_conv else None
             layer = QuantizableLayer(
                 node, _block_of(node), (node.input[0],), node.input[1], bias_of(node), result
             )
-        elif node.op_type in ("Add", "MaxPool") and all(name in made_by for name in node.input):
-            layer = QuantizableLayer(
-                node, made_by[node.input[0]].block, tuple(node.input), result=after_relu(node)
-            )
+        elif node.op_type in _BETWEEN_CONVOLUTIONS and all(name in made_by for name in maps):
+            layer = QuantizableLayer(node, made_by[maps[0]].block, maps, result=activated(node))
         else:
             continue
         if layer.result:

@@ -18,7 +18,7 @@ def optimize(model: ir.Model) -> ModelProto:
     """The graph without the exporter's notes, which hold this machine's paths. Nodes are named after their results."""
     # Batch norms go first, and the rules then find bare convolutions.
     _fold(model, passes=2)
-    rules = [rule.rule() for rule in (_ParallelConvolutions, _AffineAfterRelu, _OneOfAStack, _NoPadding)]
+    rules = [rule.rule() for rule in (_ParallelConvolutions, _AffineAfterRelu, _OneOfAStack, _NoPadding, _SumBeforeNorm)]
     rewriter.rewrite(model, [*rules, _Neutral.rule("Mul", 1), _Neutral.rule("Add", 0)])
     _fold(model, passes=1)
 
@@ -115,6 +115,21 @@ class _OneOfAStack(pattern.RewriteRuleClassBase):
 
     def rewrite(self, op: Any, stack: Any, index: ir.Value) -> Any:
         return op.Squeeze(stack.producer().inputs[_array(index).item()], op.Constant(value_ints=[0]))
+
+
+class _SumBeforeNorm(pattern.RewriteRuleClassBase):
+    """ONNX Runtime fuses an Add into the norm after it, and on a CPU that kernel is slower than the two."""
+
+    def pattern(self, op: Any, x: Any, y: Any, weight: Any, bias: Any) -> Any:
+        return op.LayerNormalization(op.Add(x, y, _outputs=["total"]), weight, bias, _outputs=["normed"])
+
+    def check(self, context: Any, x: ir.Value, y: ir.Value, **_: Any) -> Any:
+        return _array(x) is None and _array(y) is None  # a bias stays with its product
+
+    def rewrite(self, op: Any, x: Any, y: Any, weight: Any, bias: Any, total: Any, normed: Any) -> Any:
+        both = op.Sum(x, y)
+        both.name = f"{total.name}/sum"
+        return op.LayerNormalization(both, weight, bias, **normed.producer().attributes)
 
 
 def _is_all(value: ir.Value, number: float) -> bool:

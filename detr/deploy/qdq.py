@@ -1,6 +1,6 @@
 """Writing a graph in which each block has the precision that a plan gives it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from enum import Enum
 
@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto
 
 from detr.deploy.graph import Builder, Feed, attribute, set_metadata
-from detr.deploy.layers import QuantizableLayer, find_blocks
+from detr.deploy.layers import KEEP_THE_GRID, QuantizableLayer, find_blocks
 from detr.deploy.names import check_modules
 from detr.deploy.statistics import observe
 from detr.inference.onnx_metadata import Metadata
@@ -56,9 +56,12 @@ class Quantizer:
         self._layers = {layer.node.output[0]: layer for layer in layers}
         statistics, self._means = observe(model, layers, feeds)
         self._grids = {name: each.grid(symmetric) for name, each in statistics.items()}
-        for layer in layers:
-            if layer.node.op_type == "MaxPool" and layer.result:  # it only selects, so it keeps its grid
-                self._grids[layer.result] = self._grids[layer.inputs[0]]
+        self._bounds = {} if symmetric else _bounds_of_clips(model, self._grids)
+        for name, (bound, is_lower) in self._bounds.items():
+            self._grids[name] = _through(bound, is_lower, *self._grids[name])
+        for node in model.graph.node:
+            if node.op_type in KEEP_THE_GRID and node.output[0] in self._layers:
+                self._grids[node.output[0]] = self._grids[node.input[0]]
         self._rounded: dict[tuple[str, bool], tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
     def build(self, by_block: Precisions) -> ModelProto:
@@ -71,6 +74,9 @@ class Quantizer:
         biases: dict[tuple[str, str], str] = {}  # (a product, the bias added to it) to the corrected bias
 
         for node in self._model.graph.node:
+            if node.output[0] in results and node.output[0] in self._bounds:
+                self._clip_integers(builder, node.input[0], node.output[0])
+                continue
             layer, precision = self._layers.get(node.output[0]), precisions.get(node.output[0])
             quantized = self._quantized_inputs(layer) if layer and precision is Precision.INT8 else ()
             inputs = [
@@ -91,17 +97,30 @@ class Quantizer:
 
     def _quantized_inputs(self, layer: QuantizableLayer) -> tuple[str, ...]:
         if self._symmetric and not layer.weight:  # TensorRT fuses a sum into the convolution before it
-            return layer.inputs[1:]
+            return layer.inputs[1:] if layer.node.op_type == "Add" else ()
         return layer.inputs
 
-    def _activation(self, builder: Builder, name: str) -> str:
+    def _grid(self, builder: Builder, name: str) -> list[str]:
         scale, zero = self._grids[name]
-        grid = [
+        return [
             builder.constant(f"{name}/scale", scale),
             builder.constant(f"{name}/zero", np.int8(zero) if self._symmetric else np.uint8(zero)),
         ]
-        integers = builder.add("QuantizeLinear", [name, *grid], f"{name}/quantized")
-        return builder.add("DequantizeLinear", [integers, *grid], f"{name}/dequantized")
+
+    def _activation(self, builder: Builder, name: str) -> str:
+        integers = builder.add("QuantizeLinear", [name, *self._grid(builder, name)], f"{name}/quantized")
+        return builder.add("DequantizeLinear", [integers, *self._grid(builder, name)], f"{name}/dequantized")
+
+    def _clip_integers(self, builder: Builder, source: str, name: str) -> None:
+        """A clip in float would keep the convolution before it in float. Often the grid's own end is the clip."""
+        (scale, zero), (bound, is_lower) = self._grids[name], self._bounds[name]
+        level, inputs = np.clip(round(bound / scale) + zero, 0, 255), [source, *self._grid(builder, name)]
+        if level == (0 if is_lower else 255):
+            builder.add("QuantizeLinear", inputs, f"{name}/quantized")
+        else:
+            integers = builder.add("QuantizeLinear", inputs, f"{source}/quantized")
+            limit = builder.constant(f"{name}/level", np.uint8(level))
+            builder.add("Clip", [integers, limit] if is_lower else [integers, "", limit], f"{name}/quantized")
 
     def _parameters(
         self, builder: Builder, layer: QuantizableLayer, integer: bool, biases: dict[tuple[str, str], str]
@@ -110,7 +129,7 @@ class Quantizer:
         node, name = layer.node, f"{layer.weight}/{'int8' if integer else 'stored'}"
         values, scales, drift = self._round(builder, layer, integer and not self._symmetric)
         is_conv, own = node.op_type == "Conv", f"{node.output[0]}/bias"
-        if integer:
+        if integer or self._symmetric:  # TensorRT takes an int8 constant nowhere else
             weight = _dequantized(builder, name, values, scales, axis=0 if is_conv else 1)
         else:  # runtimes fold these two when they load the file, as they would not a DequantizeLinear
             floats = builder.add(
@@ -154,6 +173,26 @@ class Quantizer:
             )
             self._rounded[key] = values.reshape(weight.shape) if is_conv else values.T, scales, drift
         return self._rounded[key]
+
+
+def _bounds_of_clips(model: ModelProto, names: Container[str]) -> dict[str, tuple[float, bool]]:
+    """For those of `names` that are clipped on one side: the bound, and whether it is the lower one."""
+    builder, bounds = Builder(model), {}
+    for node in model.graph.node:
+        given = [name for name in node.input[1:] if name]
+        if node.op_type == "Clip" and node.output[0] in names and len(given) == 1 and given[0] in builder.constants:
+            bounds[node.output[0]] = builder.array(given[0]).item(), bool(node.input[1])
+    return bounds
+
+
+def _through(bound: float, is_lower: bool, scale: np.float32, zero: int) -> tuple[np.float32, int]:
+    """A grid, a little coarser, that holds `bound` exactly: about half of all values lie there."""
+    steps = min(int(abs(bound) / scale), 255)
+    if not steps:
+        return scale, zero
+    if (bound < 0) == is_lower:
+        zero = steps if is_lower else 255 - steps
+    return np.float32(abs(bound) / steps), zero
 
 
 def _dequantized(builder: Builder, name: str, values: np.ndarray, scales: np.ndarray, axis: int) -> str:

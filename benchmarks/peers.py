@@ -40,12 +40,18 @@ def main(output: str, photos: str, python: str, *others: str) -> None:
     (folder := Path(output)).mkdir(parents=True, exist_ok=True)
     yolo, plain, ours, int8 = (folder / f"{name}.onnx" for name in ("yolo26n", "plain", "float", "int8"))
     if not yolo.exists():
-        subprocess.run([python, "-c", YOLO], cwd=folder, env=os.environ | {"YOLO_OFFLINE": "true"}, check=True)
+        subprocess.run(
+            [python, "-c", YOLO], cwd=folder, env=os.environ | {"YOLO_OFFLINE": "true"}, check=True
+        )
     if not plain.exists():
         noise = np.random.default_rng(0).integers(256, size=(2, 40, 40, 3), dtype=np.uint8)
-        model, _ = saved_model("dfine_n", folder / "dfine_n", list(map(Image.fromarray, noise)), num_labels=80)
+        model, _ = saved_model(
+            "dfine_n", folder / "dfine_n", list(map(Image.fromarray, noise)), num_labels=80
+        )
         os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"  # an assertion that has no ONNX form
-        torch.onnx.export(Outputs(model).eval(), (torch.rand(1, 3, SIDE, SIDE),), plain, external_data=False, verbose=False)
+        torch.onnx.export(
+            Outputs(model).eval(), (torch.rand(1, 3, SIDE, SIDE),), plain, external_data=False, verbose=False
+        )
     if not ours.exists():
         detr.export(folder / "dfine_n", ours)
     if not int8.exists():
@@ -53,13 +59,21 @@ def main(output: str, photos: str, python: str, *others: str) -> None:
 
     torch.set_num_threads(1)
     files = [yolo, plain, ours, int8, *map(Path, others)]
-    sessions = [onnxruntime.InferenceSession(file, session_options(), ["CPUExecutionProvider"]) for file in files]
+    sessions = [
+        onnxruntime.InferenceSession(file, session_options(), ["CPUExecutionProvider"]) for file in files
+    ]
     images = np.random.default_rng(0).random((1, 3, SIDE, SIDE), np.float32)
     times = latencies_ms([(each, {each.get_inputs()[0].name: images}) for each in sessions], ROUNDS)
     show_table(
         ["file", "ms", "of YOLO26n's", "of the plain export's", "MB"],
         [
-            [file.name, f"{ms:.0f}", f"{ms / times[0]:.2f}", f"{ms / times[1]:.2f}", f"{file.stat().st_size / 1e6:.1f}"]
+            [
+                file.name,
+                f"{ms:.0f}",
+                f"{ms / times[0]:.2f}",
+                f"{ms / times[1]:.2f}",
+                f"{file.stat().st_size / 1e6:.1f}",
+            ]
             for file, ms in zip(files, times, strict=True)
         ],
     )

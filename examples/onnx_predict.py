@@ -1,6 +1,8 @@
 """Run an exported detector with only onnxruntime, numpy and Pillow.
 
-python onnx_predict.py model.onnx photo.jpg [THRESHOLD]
+    python onnx_predict.py model.onnx photo.jpg [THRESHOLD]
+
+A file from `detr export --raw` only needs the first branch of `detect`. The rest is for the other forms.
 """
 
 import json
@@ -66,15 +68,28 @@ def prepare(picture: Image.Image, steps: dict) -> dict[str, np.ndarray]:
     return {"images": images} if steps["stretch"] else {"images": images, "sizes": sizes}
 
 
-def main(model: str, photo: str, threshold: str = "0.5") -> None:
+def detect(session: onnxruntime.InferenceSession, metadata: dict, picture: Image.Image) -> list[np.ndarray]:
+    """Boxes in pixels, scores and labels."""
+    if metadata.get("raw"):
+        return session.run(["boxes", "scores", "labels"], {"image": np.asarray(picture)})
+    if metadata.get("tiling") or metadata.get("nms") is not None:
+        sys.exit(
+            "This model predicts with tiles or NMS. Export it with --raw, which puts them into the file."
+        )
+    scores, labels, boxes = session.run(None, prepare(picture, metadata["preprocessing"]))
+    return [boxes[0].clip(0, 1) * (picture.size * 2), scores[0], labels[0]]
+
+
+def main(model: str, photo: str, threshold: str | None = None) -> None:
     session = onnxruntime.InferenceSession(model)
     metadata = json.loads(session.get_modelmeta().custom_metadata_map["relation_detr"])
-    steps = metadata["preprocessing"]
-    picture = to_rgb(ImageOps.exif_transpose(Image.open(photo)), steps.get("contrast", "fixed"))
-    scores, labels, boxes = session.run(None, prepare(picture, steps))
-    for score, label, box in zip(scores[0], labels[0], boxes[0].clip(0, 1) * (picture.size * 2), strict=True):
+    contrast = metadata["preprocessing"].get("contrast", "fixed")
+    picture = to_rgb(ImageOps.exif_transpose(Image.open(photo)), contrast)
+    usual = 0.5 if metadata["threshold"] is None else metadata["threshold"]
+    for box, score, label in zip(*detect(session, metadata, picture), strict=True):
         name = metadata["classes"]["names"][label]
-        if name and score >= float(threshold):  # a row with no name is no class
+        least = float(threshold) if threshold else metadata["class_thresholds"].get(name, usual)
+        if name and score >= least:  # a row with no name is no class
             print(json.dumps({"name": name, "score": round(float(score), 4), "box": box.round(2).tolist()}))
 
 

@@ -94,7 +94,9 @@ def export(
     _write(path, graph.SerializeToString())
     if data is not None and images and not (dynamic or keep_aspect or trained.preprocessing.stretch):
         shapes = view_sizes(trained.settings, images)
-        if count := int((np.abs(np.log(shapes[:, 0] / shapes[:, 1] * width / height)) > math.log(_MUCH_STRETCH)).sum()):
+        if count := int(
+            (np.abs(np.log(shapes[:, 0] / shapes[:, 1] * width / height)) > math.log(_MUCH_STRETCH)).sum()
+        ):
             log.info("%d of %d images tried have another shape, and are stretched.", count, len(images))
             _report_stretching(trained, path, scored_images(data_config(data, overrides), _IMAGES_FOR_COST))
     if not raw and (trained.settings.tiling or trained.settings.nms is not None):
@@ -193,13 +195,15 @@ def _check_count(name: str, value: int) -> None:
 
 
 def _report_stretching(trained: TrainedModel, export: Path, split: Split) -> None:
-    labelled = bool(split.box_counts().any() and (trained.classes.labels_in(split.classes) >= 0).any())
+    labelled = bool(split.box_counts().any() and max(trained.classes.labels_in(split.classes)) >= 0)
     scorer = Scorer(TorchBackend(trained), split, labelled)
     own, stretched = 100 * scorer.baseline, 100 * scorer.score(OnnxBackend(export))
     measure = "AP" if labelled else "Agreement with the model"
     figures = f"{measure} on {len(split)} images goes from {own:.1f} to {stretched:.1f}"
     if own - stretched > 1:
-        log.warning("Stretching costs %.1f points: %s. --raw and --dynamic do not stretch.", own - stretched, figures)
+        log.warning(
+            "Stretching costs %.1f points: %s. --raw and --dynamic do not stretch.", own - stretched, figures
+        )
     else:
         log.info("Stretching costs at most a point: %s.", figures)
 

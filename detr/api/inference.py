@@ -44,6 +44,8 @@ def load(
             )
         return Predictor(OnnxBackend(path, device), file=path)
     if str(device).startswith(("tensorrt", "openvino")):
-        raise InputError(f"The device {device} runs exported files. Write one with `detr export`, and name it.")
+        raise InputError(
+            f"The device {device} runs exported files. Write one with `detr export`, and name it."
+        )
     device = choose_device(device)
     return Predictor(load_model(path, backbone=backbone), device, file=path, precision=precision)

@@ -26,7 +26,11 @@ def add_to(commands: Any) -> None:
         help="pad and do not stretch; the valid sizes are a second input",
     )
     add("--dynamic", action="store_true", help="take any batch, height and width, with the valid sizes")
-    add("--raw", action="store_true", help="take a uint8 picture of any size, and give the detections in its pixels")
+    add(
+        "--raw",
+        action="store_true",
+        help="take a uint8 picture of any size, and give the detections in its pixels",
+    )
     add("--fp16", action="store_true", help="compute the features in half precision, for a GPU")
     add("--portable", action="store_true", help="opset 13 and simple operators, for PPQ and NPU tool chains")
     add("--data", metavar="PATH", help="a dataset or a folder of photos on which to check the file")

@@ -53,7 +53,10 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="look at tiles of SIZE pixels, to find small objects (default: the model's own; 0 is none)",
     )
     add("--batch-size", metavar="N", type=int, help="images at once (default: 1 on a CPU, 4 on a GPU)")
-    add("--device", help="cpu or cuda:N; for an export also tensorrt or openvino (default: a CUDA GPU if there is one)")
+    add(
+        "--device",
+        help="cpu or cuda:N; for an export also tensorrt or openvino (default: a CUDA GPU if there is one)",
+    )
     add(
         "--precision",
         default="auto",

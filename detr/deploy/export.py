@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, helper
+from onnx import ModelProto, helper
 from PIL import Image
 from torch import Tensor
 
 from detr.checkpoints import TrainedModel
 from detr.console import log
 from detr.data.preprocessing import resize, resize_for
-from detr.deploy.graph import set_metadata
+from detr.deploy.graph import open_session, set_metadata
 from detr.deploy.half import to_half
 from detr.deploy.names import check_modules
 from detr.deploy.optimization import optimize
@@ -22,7 +22,7 @@ from detr.deploy.tracing import trace
 from detr.deploy.verification import HALF_TOLERANCE, TOLERANCE, verify
 from detr.errors import InputError, RunError
 from detr.inference.onnx_backend import model_inputs
-from detr.inference.onnx_metadata import IMAGES, SIZES, Metadata
+from detr.inference.onnx_metadata import IMAGES, RAW_IMAGE, SIZES, Metadata
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Fit, Stretch
 
@@ -81,6 +81,7 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
     )
     if options.raw:
         graph = wrap(graph, metadata.settings)
+        open_session(graph).run(None, {RAW_IMAGE: np.asarray(_drawn_pictures(options.size)[0])})
     onnx.checker.check_model(graph)
     return graph
 
@@ -111,7 +112,11 @@ def _declare_shapes(graph: ModelProto, dynamic: bool) -> None:
     """The exporter's symbols have no meaning to a reader."""
     count = graph.graph.output[0].type.tensor_type.shape.dim[1].dim_value or "detections"
     batch = "batch" if dynamic else 1
-    sides = ["height", "width"] if dynamic else [axis.dim_value for axis in graph.graph.input[0].type.tensor_type.shape.dim[2:]]
+    sides = (
+        ["height", "width"]
+        if dynamic
+        else [axis.dim_value for axis in graph.graph.input[0].type.tensor_type.shape.dim[2:]]
+    )
     shapes: dict[str, list] = {IMAGES: [batch, 3, *sides], SIZES: [batch, 2], "boxes": [batch, count, 4]}
     for value in (*graph.graph.input, *graph.graph.output):
         shape = shapes.get(value.name, [batch, count])

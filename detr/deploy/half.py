@@ -58,7 +58,9 @@ def _exact(model: ModelProto) -> set[str]:
     for node in reversed(model.graph.node):
         if node.op_type == "GridSample":
             needed.add(node.input[1])
-        elif node.op_type == "TopK" or (node.op_type not in {*_PRODUCTS, "Shape"} and needed.intersection(node.output)):
+        elif node.op_type == "TopK" or (
+            node.op_type not in {*_PRODUCTS, "Shape"} and needed.intersection(node.output)
+        ):
             exact.update(node.output)
             needed.update(node.input)
     return exact
@@ -72,7 +74,10 @@ def _too_large(model: ModelProto, floats: set[str], examples: Iterable[Feed]) ->
     peaks = {}
     for node in model.graph.node:
         builder.nodes.append(node)
-        if node.op_type in {*_PRODUCTS, "Add", "Sum", "Sub", "Mul", "Div"} and (name := node.output[0]) in floats:
+        if (
+            node.op_type in {*_PRODUCTS, "Add", "Sum", "Sub", "Mul", "Div"}
+            and (name := node.output[0]) in floats
+        ):
             size = builder.add("Abs", [name], f"{name}/size")
             peaks[name] = builder.add("ReduceMax", [size], f"{name}/peak", keepdims=0)
     session = open_session(builder.finish(list(peaks.values())), optimise=False)

@@ -10,7 +10,8 @@ from onnx import GraphProto, NodeProto
 from detr.deploy.graph import readers
 from detr.deploy.names import in_modules
 
-_FEWEST_WEIGHTS = 1024  # of a linear layer: below this nothing is saved, and a box head's last layer is among them
+_FEWEST_WEIGHTS = 1024  # below this nothing is saved, and a box head's last layer is among them
+_WEIGHT_AXES = {"Conv": 4, "MatMul": 2}
 KEEP_THE_GRID = ("MaxPool", "Pad")  # they only select values, and add zeros
 _BETWEEN_CONVOLUTIONS = ("Add", "Concat", *KEEP_THE_GRID)
 
@@ -52,17 +53,18 @@ def find_blocks(graph: GraphProto, float_only: Sequence[str]) -> dict[str, Block
         added = (name for each in read_by[node.output[0]] if each.op_type == "Add" for name in each.input)
         return next((name for name in added if shapes.get(name) == shapes[node.input[1]][1:]), None)
 
+    def weights_of(node: NodeProto) -> int:
+        shape = shapes.get(node.input[1], ()) if node.op_type in _WEIGHT_AXES else ()
+        is_layer = len(shape) == _WEIGHT_AXES.get(node.op_type) and not in_modules(node, float_only)
+        return math.prod(shape) if is_layer else 0
+
+    # In the backbone a small layer goes with the large ones of its block, whose maps then stay integers.
+    large = (node for node in graph.node if weights_of(node) >= _FEWEST_WEIGHTS)
+    whole = {_block_of(node) for node in large if in_modules(node, ["backbone"])}
     for node in graph.node:
-        weights, maps = 0, tuple(node.input[:1] if node.op_type in KEEP_THE_GRID else node.input)
-        if (
-            node.op_type in ("Conv", "MatMul")
-            and node.input[1] in shapes
-            and not in_modules(node, float_only)
-        ):
-            shape, is_conv = shapes[node.input[1]], node.op_type == "Conv"
-            weights = math.prod(shape)
-            if len(shape) != (4 if is_conv else 2) or (weights < _FEWEST_WEIGHTS and not is_conv):
-                continue
+        weights, is_conv = weights_of(node), node.op_type == "Conv"
+        maps = tuple(node.input[:1] if node.op_type in KEEP_THE_GRID else node.input)
+        if weights >= _FEWEST_WEIGHTS or (weights and is_conv and _block_of(node) in whole):
             result = activated(node) if is_conv else None
             layer = QuantizableLayer(
                 node, _block_of(node), (node.input[0],), node.input[1], bias_of(node), result
@@ -80,9 +82,9 @@ def find_blocks(graph: GraphProto, float_only: Sequence[str]) -> dict[str, Block
 
 
 def _block_of(node: NodeProto) -> str:
-    """A numbered part of the backbone, a layer of the transformer, or else the top module."""
+    """A numbered part of the backbone or of the encoder, a layer of the decoder, or else the top module."""
     path = node.name.removeprefix("/model/").rpartition("/")[0]
-    if found := re.match(r"backbone/(?:.*?/)??([^/]+\.\d+)(_\d+)?(/|$)", path):
+    if found := re.match(r"backbone/(?:body/)?(.*?\.\d+)", path):
         return f"backbone/{found[1]}"
-    found = re.match(r"(encoder|decoder)(/layers)?\.\d+", path) or re.match(r"[a-z]+(_[a-z]+)*", path)
+    found = re.match(r"(encoder(/\w+)?|decoder(/layers)?)\.\d+", path) or re.match(r"[a-z]+(_[a-z]+)*", path)
     return found[0] if found else "other"

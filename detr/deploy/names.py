@@ -28,7 +28,9 @@ def in_modules(node: NodeProto, paths: Iterable[str]) -> bool:
 def check_modules(graph: GraphProto, float_only: Iterable[str]) -> None:
     """A module that cannot be found would lose its precision in silence."""
     for path in ("", *float_only):
-        if not any(in_modules(node, [path]) and node.op_type in ("Conv", "MatMul", "Gemm") for node in graph.node):
+        if not any(
+            in_modules(node, [path]) and node.op_type in ("Conv", "MatMul", "Gemm") for node in graph.node
+        ):
             raise RunError(
                 f"No layer of the graph is named after {path or 'the model'}, so what must stay in float32 cannot be "
                 "told from the rest. Use a file as `detr export` wrote it; if this is one, report the version of torch."

@@ -1,5 +1,8 @@
 """Computing at export what does not depend on the picture, and folding layers into their neighbours."""
 
+# mypy: disable-error-code="override"
+# onnxscript passes a rule's methods the variables of its pattern, by name.
+
 import sys
 from typing import Any
 
@@ -18,7 +21,10 @@ def optimize(model: ir.Model) -> ModelProto:
     """The graph without the exporter's notes, which hold this machine's paths. Nodes are named after their results."""
     # Batch norms go first, and the rules then find bare convolutions.
     _fold(model, passes=2)
-    rules = [rule.rule() for rule in (_ParallelConvolutions, _AffineAfterRelu, _OneOfAStack, _NoPadding, _SumBeforeNorm)]
+    rules = [
+        rule.rule()
+        for rule in (_ParallelConvolutions, _AffineAfterRelu, _OneOfAStack, _NoPadding, _SumBeforeNorm)
+    ]
     rewriter.rewrite(model, [*rules, _Neutral.rule("Mul", 1), _Neutral.rule("Add", 0)])
     _fold(model, passes=1)
 
@@ -45,7 +51,7 @@ def _fold(model: ir.Model, passes: int) -> None:
 
 def _array(value: ir.Value | None) -> Any:
     """None unless it is a constant."""
-    tensor = value and ir.convenience.get_const_tensor(value)
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
 
 
@@ -74,7 +80,12 @@ class _ParallelConvolutions(pattern.RewriteRuleClassBase):
     def check(self, context: Any, wide: ir.Value, narrow: ir.Value, **_: Any) -> Any:
         def is_plain(convolution: ir.Value, kernel: int) -> bool:
             weight, _, attributes = _parameters(convolution)
-            plain = {"pads": [kernel // 2] * 4, "strides": [1, 1], "dilations": [1, 1], "group": 1}
+            plain: dict[str, Any] = {
+                "pads": [kernel // 2] * 4,
+                "strides": [1, 1],
+                "dilations": [1, 1],
+                "group": 1,
+            }
             same = all(np.array_equal(attributes.get(name, value), value) for name, value in plain.items())
             return same and weight is not None and weight.shape[2:] == (kernel, kernel)
 

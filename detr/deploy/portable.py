@@ -13,8 +13,12 @@ _LACKING_IN_TOOL_CHAINS = {"Mod", "Einsum"}
 def to_portable(model: ModelProto) -> ModelProto:
     """Attributes that came later are dropped. If one mattered, the check against PyTorch fails."""
     operators = {node.op_type for node in model.graph.node}
-    if lacking := {name for name in operators if not defs.has(name, _OPSET) or name in _LACKING_IN_TOOL_CHAINS}:
-        raise RunError(f"This backbone needs {', '.join(sorted(lacking))}. Leave out --dynamic or --portable.")
+    if lacking := {
+        name for name in operators if not defs.has(name, _OPSET) or name in _LACKING_IN_TOOL_CHAINS
+    }:
+        raise RunError(
+            f"This backbone needs {', '.join(sorted(lacking))}. Leave out --dynamic or --portable."
+        )
 
     builder = Builder(model)
     for node in model.graph.node:

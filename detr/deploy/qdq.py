@@ -180,7 +180,12 @@ def _bounds_of_clips(model: ModelProto, names: Container[str]) -> dict[str, tupl
     builder, bounds = Builder(model), {}
     for node in model.graph.node:
         given = [name for name in node.input[1:] if name]
-        if node.op_type == "Clip" and node.output[0] in names and len(given) == 1 and given[0] in builder.constants:
+        if (
+            node.op_type == "Clip"
+            and node.output[0] in names
+            and len(given) == 1
+            and given[0] in builder.constants
+        ):
             bounds[node.output[0]] = builder.array(given[0]).item(), bool(node.input[1])
     return bounds
 

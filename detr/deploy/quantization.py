@@ -1,11 +1,9 @@
 """From a float export to an int8 one whose loss is measured."""
 
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx import ModelProto
 
 from detr.console import log, show_table, silenced, track
@@ -16,7 +14,6 @@ from detr.deploy.qdq import Precision, Precisions, Quantizer
 from detr.deploy.raw import wrap
 from detr.deploy.scoring import OutputDistance, Scorer, latencies_ms
 from detr.deploy.search import MixedPrecisionSearch
-from detr.errors import InputError, first_line
 from detr.evaluation.metrics import points
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.onnx_metadata import Metadata
@@ -163,9 +160,7 @@ def quantize_model(
     latencies = latencies_ms([(each.session, loader[0]) for each in (original, candidate)])
     before, after = (
         Figures(figure if labelled else None, None if labelled else figure, latency, length)
-        for figure, latency, length in zip(
-            scores, latencies, (size, len(content)), strict=True
-        )
+        for figure, latency, length in zip(scores, latencies, (size, len(content)), strict=True)
     )
     counts = {"calibration": len(calibrating), "search": len(guiding), "report": len(reported)}
     blocks = {name: precision.value for name, precision in precisions.items()}

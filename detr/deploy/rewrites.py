@@ -21,7 +21,11 @@ class Rewrites(TorchFunctionMode):
             torch.div: _quotient,
         }
         if portable:
-            self._table |= {F.grid_sample: _gathered_samples, F.layer_norm: _layer_norm, Tensor.cumsum: _running_sum}
+            self._table |= {
+                F.grid_sample: _gathered_samples,
+                F.layer_norm: _layer_norm,
+                Tensor.cumsum: _running_sum,
+            }
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence = (), kwargs: Any = None) -> Any:
         return self._table.get(func, func)(*args, **(kwargs or {}))
@@ -98,7 +102,11 @@ def _cubic_weights(old: Any, new: Any) -> Tensor:
 
 
 def _layer_norm(
-    x: Tensor, shape: Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+    x: Tensor,
+    shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
 ) -> Tensor:
     axes = list(range(-len(shape), 0))
     x = x - x.mean(axes, keepdim=True)

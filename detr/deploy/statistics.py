@@ -73,7 +73,9 @@ def observe(
                 rows = builder.add("Reshape", [name, integers(-1, width)], f"{name}/rows")
             axes = [0] if layer.node.op_type == "MatMul" else [0, 2, 3]
             if opset_of(model) >= 18:
-                averages[name] = builder.add("ReduceMean", [rows, integers(*axes)], f"{name}/mean", keepdims=0)
+                averages[name] = builder.add(
+                    "ReduceMean", [rows, integers(*axes)], f"{name}/mean", keepdims=0
+                )
             else:
                 averages[name] = builder.add("ReduceMean", [rows], f"{name}/mean", axes=axes, keepdims=0)
     outputs = [*(name for names in summaries.values() for name in names), *averages.values()]

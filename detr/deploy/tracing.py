@@ -87,6 +87,9 @@ def _name_after_modules(graph: ir.Graph) -> None:
             if not value.is_graph_output():
                 value.name = f"{stem}_{used[stem]}" if used[stem] else stem
                 used[stem] += 1
+        if node.op_type == "BatchNormalization" and (source := node.predecessors()[0]).op_type == "Conv":
+            before, after = source.outputs[0], node.outputs[0]  # the two become one convolution
+            before.name, after.name = after.name, before.name
 
 
 @contextmanager

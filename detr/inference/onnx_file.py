@@ -9,7 +9,9 @@ from detr.errors import InputError, first_line
 from detr.inference.onnx_metadata import IMAGES, OUTPUTS, SIZES, Metadata
 
 RAW_PREFIX = "/raw/"  # of the nodes that `--raw` puts around the detector
-INNER_OUTPUTS = {name: f"/model/{name}" for name in OUTPUTS}  # there, since the file's own have the plain names
+INNER_OUTPUTS = {
+    name: f"/model/{name}" for name in OUTPUTS
+}  # there, since the file's own have the plain names
 
 
 def read_export(source: Path | bytes) -> tuple[ModelProto, Metadata]:
@@ -24,7 +26,9 @@ def read_export(source: Path | bytes) -> tuple[ModelProto, Metadata]:
             f"{name} is cut short, or is no ONNX file ({first_line(error)}). Copy or export it again."
         ) from error
     if not model.graph.node:
-        raise InputError(f"{name} is cut short, or is no ONNX file (it has no graph). Copy or export it again.")
+        raise InputError(
+            f"{name} is cut short, or is no ONNX file (it has no graph). Copy or export it again."
+        )
     metadata = Metadata.of({entry.key: entry.value for entry in model.metadata_props}, name)
     if metadata.raw:  # a detector that is already out of its file is left as it is
         _unwrap(model)

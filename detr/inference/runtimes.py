@@ -42,7 +42,9 @@ class OpenVinoSession:
             raise InputError('The device openvino takes: pip install "relation-detr[openvino]"') from None
         core = openvino.Core()
         if target.partition(".")[0] not in {each.partition(".")[0] for each in core.available_devices}:
-            raise InputError(f"OpenVINO finds no {target}. Name one of: openvino:{', openvino:'.join(core.available_devices)}.")
+            raise InputError(
+                f"OpenVINO finds no {target}. Name one of: openvino:{', openvino:'.join(core.available_devices)}."
+            )
         # It would choose bfloat16 where the CPU has it, which is too coarse for boxes.
         settings: dict[str, Any] = {"EXECUTION_MODE_HINT": "ACCURACY"}
         if target == "CPU":
@@ -67,7 +69,9 @@ def open_runtime(model: Path | bytes, device: str | torch.device | None, precisi
     if kind == "openvino":
         return OpenVinoSession(model, index.upper() or "CPU", name)
     if kind != "cpu" and not (kind in _GPUS and (index or "0").isdecimal()):
-        raise InputError(f"An export cannot run on the device {device}. Name cpu, cuda, tensorrt or openvino.")
+        raise InputError(
+            f"An export cannot run on the device {device}. Name cpu, cuda, tensorrt or openvino."
+        )
 
     options = session_options()
     if precision == "int8-symmetric":  # its 8-bit weights would saturate on a CPU without VNNI
@@ -103,7 +107,9 @@ def open_runtime(model: Path | bytes, device: str | torch.device | None, precisi
 def _gpu_providers(kind: str, card: int, precision: str) -> list:
     providers = [(_GPUS["cuda"][1], {"device_id": card}), _CPU]
     if kind == "tensorrt" and precision == "int8":
-        raise InputError("TensorRT only takes symmetric int8. Quantize the float model again with --symmetric.")
+        raise InputError(
+            "TensorRT only takes symmetric int8. Quantize the float model again with --symmetric."
+        )
     if _GPUS[kind][1] not in onnxruntime.get_available_providers():
         raise InputError(
             f"This ONNX Runtime has no {_GPUS[kind][0]}. Name cpu; or run `pip uninstall onnxruntime` after "
@@ -114,4 +120,7 @@ def _gpu_providers(kind: str, card: int, precision: str) -> list:
     with suppress(ImportError):  # it loads the libraries, unless they are installed on the system's path
         import tensorrt  # noqa: F401
     # trt_fp16_enable stays off: it would let TensorRT compute boxes in float16 too.
-    return [(_GPUS[kind][1], {"device_id": card, "trt_int8_enable": precision == "int8-symmetric"}), *providers]
+    return [
+        (_GPUS[kind][1], {"device_id": card, "trt_int8_enable": precision == "int8-symmetric"}),
+        *providers,
+    ]

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,6 +9,7 @@ from detr.checkpoints import save_weights
 from detr.data.synthetic import write_shapes
 from tests.tiny import lively_model
 
+EXAMPLE = str(Path(__file__).parents[2] / "examples" / "onnx_predict.py")
 SIZE = (64, 96)
 PHOTO_SIZES = [(48, 64), (90, 50), (70, 70), (20, 200), (133, 101), (64, 96), (31, 45)]
 

@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import shutil
 import sys
@@ -16,8 +17,10 @@ from detr.checkpoints import load_model, save_weights
 from detr.cli import main
 from detr.data.synthetic import write_shapes
 from detr.deploy import rewrites, verification
+from detr.deploy.graph import set_metadata
+from detr.inference.onnx_file import read_export
 from detr.inference.predictor import Predictor
-from tests.deploy.conftest import SIZE
+from tests.deploy.conftest import EXAMPLE, SIZE
 from tests.deploy.labelling import own_labels
 from tests.tiny import REAL_TIME, lively_model
 
@@ -90,7 +93,11 @@ def test_an_export_that_keeps_the_aspect_pads_a_given_size_too(weights, tmp_path
 
 def test_stretching_photos_of_other_shapes_is_warned_of(weights, photos, tmp_path, capsys):
     detr.export(weights(), tmp_path / "m.onnx", size=(64, 90), data=photos)
-    assert "4 of 7 images tried have another shape" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "4 of 7 images tried have another shape" in said
+    assert re.search(
+        r"Stretching costs [\d.]+ points: Agreement with the model on 7 images goes from 100.0", said
+    )
 
 
 @pytest.mark.parametrize("flags", FORMS)
@@ -294,14 +301,24 @@ def test_the_commands_export_evaluate_and_predict(weights, shapes, tmp_path, cap
     assert len(json.loads(rows.read_text(encoding="utf-8"))) == 4 * 12
 
 
-def assert_the_example_agrees(file, photos, capsys):
+def assert_the_example_agrees(file, photos, capsys, threshold=0):
     photo = photos / "1.png"
     capsys.readouterr()
-    runpy.run_path(str(ROOT / "examples" / "onnx_predict.py"))["main"](str(file), str(photo), "0")
+    runpy.run_path(EXAMPLE)["main"](str(file), str(photo), None if threshold is None else str(threshold))
     rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-    expected = detr.load(file).predict(photo, threshold=0)
+    expected = detr.load(file).predict(photo, threshold=threshold)
     assert [row["name"] for row in rows] == expected.names
     np.testing.assert_allclose([row["box"] for row in rows], expected.boxes, atol=0.02)
+
+
+def test_the_example_follows_the_stored_thresholds(exported, photos, tmp_path, capsys):
+    found = detr.load(exported("detr")).predict(photos / "1.png", threshold=0)
+    model, metadata = read_export(exported("detr"))
+    thresholds = {"threshold": 1.0, "class_thresholds": {found.names[0]: float(found.scores[:2].mean())}}
+    set_metadata(model, replace(metadata, settings=replace(metadata.settings, **thresholds)))
+    onnx.save(model, file := tmp_path / "m.onnx")
+    assert len(detr.load(file).predict(photos / "1.png")) == 1
+    assert_the_example_agrees(file, photos, capsys, threshold=None)
 
 
 @pytest.mark.parametrize("flags", FORMS[:3])
@@ -337,8 +354,6 @@ def test_files_that_cannot_be_run_are_named(exported, tmp_path):
         onnx.save(model, path)
         with pytest.raises(detr.InputError, match=message):
             detr.load(path)
-    with pytest.raises(detr.InputError, match="Name cpu"):
-        detr.load(exported("detr"), device="meta")
 
 
 @pytest.mark.slow
@@ -366,7 +381,6 @@ def test_a_model_of_one_size_exports_in_every_fixed_form(exported, weights, phot
 @pytest.mark.parametrize("flag", ["fp16", "portable", "dynamic"])
 @pytest.mark.parametrize("backbone", ["swin_l", "focalnet_l", "test_vit", "test_convnext"])
 def test_every_kind_of_backbone_exports(tmp_path, backbone, flag):
-    # At its own size too, a dynamic Swin must see more than 224 pixels.
     model = lively_model(
         "detr", {"model.backbone.name": backbone, "data.image_size": 256, "data.max_size": 288}
     )

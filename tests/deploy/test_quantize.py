@@ -3,6 +3,7 @@ import tracemalloc
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +14,7 @@ import detr
 from detr.checkpoints import load_model, save_weights
 from detr.cli import main
 from detr.data.synthetic import write_shapes
-from detr.deploy.graph import with_outputs
+from detr.deploy.graph import open_session, with_outputs
 from detr.deploy.qdq import Precision, Quantizer, round_weights
 from detr.deploy.search import MixedPrecisionSearch
 from detr.deploy.statistics import Statistics
@@ -212,3 +213,40 @@ def test_the_search_eases_exactly_the_sensitive_blocks_in_few_trials(sensitive):
     plan = search.precisions(search.first_passing(lambda plan: trials.append(plan) or not damage(plan)))
     assert {int(block) for block, precision in plan.items() if precision is Precision.WEIGHTS} == sensitive
     assert len(trials) <= 6
+
+
+def test_a_graph_whose_float_only_module_cannot_be_found_is_refused(exported, shapes, tmp_path):
+    model = onnx.load(exported())
+    for node in model.graph.node:
+        node.name = node.name.replace("/relation/", "/renamed/")
+    onnx.save(model, file := tmp_path / "m.onnx")
+    with pytest.raises(detr.RunError, match=r"named after decoder\.relation"):
+        detr.quantize(file, shapes, tmp_path / "int8.onnx")
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1.0, 0.3), (1.0, -0.3), (-1.0, 0.3), (-1.0, -0.3)])
+def test_a_clipped_convolution_runs_on_integers_and_keeps_its_bound(exported, tmp_path, scale, shift):
+    """HGNetv2's scale·relu(y) + shift."""
+    rng, node, value = np.random.default_rng(0), onnx.helper.make_node, onnx.helper.make_tensor_value_info
+    constants = {"weight": rng.normal(0, 0.3, (40, 3, 3, 3)), "bound": np.array(shift)}
+    graph = onnx.helper.make_graph(
+        [
+            node("Conv", ["images", "weight"], ["y"], "/model/backbone/Conv"),
+            node("Clip", ["y", "bound"] if scale > 0 else ["y", "", "bound"], ["clipped"]),
+            node("Neg", ["clipped"], ["negated"]),
+        ],
+        "detector",
+        [value("images", onnx.TensorProto.FLOAT, [1, 3, 32, 32])],
+        [value("negated", onnx.TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(x.astype(np.float32), name) for name, x in constants.items()],
+    )
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 18)], ir_version=8)
+    feed = {"images": rng.normal(size=(1, 3, 32, 32)).astype(np.float32)}
+    quantizer = Quantizer(model, read_export(exported("detr"))[1], [feed], symmetric=False)
+    quantized = quantizer.build(dict.fromkeys(quantizer.blocks, Precision.INT8))
+    (options := onnxruntime.SessionOptions()).optimized_model_filepath = str(tmp_path / "as_run.onnx")
+    found = -onnxruntime.InferenceSession(quantized.SerializeToString(), options).run(None, feed)[0]
+    expected = -open_session(model).run(None, feed)[0]
+    assert "QLinearConv" in {each.op_type for each in onnx.load(tmp_path / "as_run.onnx").graph.node}
+    assert (found.min() if scale > 0 else found.max()) == pytest.approx(shift, abs=1e-6)
+    assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)

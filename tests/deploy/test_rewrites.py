@@ -10,7 +10,7 @@ sides = st.integers(1, 40)
 
 def assert_unchanged(function, tolerance=1e-5):
     expected = function()
-    with Rewrites(dynamic=False, portable=True):
+    with Rewrites(portable=True):
         torch.testing.assert_close(function(), expected, atol=tolerance, rtol=0)
 
 

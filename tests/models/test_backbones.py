@@ -1,12 +1,15 @@
 import pytest
 import timm
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from detr import InputError
 from detr.config import BackboneConfig
 from detr.losses import Criterion, total_loss
 from detr.models.backbones import build_backbone
+from detr.models.backbones.swin import WindowAttention
 from tests.tiny import random_batch, tiny_model
 
 
@@ -140,3 +143,11 @@ def test_weights_that_cannot_be_downloaded_stop_the_run_and_name_the_overrides(m
 def test_a_wrong_name_is_explained(name, message):
     with pytest.raises(InputError, match=message):
         build_backbone(BackboneConfig(name), False)
+
+
+@given(st.integers(1, 30), st.integers(1, 30), st.sampled_from([0, 3]))
+def test_swins_exported_attention_is_torchvisions_at_every_size(height, width, shift):
+    torch.manual_seed(0)
+    attention, x = WindowAttention(8, [7, 7], [shift, shift], 2).eval(), torch.randn(2, height, width, 8)
+    torch.nn.init.normal_(attention.relative_position_bias_table)
+    torch.testing.assert_close(attention.for_any_size(x), attention(x))

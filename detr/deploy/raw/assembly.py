@@ -41,7 +41,12 @@ class _Calls:
         return names[0] if len(names) == 1 else names
 
     def _constant(self, value: Any) -> str:
-        return self("Constant", value=numpy_helper.from_array(np.asarray(value, np.int64 if isinstance(value, int | tuple) else None)))
+        return self(
+            "Constant",
+            value=numpy_helper.from_array(
+                np.asarray(value, np.int64 if isinstance(value, int | tuple) else None)
+            ),
+        )
 
 
 def wrap(detector: ModelProto, settings: InferenceSettings) -> ModelProto:
@@ -93,7 +98,9 @@ def _on_window(call: _Calls, settings: InferenceSettings, window: str, number: s
         size = own.size
     else:
         size = call(steps.fit, size, own.size or own.resize.sides, own.size or own.resize.sides[::-1])
-    pixels = call(steps.resize_as_pillow if own.antialias else steps.resize_without_antialiasing, pixels, size)
+    pixels = call(
+        steps.resize_as_pillow if own.antialias else steps.resize_without_antialiasing, pixels, size
+    )
     mean, std = ((255 * np.array(each)).astype(np.float32)[:, None, None] for each in (own.mean, own.std))
     call(steps.normalise_and_pad, pixels, mean, std, own.size or own.pad_multiple, names=[IMAGES, SIZES])
     found = call(_DETECTOR, IMAGES, SIZES, names=list(INNER_OUTPUTS.values()))
@@ -103,14 +110,16 @@ def _on_window(call: _Calls, settings: InferenceSettings, window: str, number: s
 
 def _on_tiles(call: _Calls, settings: InferenceSettings, tiling: Tiling, picture: str) -> str:
     """One tile at a time, so that memory does not grow with the picture."""
-    windows, how_many = call(tiles.windows, picture, tiling.side, np.array(tiling.stride), np.array(tiling.whole_picture))
+    windows, how_many = call(
+        tiles.windows, picture, tiling.side, np.array(tiling.stride), np.array(tiling.whole_picture)
+    )
     outer, call.nodes = call.nodes, []
     number, going, earlier = (f"{RAW_PREFIX}{name}" for name in ("number", "going", "earlier"))
     rows = _on_window(call, settings, call("Gather", windows, number), number)
     results = call("Identity", going), call("Concat", earlier, rows, axis=0)
 
     value = helper.make_tensor_value_info
-    kinds = (TensorProto.BOOL, []), (TensorProto.FLOAT, [None, _COLUMNS])
+    kinds: Any = (TensorProto.BOOL, []), (TensorProto.FLOAT, [None, _COLUMNS])
     body = helper.make_graph(
         nodes=call.nodes,
         name="tile",

@@ -53,7 +53,9 @@ def normalise_and_pad(pixels: FLOAT, mean: FLOAT, std: FLOAT, multiples: INT64) 
 
 
 @script()
-def confident(scores: FLOAT, labels: INT64, boxes: FLOAT, thresholds: FLOAT, window: INT64, number: INT64) -> FLOAT:
+def confident(
+    scores: FLOAT, labels: INT64, boxes: FLOAT, thresholds: FLOAT, window: INT64, number: INT64
+) -> FLOAT:
     """The rows of the detector's outputs that reach their class's threshold."""
     corners = op.Cast(window, to=FLOAT.dtype)
     origin, sides = op.Tile(corners[:2], [2]), op.Tile(corners[2:] - corners[:2], [2])
@@ -74,7 +76,9 @@ def suppress(rows: FLOAT, classes: FLOAT, iou: FLOAT) -> FLOAT:
     by_class = op.Where(op.Gather(rows, 5, axis=1) == classes, ranks, 0.0)
     boxes = op.Unsqueeze(op.Gather(rows, [0, 1, 2, 3], axis=1), [0])
     chosen = op.NonMaxSuppression(boxes, op.Unsqueeze(by_class, [0]), op.Shape(ranks), iou, [0.5])
-    kept = op.ScatterElements(ranks * 0.0, op.Gather(chosen, 2, axis=1), op.ConstantOfShape(op.Shape(chosen, end=1)) + 1.0)
+    kept = op.ScatterElements(
+        ranks * 0.0, op.Gather(chosen, 2, axis=1), op.ConstantOfShape(op.Shape(chosen, end=1)) + 1.0
+    )
     return op.Compress(rows, kept > 0.0, axis=0)
 
 

@@ -68,7 +68,10 @@ def _partners(mine: FLOAT, theirs: FLOAT, region: FLOAT) -> INT64:
 @script()
 def _objects(rows: FLOAT, regions: FLOAT) -> INT64:
     """(N,) for each row, the first of those that show its object. `regions` are the windows, outward."""
-    view, overlaps = op.Cast(op.Gather(rows, 6, axis=1), to=INT64.dtype), op.Min(op.Unsqueeze(regions, [1]), regions)
+    view, overlaps = (
+        op.Cast(op.Gather(rows, 6, axis=1), to=INT64.dtype),
+        op.Min(op.Unsqueeze(regions, [1]), regions),
+    )
     pairs = op.Transpose(op.NonZero(op.Trilu(_area(overlaps), 1)))
     ones, others = op.Range(0, 0, 1), op.Range(0, 0, 1)
     for index in range(op.Shape(pairs)[0]):

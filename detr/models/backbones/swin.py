@@ -28,7 +28,10 @@ class WindowAttention(ShiftedWindowAttention):
     def for_any_size(self, x: Tensor) -> Tensor:
         (batch, height, width, channels), side = x.shape, self.window_size[0]
         down, across = (height + side - 1) // side, (width + side - 1) // side
-        (rows, rows_back, low), (columns, columns_back, right) = self._shift(height, down), self._shift(width, across)
+        (rows, rows_back, low), (columns, columns_back, right) = (
+            self._shift(height, down),
+            self._shift(width, across),
+        )
 
         def windows(cells: Tensor) -> Tensor:
             """(B, down·side, across·side, C) to (B, windows, side², C)."""

@@ -14,19 +14,27 @@ from onnxscript.rewriter import pattern
 from detr.deploy.graph import Builder
 
 _IR_VERSION = 8  # the oldest that has the opset, for the sake of older runtimes
+_FOLD_ALL: dict[str, Any] = {
+    "onnx_shape_inference": True,
+    "output_size_limit": sys.maxsize,
+    "should_fold": lambda node: True,
+}
 _FINITE = 1e4  # stands for infinity, which a calibrator would take for a range
 
 
 def optimize(model: ir.Model) -> ModelProto:
     """The graph without the exporter's notes, which hold this machine's paths. Nodes are named after their results."""
-    # Batch norms go first, and the rules then find bare convolutions.
-    _fold(model, passes=2)
+    # Most nodes are constant or unread. They go first, since onnxscript's rules take a time that grows as the square.
+    optimizer.remove_unused_nodes(model)
+    optimizer.fold_constants(model, **_FOLD_ALL)
+    optimizer.remove_unused_nodes(model)
+    _simplify(model)  # it folds the batch norms, so that our rules find bare convolutions
     rules = [
         rule.rule()
         for rule in (_ParallelConvolutions, _AffineAfterRelu, _OneOfAStack, _NoPadding, _SumBeforeNorm)
     ]
     rewriter.rewrite(model, [*rules, _Neutral.rule("Mul", 1), _Neutral.rule("Add", 0)])
-    _fold(model, passes=1)
+    _simplify(model)
 
     model.ir_version = _IR_VERSION
     source = ir.to_proto(model)
@@ -41,8 +49,8 @@ def optimize(model: ir.Model) -> ModelProto:
     return builder.finish()
 
 
-def _fold(model: ir.Model, passes: int) -> None:
-    optimizer.optimize_ir(model, passes, output_size_limit=sys.maxsize, should_fold=lambda node: True)
+def _simplify(model: ir.Model) -> None:
+    optimizer.optimize_ir(model, num_iterations=1, **_FOLD_ALL)
     # It names a fused clip's bounds after its input, and loses those of one clip where two share that.
     for value in (value for node in model.graph for value in node.inputs if value):
         if value.const_value is not None and not (value.producer() or value.is_initializer()):

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -43,8 +44,9 @@ def weights(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def exported(tmp_path_factory, weights):
-    """Its export with these flags, made once."""
-    folder = tmp_path_factory.mktemp("exports")
+    """Its export with these flags, made once for all of pytest's processes."""
+    own = tmp_path_factory.getbasetemp()
+    (folder := (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "exports").mkdir(exist_ok=True)
 
     def get(name="relation_detr", *flags):
         if not (path := folder / f"{'-'.join([name, *flags])}.onnx").exists():

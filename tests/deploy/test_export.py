@@ -63,7 +63,7 @@ def test_a_sibling_exports_and_predicts_as_pytorch(exported, weights, photos, na
     assert_predicts_as_pytorch(exported(name), weights(name), photos)
 
 
-@pytest.mark.parametrize("flags", FORMS[:3])
+@pytest.mark.parametrize("flags", [*FORMS[:2], ("dynamic", "raw")])
 def test_the_model_of_auto_exports_and_predicts_as_pytorch(exported, weights, photos, flags):
     assert_predicts_as_pytorch(exported("auto", *flags), weights("auto"), photos)
 

@@ -143,6 +143,12 @@ def test_a_raw_file_gives_what_its_weights_give(tiled, tmp_path, capsys):
     assert sorted(row["name"] for row in rows) == sorted(expected.names)
 
 
+@pytest.mark.parametrize("size", [(64, 100), (75, 64)])  # which need no resizing, and so are exact
+def test_a_raw_file_follows_the_shape_of_each_picture(exported, weights, size):
+    found = run(exported("auto", "dynamic", "raw"), noise(*size))
+    assert_same(found, detr.load(weights("auto")).predict(noise(*size)))
+
+
 def test_a_raw_file_is_raw_in_int8_too(tiled, shapes, tmp_path):
     result = detr.quantize(tiled[1], shapes, int8 := tmp_path / "int8.onnx", max_ap_drop=200)
     assert result.after.bytes == int8.stat().st_size < 0.6 * tiled[1].stat().st_size

@@ -50,7 +50,7 @@ def exported(tmp_path_factory, weights):
 
     def get(name="relation_detr", *flags):
         if not (path := folder / f"{'-'.join([name, *flags])}.onnx").exists():
-            detr.export(weights(name), path, size=SIZE, **dict.fromkeys(flags, True))
+            detr.export(weights(name), own / path.name, size=SIZE, **dict.fromkeys(flags, True)).replace(path)
         return path
 
     return get

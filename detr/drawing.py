@@ -2,7 +2,7 @@
 
 import colorsys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
@@ -15,6 +15,7 @@ from detr.console import log
 Colour = tuple[int, int, int]
 Rectangle = tuple[int, int, int, int]
 
+_MASK_OPACITY = 110  # of 255
 _LONGEST_CAPTION = 48
 _SMALL_BOX = 4  # times the area of a caption, which would then hide a good part of it
 _GOLDEN_TURN = 0.381966  # of the colour wheel: however many labels there are, neighbours stay far apart
@@ -24,6 +25,15 @@ def colour_of(label: int) -> Colour:
     saturation, value = ((0.85, 1.0), (0.9, 0.78), (0.55, 1.0))[label // 5 % 3]
     red, green, blue = colorsys.hsv_to_rgb((0.58 + label * _GOLDEN_TURN) % 1, saturation, value)
     return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def draw_masks(image: Image.Image, masks: Iterable[np.ndarray], labels: Iterable[int]) -> Image.Image:
+    """A copy of `image`, tinted in the labels' colours where the bool masks are."""
+    picture = image.convert("RGB")
+    for mask, label in zip(masks, labels, strict=True):
+        opacity = Image.fromarray(mask * np.uint8(_MASK_OPACITY)).resize(picture.size)
+        picture.paste(colour_of(int(label)), mask=opacity)
+    return picture
 
 
 def draw_boxes(

@@ -76,7 +76,9 @@ def detect(session: onnxruntime.InferenceSession, metadata: dict, picture: Image
         sys.exit(
             "This model predicts with tiles or NMS. Export it with --raw, which puts them into the file."
         )
-    scores, labels, boxes = session.run(None, prepare(picture, metadata["preprocessing"]))
+    scores, labels, boxes = session.run(
+        ["scores", "labels", "boxes"], prepare(picture, metadata["preprocessing"])
+    )
     return [boxes[0].clip(0, 1) * (picture.size * 2), scores[0], labels[0]]
 
 

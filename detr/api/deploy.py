@@ -135,7 +135,9 @@ def quantize(
     graph, metadata = read_export(source)
     if metadata.precision != "float32":
         raise InputError(f"{source} is in {metadata.precision} already. Name an export made without --fp16.")
-    images = divide_images(data_config(data, overrides), split, calibration_images + SEARCH_IMAGES)
+    images = divide_images(
+        data_config(data, overrides), split, calibration_images + SEARCH_IMAGES, bool(metadata.masks)
+    )
 
     content, result = quantize_model(graph, metadata, images, calibration_images, max_ap_drop, symmetric)
     result.show()
@@ -197,7 +199,7 @@ def _check_count(name: str, value: int) -> None:
 def _report_stretching(trained: TrainedModel, export: Path, split: Split) -> None:
     labelled = bool(split.box_counts().any() and max(trained.classes.labels_in(split.classes)) >= 0)
     scorer = Scorer(TorchBackend(trained), split, labelled)
-    own, stretched = 100 * scorer.baseline, 100 * scorer.score(OnnxBackend(export))
+    own, stretched = 100 * scorer.baseline.boxes, 100 * scorer.score(OnnxBackend(export)).boxes
     measure = "AP" if labelled else "Agreement with the model"
     figures = f"{measure} on {len(split)} images goes from {own:.1f} to {stretched:.1f}"
     if own - stretched > 1:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,7 @@ from detr.data.scored_split import (
     python_split,
 )
 from detr.errors import InputError
-from detr.evaluation.analysis import Evaluation, analyse, warn_of_dense_images
+from detr.evaluation.analysis import Evaluation, analyse, warn_of_dense_images, warn_of_missing_outlines
 from detr.evaluation.comparison import Comparison
 from detr.evaluation.report import ReadPicture, write_class_table, write_page
 from detr.evaluation.results import read_results, write_results
@@ -98,7 +99,8 @@ def evaluate(
 
     with silenced(not main):
         check_outputs([*outputs.kinds.items(), (save_results, RESULTS)], files)
-        config, whole = _open(runs[0] if runs else None, data, split, overrides, need_images=bool(models))
+        read = partial(_open, runs[0] if runs else None, data, split, overrides, need_images=bool(models))
+        config, whole = read()
         scored = whole.with_classes(chosen_classes(whole.classes, config.classes or None))
         if not scored.box_counts().any() and not save_results:
             raise InputError(
@@ -127,6 +129,10 @@ def evaluate(
             write_results(Path(save_results), scored, detected[0].table)
             log.info("Wrote %s detections to %s.", f"{len(detected[0].table):,}", save_results)
 
+        if any(each.table.masks is not None for each in detected):
+            with silenced():  # again, since outlines are not read until they are needed
+                scored = read(outlines=True)[1].with_classes(scored.classes)
+            warn_of_missing_outlines(scored)
         evaluations = {
             name: analyse(scored, each.table, max_detections=max_detections, model=each.model)
             for name, each in zip(subjects, detected, strict=True)
@@ -174,13 +180,19 @@ class _Outputs:
 
 
 def _open(
-    run: PastRun | None, data: Any, split: str, overrides: Overrides, *, need_images: bool
+    run: PastRun | None,
+    data: Any,
+    split: str,
+    overrides: Overrides,
+    *,
+    need_images: bool,
+    outlines: bool = False,
 ) -> tuple[DataConfig, Split]:
     if data is not None and not is_named(data):
         config = data_config(type(data).__name__, overrides)
         return config, python_split(data, config, split)
     config = data_config(run.config().data if run and data is None else data, overrides)
-    return config, open_split(config, split, need_images, of_a_run=data is None)
+    return config, open_split(config, split, need_images, of_a_run=data is None, outlines=outlines)
 
 
 def _warn_of_training_images(run: PastRun, split: Split, *, is_its_own: bool, alone: bool) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ from detr.media.images import opened
 from detr.media.sources import Source
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections, corners_to_xywh
+from detr.structures.outlines import Outlines, simplified
+from detr.structures.rle import bitmap_of
 from detr.structures.split import Annotations, Split
 
 _SPLIT = "train"
@@ -91,12 +93,16 @@ class Labeller:
         least = self._least[found.labels]
         kept = found[(found.scores >= least) & (found.boxes[:, 2:] > found.boxes[:, :2]).all(1)]
         labels = np.array(found.classes.labels_in(self._classes))[kept.labels]
-        picture = found.image
+        picture, objects = found.image, Annotations.of_boxes(corners_to_xywh(kept.boxes).round(2), labels)
+        if kept._rles is not None:
+            objects = replace(
+                objects, outlines=Outlines.of([simplified(bitmap_of(rle)) for rle in kept._rles])
+            )
         return _Labelled(
             file=_keep_image(found, picture, images),
             origin=f"{found.file}" if found.frame is None else f"{found.file}, frame {found.frame}",
             size=(picture.height, picture.width),
-            objects=Annotations.of_boxes(corners_to_xywh(kept.boxes).round(2), labels),
+            objects=objects,
             doubt=doubt(found.scores, least),
         )
 

@@ -180,7 +180,7 @@ def _start(
         config = load_config(
             config, {f"data.{split}_annotations": placeholder(split) for split in given.datasets}
         )
-        train_split, val_split = training_splits(config.data, drafts)
+        train_split, val_split = training_splits(config.data, drafts, config.model.masks)
     request = Request(
         config=config,
         overridden=_keys(overrides),

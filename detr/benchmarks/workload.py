@@ -11,7 +11,6 @@ from detr.losses import Criterion, Totals
 from detr.models import build_model
 from detr.precision import HALF_TYPES, autocast
 from detr.structures.batch import Batch, Targets
-from detr.structures.detections import Decoded
 from detr.training.average import Average
 from detr.training.initial_model import freeze
 from detr.training.step import LOSS_PREFIX, Stepper, build_accelerator, save_memory
@@ -55,6 +54,8 @@ class Case:
             Targets(boxes=boxes, labels=own)
             for boxes, own in zip(torch.cat([centres, sides], -1), labels, strict=True)
         ]
+        if self.config.model.masks:
+            targets = [each.filling_their_boxes() for each in targets]
         return Batch(images, torch.tensor([self.size] * count), targets).map(lambda x: x.to(self.device))
 
 
@@ -87,7 +88,7 @@ class Workload:
             else torch.tensor(torch.nan)
         )
 
-    def infer(self) -> Decoded[Tensor]:
+    def infer(self) -> tuple[Tensor, ...]:
         self.model.eval()
         with torch.inference_mode(), autocast(self.case.device, self._precision):
             return self.model.decode(self.model(self.batch))

@@ -70,7 +70,7 @@ def check(arguments: argparse.Namespace) -> None:
 
     config = _config(arguments)
     check_outputs([(arguments.json, DATA_CHECK)])
-    dataset = examine(open_dataset(config.data), config.model.queries)
+    dataset = examine(open_dataset(config.data, outlines=True), config.model.queries)
     show_report(dataset, _EXAMPLES)
     if arguments.json:
         write_json(arguments.json, report(dataset))
@@ -95,12 +95,12 @@ def show(arguments: argparse.Namespace) -> None:
         raise InputError(f"--count must be from 1 to {_MOST_PICTURES}, and --seed at least 0.")
     if arguments.output.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise InputError(f"Cannot draw to {arguments.output}. Name a .jpg or .png file.")
-    config = _config(arguments).data
+    config, masks = _config(arguments).data, _config(arguments).model.masks
     config.preset = arguments.preset or config.preset
     keys = ("data.preset=", "data.albumentations=", "data.transforms=")
     augmented = arguments.preset or any(override.startswith(keys) for override in arguments.overrides)
     check_outputs([(arguments.output, SHEET)])
-    dataset = open_dataset(config)
+    dataset = open_dataset(config, outlines=masks)
     split = dataset.split(arguments.split or next(iter(dataset.splits)))
     sheet = draw_sheet(
         split, config if augmented else None, arguments.count, arguments.seed, arguments.captions
@@ -114,7 +114,8 @@ def convert(arguments: argparse.Namespace) -> None:
     from detr.data.problems import summarise
     from detr.data.writing.convert import convert
 
-    dataset = open_dataset(_config(arguments).data)
+    config = _config(arguments)
+    dataset = open_dataset(config.data, outlines=config.model.masks)
     convert(dataset, arguments.output, arguments.format)
     if dataset.problems:
         log.warning("The labels had faults.\n%s", summarise(dataset.problems, 1))

@@ -105,6 +105,12 @@ class LossConfig:
         "Likewise for the decoupled distillation focal loss, by which the last layer teaches the others.",
         least=0,
     )
+    mask_weight: float = setting(
+        2.0, "With model.masks: the weight of the cross-entropy at sampled points.", least=0
+    )
+    dice_weight: float = setting(
+        2.0, "With model.masks: the weight of the dice loss at those points.", least=0
+    )
 
 
 @dataclass(slots=True)
@@ -197,6 +203,11 @@ class ModelConfig:
         most=64,
     )
 
+    masks: bool = setting(False, "Predict a mask for each object too. The dataset needs outlines.")
+    mask_head: Literal["light", "rf_detr"] = setting(
+        "light", "With model.masks: a thin head whose masks stay inside their boxes, or RF-DETR's."
+    )
+
     @property
     def encoder_width(self) -> int:
         return (self.hybrid_encoder.width if self.encoder == "hybrid" else None) or self.width
@@ -214,6 +225,8 @@ class ModelConfig:
             return "model.architecture=dense and model.loss.classification=softmax go together. Set both or neither."
         if dense and (self.relation or self.hybrid_queries or self.denoising.kind != "none"):
             return "The dense DETR has no relation bias, hybrid branch or denoising. Start from the config `detr`."
+        if dense and self.masks:
+            return "The dense DETR has no mask head. Start from another config, such as `auto`."
         if not dense and self.levels < self.backbone.maps:
             return (
                 f"model.levels={self.levels} is below model.backbone.maps={self.backbone.maps}. Change one."

@@ -54,11 +54,13 @@ def scored_images(config: DataConfig, most: int) -> Split:
     return _readable(reported.select(shuffled(len(reported))), most)
 
 
-def divide_images(config: DataConfig, split: str, most_spare: int) -> QuantizationImages:
+def divide_images(
+    config: DataConfig, split: str, most_spare: int, outlines: bool = False
+) -> QuantizationImages:
     if photos := _bare_photos(config.roots):
         whole = _unlabelled(photos, most_spare + _REPORTED_PHOTOS)
     else:
-        spare, whole = _spare_and_reported(config, split)
+        spare, whole = _spare_and_reported(config, split, outlines)
         whole = _readable(whole, len(whole))
         if spare is not None:
             return QuantizationImages(_readable(spare, most_spare), whole)
@@ -98,9 +100,9 @@ def _first_sizes(read: Callable[[int], Image.Image], count: int, most: int) -> d
     return sizes
 
 
-def _spare_and_reported(config: DataConfig, name: str) -> tuple[Split | None, Split]:
+def _spare_and_reported(config: DataConfig, name: str, outlines: bool = False) -> tuple[Split | None, Split]:
     # Set only now: while the dataset is opened, that key would have every one of its images decoded.
-    dataset = replace(open_dataset(config), config=replace(config, skip_unreadable=True))
+    dataset = replace(open_dataset(config, outlines=outlines), config=replace(config, skip_unreadable=True))
     reported = dataset.split(name)
     classes = chosen_classes(dataset.classes, config.classes or None)
     # By file, since the reported images may be held out of the training split, or be listed in it too.

@@ -81,6 +81,11 @@ def show_report(dataset: Dataset, examples: int) -> None:
             for name, own in zip(dataset.classes.names, dataset.classes.ids, strict=True)
         ],
     )
+    if outlined := sum(figures["outlines"] for figures in splits.values()):
+        objects = sum(figures["boxes"] for figures in splits.values())
+        log.info(
+            f"{outlined:,} of {objects:,} objects have an outline. model.masks=true trains on those too."
+        )
     if "val" not in splits and "train" in splits:
         log.info("There is no validation split. Training will hold out %g%%.", 100 * dataset.config.hold_out)
     log.info(
@@ -94,6 +99,7 @@ def _figures(split: Split) -> dict[str, Any]:
     return {
         "images": len(split),
         "boxes": len(boxes),
+        "outlines": int(split.outlined().sum()),
         "empty_images": int((counts == 0).sum()),
         "ignored_boxes": int(split.crowd.sum()),
         **dict(zip(_SIZES, by_size.tolist(), strict=True)),

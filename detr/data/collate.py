@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -12,7 +12,8 @@ from detr.data.importing import import_callable
 from detr.data.preprocessing import pad_batch, resize
 from detr.data.transforms.sample import Sample
 from detr.errors import InputError
-from detr.structures.batch import Batch, Targets
+from detr.structures.batch import MASK_SIDE, Batch, Targets
+from detr.structures.outlines import drawn_in
 from detr.structures.preprocessing import Preprocessing
 
 Collate = Callable[[Sequence[Sample], Preprocessing], Batch]
@@ -82,6 +83,17 @@ def build_collate(config: DataConfig, largest: tuple[int, int], plain: bool = Fa
         )
     import_callable(name, "data.collate")
     return UserCollate(name)
+
+
+def with_masks(targets: Targets, sample: Sample) -> Targets:
+    """Here the outlines are drawn, at a size that does not depend on the picture's or the object's."""
+    assert sample.outlines is not None
+    if len(targets) != len(sample):
+        raise InputError("With model.masks, data.collate must keep each sample's objects, in their order.")
+    masks = np.zeros((len(sample), MASK_SIDE, MASK_SIDE), bool)
+    for mask, outline, box in zip(masks, sample.outlines.each(), sample.boxes, strict=True):
+        mask[:] = drawn_in(outline, box, mask.shape)
+    return replace(targets, masks=torch.from_numpy(masks))
 
 
 def _targets(sample: Sample) -> Targets:

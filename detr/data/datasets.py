@@ -96,21 +96,25 @@ class Dataset:
         return self.splits[name]
 
 
-def open_dataset(config: DataConfig, *, need_images: bool = True, given: Sequence[Draft] = ()) -> Dataset:
+def open_dataset(
+    config: DataConfig, *, need_images: bool = True, given: Sequence[Draft] = (), outlines: bool = False
+) -> Dataset:
     """Read every split. With `need_images=False`, an image is only opened if the labels lack its size.
 
-    `given` are splits from Python, which take the place of the root's.
+    `given` are splits from Python, which take the place of the root's. Outlines are only read if asked for.
     """
     if len(config.roots) > 1:
         if given:
             raise InputError(
                 "A dataset from Python cannot be joined to a list in data.root. Use torch's ConcatDataset."
             )
-        return _open_joined(config, need_images)
-    return dataset_of(*read_drafts(config, given), config, need_images)
+        return _open_joined(config, need_images, outlines)
+    return dataset_of(*read_drafts(config, given, outlines), config, need_images, outlines)
 
 
-def dataset_of(drafts: list[Draft], lone_file: bool, config: DataConfig, need_images: bool) -> Dataset:
+def dataset_of(
+    drafts: list[Draft], lone_file: bool, config: DataConfig, need_images: bool, outlines: bool = False
+) -> Dataset:
     drafts.sort(key=lambda draft: _ORDER.get(draft.name, len(_ORDER)))
     if "trainval" not in (config.train_split, config.val_split):
         drafts = _without_trainval(drafts)
@@ -120,20 +124,20 @@ def dataset_of(drafts: list[Draft], lone_file: bool, config: DataConfig, need_im
                 "empty_split", config.root_name, f"{draft.name} has no {'boxes' if draft.ids else 'images'}"
             )
     classes = _join_classes(drafts, config.root_name)
-    splits = {draft.name: build_split(draft, classes, config, need_images) for draft in drafts}
+    splits = {draft.name: build_split(draft, classes, config, need_images, outlines) for draft in drafts}
     return Dataset(
         config, classes, splits, [problem for draft in drafts for problem in draft.problems], lone_file
     )
 
 
-def _open_joined(config: DataConfig, need_images: bool) -> Dataset:
+def _open_joined(config: DataConfig, need_images: bool, outlines: bool = False) -> Dataset:
     """Each dataset is split as it would be alone, so that no image changes sides when another is added."""
     first, *others = config.roots
     unset: dict[str, Any] = dict.fromkeys(
         ("train_annotations", "train_images", "val_annotations", "val_images")
     )
     configs = [replace(config, root=first), *(replace(config, root=root, **unset) for root in others)]
-    datasets = [open_dataset(each, need_images=need_images) for each in configs]
+    datasets = [open_dataset(each, need_images=need_images, outlines=outlines) for each in configs]
     for wanted in {usual_name(config.train_split), usual_name(config.val_split)} - {"train", "val"}:
         if not any(wanted in map(usual_name, dataset.splits) for dataset in datasets):
             raise InputError(f"None of {config.root_name} has a split {wanted}. Correct its name.")
@@ -189,9 +193,11 @@ def _held_out_of(train: Split | None, config: DataConfig) -> dict[str, Split]:
     return {"train": train, "val": val}
 
 
-def training_splits(config: DataConfig, given: Sequence[Draft] = ()) -> tuple[Split, Split]:
+def training_splits(
+    config: DataConfig, given: Sequence[Draft] = (), outlines: bool = False
+) -> tuple[Split, Split]:
     """What to train and to validate on, with the same classes."""
-    dataset = open_dataset(config, given=given)
+    dataset = open_dataset(config, given=given, outlines=outlines)
     source, checked = dataset.training_names()
     train = dataset.whole(source)
     train, val = hold_out(train, config.hold_out) if checked is None else (train, dataset.whole(checked))
@@ -211,8 +217,23 @@ def training_splits(config: DataConfig, given: Sequence[Draft] = ()) -> tuple[Sp
         f"Data: {kinds}; {len(train):,} training images with {counts.sum():,} boxes; "
         f"{len(val):,} validation images with {val.box_counts().sum():,} boxes."
     )
+    if outlines:
+        _count_outlines(train, config)
     warn_of([problem for problem in dataset.problems if problem.split in (source, checked)])
     return train, val
+
+
+def _count_outlines(train: Split, config: DataConfig) -> None:
+    outlined, objects = train.outlined().sum(), train.box_counts().sum()
+    if not outlined:
+        raise InputError(
+            f"No training object of {config.root_name} has an outline, so masks cannot be learned. Export polygons "
+            "or masks as COCO, YOLO, labelme, CVAT or Label Studio; or set model.masks=false."
+        )
+    if outlined < objects:
+        log.warning(
+            f"{objects - outlined:,} of {objects:,} training objects have no outline, and only train their boxes."
+        )
 
 
 def hold_out(split: Split, share: float) -> tuple[Split, Split]:

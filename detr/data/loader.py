@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from detr.config import DataConfig
-from detr.data.collate import Collate, Multiscale, build_collate
+from detr.data.collate import Collate, Multiscale, build_collate, with_masks
 from detr.data.prefetcher import DataPrefetcher
 from detr.data.sampler import shuffle_epoch
 from detr.data.seeding import global_generators_restored, seed_sample
@@ -58,6 +58,8 @@ class BatchMaker:
         ):  # here, so that a user's own collate function need not know of it
             pairs = zip(batch.targets, samples, strict=True)
             batch.targets = [replace(targets, unlabelled=sample.unlabelled) for targets, sample in pairs]
+        if self.split.annotations.outlines is not None:  # likewise
+            batch.targets = [with_masks(*pair) for pair in zip(batch.targets, samples, strict=True)]
         return batch
 
     def _sample(self, epoch: int, position: int, index: int) -> Sample:

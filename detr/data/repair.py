@@ -9,13 +9,17 @@ from detr.data.headers import read_header
 from detr.media.images import UnreadableImage
 from detr.structures.box_forms import refuse_other_forms, suspected_form
 from detr.structures.classes import Classes
+from detr.structures.outlines import NO_OUTLINE, Outlines
 from detr.structures.split import Annotations, Split, Strings
 
 ROUNDING = 0.02  # pixels: a box that juts out by less was rounded, and is scored as it is written
 _UNREMARKABLE = 1.01  # pixels: by as much a box juts out where a tool counts from 1, or rounds its sides
+_FAR = 1e5  # pixels
 
 
-def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images: bool) -> Split:
+def build_split(
+    draft: Draft, classes: Classes, config: DataConfig, need_images: bool, with_outlines: bool = False
+) -> Split:
     """The usable images and boxes. What is left out or changed is noted in the draft's problems."""
     declared = np.frombuffer(draft.sizes).reshape(-1, 2)
     known = np.asarray(((declared >= 1) & (declared < 2**31)).all(1))
@@ -29,6 +33,7 @@ def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images:
     order = np.argsort(images, kind="stable")
     order = order[usable[images[order]]]
     images, boxes, areas = images[order], rows[order, 2:6], np.frombuffer(draft.areas)[order]
+    scales = None
     if draft.relative or config.wrong_size == "scale_boxes":
         scales = (sizes if draft.relative else np.where(known[:, None], sizes / declared.clip(1), 1))[images]
         boxes *= scales[:, [1, 0, 1, 0]]
@@ -36,6 +41,8 @@ def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images:
     if draft.unnamed_numbers and not draft.relative:
         _check_form(draft, boxes, sizes[images])
     kept = _repair_boxes(draft, files, images, boxes, areas, sizes)
+
+    outlines = _outlines(draft, order, scales, sizes[images])[kept] if with_outlines else None
 
     label_of = {name: label for label, name in enumerate(classes.names)}
     labels = np.array([label_of[name] for name, _ in draft.classes], np.int64)
@@ -59,8 +66,23 @@ def build_split(draft: Draft, classes: Classes, config: DataConfig, need_images:
             labels=labels[rows[order, 1].astype(np.int64)],
             crowd=rows[order, 6] > 0,
             areas=areas[kept],
+            outlines=outlines,
         ),
     )
+
+
+def _outlines(draft: Draft, order: np.ndarray, scales: np.ndarray | None, sizes: np.ndarray) -> Outlines:
+    """In pixels. `scales` and `sizes` have a height and a width for each box of `order`."""
+    if not draft.outlines.wanted:  # the format has none
+        return Outlines.of([NO_OUTLINE] * len(order))
+    outlines = draft.outlines.column()[order]
+    points = outlines.points  # a copy
+    if scales is not None:
+        points *= np.repeat(scales[:, ::-1], outlines.counts, axis=0)
+    # Drawing an edge takes memory for its whole length.
+    reach = 2.0 * sizes.max(initial=0) or _FAR
+    points.clip(-reach, reach, out=points)
+    return outlines
 
 
 def _check_form(draft: Draft, boxes: np.ndarray, sizes: np.ndarray) -> None:

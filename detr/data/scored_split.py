@@ -73,9 +73,11 @@ def root_of(data: DatasetPaths) -> str | list[str]:
     return load_config(Config(), [f"data.root={data}"]).data.root if is_list else os.fspath(data)
 
 
-def open_split(config: DataConfig, name: str, need_images: bool, of_a_run: bool = False) -> Split:
+def open_split(
+    config: DataConfig, name: str, need_images: bool, of_a_run: bool = False, outlines: bool = False
+) -> Split:
     """The split, with the category ids of its own annotation file."""
-    dataset = open_dataset(config, need_images=need_images)
+    dataset = open_dataset(config, need_images=need_images, outlines=outlines)
     split = dataset.split_of_a_run(name) if of_a_run else dataset.split(name)
     problems = [problem for problem in dataset.problems if problem.split == split.name]
     warn_of(problems)

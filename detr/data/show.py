@@ -1,6 +1,7 @@
 """A sheet of a split's pictures with their boxes."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
@@ -8,9 +9,11 @@ from PIL import Image
 from detr.config import DataConfig
 from detr.data.transforms.sample import Sample
 from detr.data.transforms.sources import Single
-from detr.drawing import draw_boxes
+from detr.drawing import draw_boxes, draw_masks
+from detr.structures.outlines import rle_of
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Fit
+from detr.structures.rle import bitmap_of
 from detr.structures.split import Split
 
 _CELL = Fit((480, 480))
@@ -46,11 +49,21 @@ def draw_sheet(
 def _tile(sample: Sample, split: Split, captions: bool) -> Image.Image:
     sample = sample.resized(_CELL(*sample.size))
     return draw_boxes(
-        sample.image,
+        sample.image if sample.outlines is None else draw_masks(sample.image, _masks(sample), sample.labels),
         sample.boxes,
         sample.labels,
         [split.classes.names[i] if captions else "" for i in sample.labels],
     )
+
+
+def _masks(sample: Sample) -> Iterator[np.ndarray]:
+    assert sample.outlines is not None
+    for outline, (left, top, right, bottom) in zip(
+        sample.outlines.each(), sample.boxes.round().astype(int), strict=True
+    ):
+        mask = np.zeros(sample.size, bool)
+        mask[top:bottom, left:right] = bitmap_of(rle_of(outline, sample.size))[top:bottom, left:right]
+        yield mask
 
 
 def _grid(tiles: list[Image.Image]) -> Image.Image:

@@ -38,6 +38,9 @@ def write_shapes(
                 colour = _colour(rng, saturation=(0.6, 0.95), value=(0.55, 0.9))
                 picture.paste(colour, (left, top), _mask(SHAPES[label], side))
                 box = {"bbox": [left, top, side, side], "area": side * side, "iscrowd": 0}
+                box["segmentation"] = [
+                    (_polygon(SHAPES[label]) * side + (left, top)).round(2).ravel().tolist()
+                ]
                 annotations.append(
                     {"id": len(annotations) + 1, "image_id": image_id, "category_id": label + 1, **box}
                 )
@@ -76,6 +79,16 @@ def _places(size: tuple[int, int], count: int, rng: np.random.Generator) -> list
         best = overlap.clip(_MAX_OVERLAP).argmin()
         places.append((int(lefts[best]), int(tops[best]), int(sides[best])))
     return places
+
+
+def _polygon(shape: str) -> np.ndarray:
+    """(points, 2) in the unit square."""
+    if shape == "circle":
+        angles = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+        return (1 + np.stack([np.cos(angles), np.sin(angles)], 1)) / 2
+    return np.array(
+        [(0, 1), (1, 1), (0.5, 0)] if shape == "triangle" else [(0, 0), (1, 0), (1, 1), (0, 1)], float
+    )
 
 
 def _mask(shape: str, side: int) -> Image.Image:

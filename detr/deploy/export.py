@@ -45,6 +45,10 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
         raise InputError(
             "The model has over 2 GB of weights, more than one ONNX file holds. Use a smaller one."
         )
+    if options.raw and model.module.masks and model.settings.tiling:
+        raise InputError(
+            "A raw file cannot join masks across tiles. Leave out --raw; `detr predict` runs that file."
+        )
     preprocessing = model.preprocessing
     if not options.dynamic:
         preprocessing = replace(preprocessing, resize=(Fit if options.keep_aspect else Stretch)(options.size))
@@ -64,6 +68,7 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
         float_only=model.module.float_only_modules,
         precision="float16" if options.fp16 else "float32",
         raw=options.raw,
+        masks=model.module.masks,
     )
     set_metadata(graph, metadata)
 
@@ -80,7 +85,7 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
         difference,
     )
     if options.raw:
-        graph = wrap(graph, metadata.settings)
+        graph = wrap(graph, metadata)
         open_session(graph).run(None, {RAW_IMAGE: np.asarray(_drawn_pictures(options.size)[0])})
     onnx.checker.check_model(graph)
     return graph
@@ -118,6 +123,10 @@ def _declare_shapes(graph: ModelProto, dynamic: bool) -> None:
         else [axis.dim_value for axis in graph.graph.input[0].type.tensor_type.shape.dim[2:]]
     )
     shapes: dict[str, list] = {IMAGES: [batch, 3, *sides], SIZES: [batch, 2], "boxes": [batch, count, 4]}
+    if graph.graph.output[-1].name == "mask_features":
+        _, channels, *cells = (axis.dim_value for axis in graph.graph.output[-1].type.tensor_type.shape.dim)
+        shapes["mask_embeddings"] = [batch, count, channels]
+        shapes["mask_features"] = [batch, channels, *(["rows", "columns"] if dynamic else cells)]
     for value in (*graph.graph.input, *graph.graph.output):
         shape = shapes.get(value.name, [batch, count])
         value.CopyFrom(helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))

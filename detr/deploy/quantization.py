@@ -12,7 +12,7 @@ from detr.data.scored_split import compare_classes
 from detr.deploy.calibration import loader_for
 from detr.deploy.qdq import Precision, Precisions, Quantizer
 from detr.deploy.raw import wrap
-from detr.deploy.scoring import OutputDistance, Scorer, latencies_ms
+from detr.deploy.scoring import OutputDistance, Scorer, Scores, latencies_ms
 from detr.deploy.search import MixedPrecisionSearch
 from detr.evaluation.metrics import points
 from detr.inference.onnx_backend import OnnxBackend
@@ -29,6 +29,7 @@ class Figures:
     agreement: float | None  # with the float model, from 0 to 1; None with labels
     latency_ms: float
     bytes: int
+    masks: float | None = None  # the AP or the agreement of the masks, if there are any
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Quantization:
 
     before: Figures
     after: Figures
-    loss: float  # in points of AP, or of agreement
+    loss: float  # in points of AP, or of agreement; of the boxes or the masks, whichever lose more
     max_ap_drop: float
     blocks: dict[str, str]  # the precision of each
     images: dict[str, int]  # how many served for calibration, search and report
@@ -49,6 +50,8 @@ class Quantization:
 
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(self)
+        if self.before.masks is None:
+            del fields["before"]["masks"], fields["after"]["masks"]
         return {"float": fields.pop("before"), "int8": fields.pop("after"), **fields}
 
     def show(self) -> None:
@@ -61,6 +64,11 @@ class Quantization:
                 for name, row in (("float", before), ("int8", after))
             ],
         )
+        if before.masks is not None:
+            log.info(
+                "For the masks, %s goes from %s to %s.", measure, points(before.masks), points(after.masks)
+            )
+            measure = f"at worst, {measure}"
         change = f"{measure} {'falls' if self.loss >= 0 else 'rises'} by {abs(self.loss):.2f} points"
         log.info(
             "%s on %d images, and the file is %.1f times smaller.",
@@ -117,7 +125,7 @@ def quantize_model(
     )
 
     def content_of(detector: ModelProto) -> bytes:
-        return (wrap(detector, metadata.settings) if metadata.raw else detector).SerializeToString()
+        return (wrap(detector, metadata) if metadata.raw else detector).SerializeToString()
 
     size, original = len(content_of(model)), OnnxBackend(model.SerializeToString())
     loader = loader_for(metadata.settings, calibrating)
@@ -129,8 +137,8 @@ def quantize_model(
         with silenced():
             return distance.error(OnnxBackend(quantizer.build(precisions).SerializeToString()))
 
-    def loss(scorer: Scorer, precisions: Precisions, candidate: OnnxBackend) -> float:
-        lost = 100 * (scorer.baseline - scorer.score(candidate))
+    def loss(scorer: Scorer, precisions: Precisions, scores: Scores) -> float:
+        lost = scores.loss_against(scorer.baseline)
         count = sum(precision is Precision.INT8 for precision in precisions.values())
         where = "search" if scorer is guide else "reported"
         log.info(
@@ -144,7 +152,7 @@ def quantize_model(
 
     def passes(precisions: Precisions) -> bool:
         return (
-            loss(guide, precisions, OnnxBackend(quantizer.build(precisions).SerializeToString()))
+            loss(guide, precisions, guide.score(OnnxBackend(quantizer.build(precisions).SerializeToString())))
             <= _MARGIN * limit
         )
 
@@ -153,14 +161,17 @@ def quantize_model(
     for precisions in search.fallbacks(start):
         content = content_of(quantizer.build(precisions))
         candidate, tried = OnnxBackend(content), tried + 1
-        if (lost := loss(scorer, precisions, candidate)) <= limit:
+        if (lost := loss(scorer, precisions, scores := scorer.score(candidate))) <= limit:
             break
 
-    scores = scorer.baseline, scorer.baseline - lost / 100
     latencies = latencies_ms([(each.session, loader[0]) for each in (original, candidate)])
     before, after = (
-        Figures(figure if labelled else None, None if labelled else figure, latency, length)
-        for figure, latency, length in zip(scores, latencies, (size, len(content)), strict=True)
+        Figures(
+            each.boxes if labelled else None, None if labelled else each.boxes, latency, length, each.masks
+        )
+        for each, latency, length in zip(
+            (scorer.baseline, scores), latencies, (size, len(content)), strict=True
+        )
     )
     counts = {"calibration": len(calibrating), "search": len(guiding), "report": len(reported)}
     blocks = {name: precision.value for name, precision in precisions.items()}

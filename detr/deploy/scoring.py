@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from pycocotools.mask import iou as box_iou
+from pycocotools.mask import iou as iou_of
 
 from detr.deploy.graph import Feed
-from detr.evaluation.metrics import score
+from detr.evaluation.metrics import score, score_masks
 from detr.inference.backends import Backend
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.predictor import Predictor
@@ -19,6 +19,19 @@ from detr.structures.split import Split
 
 _COMPARED = 100  # detections of each image
 _TIMING_SECONDS, _FEWEST_RUNS, _MOST_RUNS = 2.0, 7, 200
+
+
+class Scores(NamedTuple):
+    boxes: float
+    masks: float | None  # if both the model and the labels have some
+
+    def loss_against(self, baseline: "Scores") -> float:
+        """In points, of whichever loses more."""
+        return 100 * max(
+            before - after
+            for before, after in zip(baseline, self, strict=True)
+            if after is not None and before is not None
+        )
 
 
 class Scorer:
@@ -38,11 +51,12 @@ class Scorer:
             self.split = with_pseudo_labels(self.split, truth)
         self.baseline = self._score(found)
 
-    def score(self, model: Backend) -> float:
+    def score(self, model: Backend) -> Scores:
         return self._score(_detect(model, self.split))
 
-    def _score(self, found: DetectionTable) -> float:
-        return score(self.split, found).figures["AP" if self.labelled else "AP75"] or 0.0
+    def _score(self, found: DetectionTable) -> Scores:
+        key, masks = "AP" if self.labelled else "AP75", score_masks(self.split, found)
+        return Scores(score(self.split, found).figures[key] or 0.0, masks.figures[key] if masks else None)
 
 
 class OutputDistance:
@@ -57,7 +71,10 @@ class OutputDistance:
         total = 0.0
         for a, b in zip(self._expected, self._best_of_each_image(model), strict=True):
             if len(a) and len(b):
-                overlap = box_iou(a.boxes, b.boxes, [0] * len(b)) * (a.labels[:, None] == b.labels)
+                overlap = iou_of(a.boxes, b.boxes, [0] * len(b)) * (a.labels[:, None] == b.labels)
+                if a.masks is not None:
+                    masks = [each.rles(self._split.sizes) for each in (a, b)]
+                    overlap *= (1 + iou_of(*masks, [0] * len(b))) / 2  # an empty mask overlaps nothing
                 # What the two share is the lower score times the overlap. The rest of each is the error.
                 shared = np.minimum(a.scores[:, None], b.scores) * overlap
                 total += a.scores @ (a.scores - shared.max(1)) + b.scores @ (b.scores - shared.max(0))

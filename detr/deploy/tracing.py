@@ -17,15 +17,14 @@ from detr.checkpoints import TrainedModel
 from detr.deploy.names import ROOT, prefix_of
 from detr.deploy.rewrites import Rewrites
 from detr.errors import RunError, first_line
-from detr.inference.onnx_metadata import IMAGES, OUTPUTS, SIZES
+from detr.inference.onnx_metadata import IMAGES, SIZES, decoded_type
 from detr.structures.batch import Batch
-from detr.structures.detections import Decoded
 
 OPSET = 18  # the exporter's lowest
 _MODULES = "pkg.torch.onnx.name_scopes"  # those that were running, the outermost first; and then the operator
 
 
-def detect(model: TrainedModel, images: Tensor, sizes: Tensor | None = None) -> Decoded[Tensor]:
+def detect(model: TrainedModel, images: Tensor, sizes: Tensor | None = None) -> tuple[Tensor, ...]:
     """What an export computes."""
     height, width = images.shape[2:]
     if sizes is None:
@@ -59,7 +58,7 @@ def trace(model: TrainedModel, inputs: Mapping[str, Tensor], dynamic: bool, port
                 _Traced(model, Rewrites(portable)).eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
-                output_names=list(OUTPUTS),
+                output_names=list(decoded_type(model.module.masks)._fields),
                 dynamic_shapes=axes if dynamic else None,
                 opset_version=OPSET,
                 dynamo=True,

@@ -11,7 +11,7 @@ from detr.evaluation.bootstrap import bootstrap, interval_around
 from detr.evaluation.causes import Cost, costs
 from detr.evaluation.confusion import Confusion, confusion_at
 from detr.evaluation.matching import match
-from detr.evaluation.metrics import Metrics, points, summarise
+from detr.evaluation.metrics import Metrics, points, score_masks, summarise
 from detr.structures.detections import DetectionTable
 from detr.structures.settings import DEFAULT_THRESHOLD, InferenceSettings, thresholds_of
 from detr.structures.split import Split
@@ -29,6 +29,7 @@ class Evaluation:
     causes: dict[str, Cost]
     confusion: Confusion
     model: InferenceSettings | None  # None for a results file
+    masks: Metrics | None = None  # if both the detections and the split have masks
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -51,7 +52,7 @@ class Evaluation:
             "images": len(self.split),
             "causes": {cause: asdict(cost) for cause, cost in self.causes.items()},
             **self.metrics.to_dict(),
-        }
+        } | ({"masks": self.masks.to_dict()} if self.masks else {})
 
     def __getitem__(self, key: str) -> Any:
         return self.to_dict()[key]
@@ -61,7 +62,10 @@ class Evaluation:
 
     def headline(self) -> str:
         interval = f" (95% interval {' to '.join(map(points, self.interval))})" if self.interval else ""
-        return f"AP {points(self['AP'])}{interval} on the {len(self.split):,} images of {self.split.name}"
+        masks = f" and mask AP {points(self.masks.figures['AP'])}" if self.masks else ""
+        return (
+            f"AP {points(self['AP'])}{interval}{masks} on the {len(self.split):,} images of {self.split.name}"
+        )
 
     def show(self) -> None:
         if not self.causes:
@@ -72,7 +76,14 @@ class Evaluation:
         show_table(("cause", "AP50 lost"), rows)
         for sentence in self.advice():
             log.info("%s", sentence)
-        self.metrics.show()
+        if self.masks:
+            both = {"boxes": self.metrics, "masks": self.masks}
+            show_table(
+                ["", *self.metrics.headings()],
+                [[name, *map(points, each.figures.values())] for name, each in both.items()],
+            )
+        else:
+            self.metrics.show()
         log.info("%s.", self.headline())
 
     def advice(self) -> list[str]:
@@ -110,6 +121,7 @@ def analyse(
         causes=costs(matches) if has_boxes else {},
         confusion=confusion_at(matches, np.array(thresholds)),
         model=model,
+        masks=score_masks(split, table, max_detections=max_detections),
     )
 
 
@@ -123,4 +135,14 @@ def warn_of_dense_images(split: Split, max_detections: int) -> None:
             "%s has %d boxes of %s, but only %d detections of a class count on one image, which lowers AP. "
             "To count them all, evaluate with --max-detections %d or more.",
             *(split.path(image).name, counts.max(), split.classes.names[label], max_detections, counts.max()),
+        )
+
+
+def warn_of_missing_outlines(split: Split) -> None:
+    outlined, objects = split.outlined().sum(), split.box_counts().sum()
+    if not outlined:
+        log.warning("The %s split has no outlines, so only the boxes are scored.", split.name)
+    elif outlined < objects:
+        log.warning(
+            f"{objects - outlined:,} of {objects:,} objects have no outline, and do not count in mask AP."
         )

@@ -49,6 +49,8 @@ class Comparison:
                 for name in each[0].curves
             ),
         ]
+        if any(masks := [evaluation.masks for evaluation in self.evaluations.values()]):
+            rows.insert(3, ["mask AP", *(points(each.figures["AP"] if each else None) for each in masks)])
         show_table(["", *self.evaluations], rows, f"On the {len(split):,} images of {split.name}")
         for difference in differences:
             log.info("%s", _verdict(difference))

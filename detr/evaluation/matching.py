@@ -1,12 +1,14 @@
 """COCO's greedy matching of detections to boxes, for all images and classes at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-from pycocotools.mask import iou as box_iou
+from pycocotools.mask import iou as iou_of
 
 from detr.structures.detections import DetectionTable
+from detr.structures.outlines import outline_of, rle_of
+from detr.structures.rle import Rle
 from detr.structures.split import Split
 
 IOUS = np.linspace(0.5, 0.95, 10)
@@ -36,21 +38,24 @@ class Matches:
         return np.bincount(self.split.labels[self.wanted[size]], minlength=len(self.split.classes))
 
 
-def match(split: Split, table: DetectionTable, max_detections: int) -> Matches:
+def match(split: Split, table: DetectionTable, max_detections: int, by_masks: bool = False) -> Matches:
     """Match the best `max_detections` of each class on each image, at each IoU and object size."""
+    if by_masks:  # an object without an outline is neither a hit nor a miss
+        split = replace(split, annotations=replace(split.annotations, crowd=~split.outlined()))
     table = table[np.lexsort((_id_order(split)[table.images], -table.scores, table.labels))]
     ranks = places_in_groups(table.labels * len(split) + table.images)
     if (ranks >= max_detections).any():
         table, ranks = table[ranks < max_detections], ranks[ranks < max_detections]
 
     wanted = _within_sizes(split.areas) & ~split.crowd
-    unmatched = np.where(_within_sizes(table.boxes[:, 2] * table.boxes[:, 3]), FALSE, IGNORED).astype(np.int8)
+    areas = table.boxes[:, 2] * table.boxes[:, 3] if table.areas is None else table.areas
+    unmatched = np.where(_within_sizes(areas), FALSE, IGNORED).astype(np.int8)
     if split.unlabelled is not None:  # such a detection may be of an object that nobody looked for
         unmatched[:, split.unlabelled[table.images, table.labels]] = IGNORED
     outcomes = np.repeat(unmatched[:, None], len(IOUS), axis=1)
     found = np.full(len(table), -1)
 
-    detections, boxes, ious = overlaps(split, table, least=IOUS[0])
+    detections, boxes, ious = overlaps(split, table, least=IOUS[0], by_masks=by_masks)
     pairs = np.flatnonzero(table.labels[detections] == split.labels[boxes])
     pairs = pairs[np.lexsort((boxes[pairs], ious[pairs], detections[pairs], ranks[detections[pairs]]))]
     free = np.ones((len(SIZES), len(IOUS), len(split.labels)), bool)
@@ -73,7 +78,9 @@ def match(split: Split, table: DetectionTable, max_detections: int) -> Matches:
     return Matches(split, table, ranks, outcomes, found, wanted)
 
 
-def overlaps(split: Split, table: DetectionTable, least: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def overlaps(
+    split: Split, table: DetectionTable, least: float, by_masks: bool = False
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The detection, the box and the IoU of each pair, of any classes, that overlaps by `least` or more.
 
     Against a crowd, the overlap is the share of the detection that lies inside it.
@@ -84,11 +91,29 @@ def overlaps(split: Split, table: DetectionTable, least: float) -> tuple[np.ndar
     parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
     for image in np.flatnonzero((np.diff(edges) > 0) & (np.diff(split.offsets) > 0)).tolist():
         detections, rows = order[edges[image] : edges[image + 1]], split.rows(image)
-        ious = box_iou(table.boxes[detections], split.boxes[rows], crowd[rows])
+        pair = (
+            _masks(split, image, table, detections)
+            if by_masks
+            else (table.boxes[detections], split.boxes[rows])
+        )
+        ious = iou_of(*pair, crowd[rows])
         row, column = np.nonzero(ious >= least)
         parts.append((detections[row], rows.start + column, ious[row, column]))
     detections, boxes, ious = map(np.concatenate, zip(*parts, strict=True))
     return detections, boxes, ious
+
+
+def _masks(
+    split: Split, image: int, table: DetectionTable, detections: np.ndarray
+) -> tuple[list[Rle], list[Rle]]:
+    """Those of the detections and of the objects on one image. An object without an outline fills its box."""
+    size, objects = split.sizes[image].tolist(), split.annotations[split.rows(image)]
+    assert objects.outlines is not None
+    outlines = (
+        outline if len(outline) else outline_of([[x, y, x + w, y, x + w, y + h, x, y + h]])
+        for outline, (x, y, w, h) in zip(objects.outlines.each(), objects.boxes, strict=True)
+    )
+    return table[detections].rles(split.sizes), [rle_of(each, size) for each in outlines]
 
 
 def places_in_groups(groups: np.ndarray) -> np.ndarray:

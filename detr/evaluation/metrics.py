@@ -70,6 +70,13 @@ def score(split: Split, table: DetectionTable, *, max_detections: int = 100) -> 
     return summarise(match(split, table, max_detections), max_detections)
 
 
+def score_masks(split: Split, table: DetectionTable, *, max_detections: int = 100) -> Metrics | None:
+    """Likewise for masks; or None, unless both the detections and the split have some."""
+    if table.masks is None or not split.outlined().any():
+        return None
+    return summarise(match(split, table, max_detections, by_masks=True), max_detections)
+
+
 def summarise(matches: Matches, max_detections: int) -> Metrics:
     classes, class_rows = matches.split.classes, matches.class_rows()
     counts = np.stack([matches.box_counts(size) for size in range(len(SIZES))])

@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pycocotools import mask as coco
 
 from detr.console import log
 from detr.errors import InputError
 from detr.evaluation.result_ids import images_of, key_of, labels_by_id, labels_by_name
 from detr.files import replacing
 from detr.structures.box_forms import REMEDY, refuse_other_forms
-from detr.structures.detections import DetectionTable
+from detr.structures.detections import DetectionTable, object_array
+from detr.structures.outlines import outline_of, rle_of
+from detr.structures.rle import Rle, for_json, rle_of_runs, runs_of
 from detr.structures.split import Split
 
 _FORM = 'a list of {"image_id", "category_id", "bbox": [x, y, width, height], "score"}'
@@ -37,6 +40,9 @@ def write_results(path: Path, split: Split, table: DetectionTable) -> None:
                 {"image_id": ids[image], "category_id": category, "bbox": box, "score": score}
                 for image, category, box, score in zip(*columns, strict=True)
             ]
+            for row, rle in zip(rows, () if part.masks is None else part.rles(split.sizes), strict=False):
+                row["segmentation"] = for_json(rle)
+                row["score"] = row.pop("score")  # last, by which the file is known for ours
             file.write(("," if start else "") + json.dumps(rows, separators=(",", ":"))[1:-1])
         file.write("]\n")
 
@@ -58,18 +64,40 @@ def read_results(path: Path, split: Split) -> DetectionTable:
             )
         return values
 
-    boxes = _numbers(path, column("bbox"), "bbox", (4,))
     scores = _numbers(path, column("score"), "score", ())
     file_key = next((key for key in ("file", "file_name") if key in rows[0]), None)
     ids = column("image_id") if "image_id" in rows[0] or not file_key else None
     images = images_of(path, split, ids, column(file_key) if file_key else None)
-    _check_form(path, boxes, split.sizes[images][:, ::-1])
-    table = DetectionTable(images, np.zeros(len(rows), np.int64), scores, boxes)
+    rles = _masks(path, column("segmentation"), split.sizes[images]) if rows[0].get("segmentation") else None
+    masks, areas = None if rles is None else object_array([rle["counts"] for rle in rles]), None
+    if rles is not None and not rows[0].get("bbox"):  # as pycocotools takes them
+        boxes, areas = (
+            np.array([measure(rle) for rle in rles], float) for measure in (coco.toBbox, coco.area)
+        )
+    else:
+        boxes = _numbers(path, column("bbox"), "bbox", (4,))
+        _check_form(path, boxes, split.sizes[images][:, ::-1])
+    table = DetectionTable(images, np.zeros(len(rows), np.int64), scores, boxes, masks, areas)
     if all(isinstance(row.get("name"), str) for row in rows):
         labels = labels_by_name(path, column("name"), split.classes)
     else:
         labels = labels_by_id(path, column("category_id"), split, table)
     return replace(table, labels=labels)[labels >= 0]
+
+
+def _masks(path: Path, segmentations: list[Any], sizes: np.ndarray) -> list[Rle]:
+    rles = []
+    for number, (value, size) in enumerate(zip(segmentations, sizes.tolist(), strict=True), 1):
+        if isinstance(value, list) and len(outline := outline_of(value)):
+            rles.append(rle_of(outline.clip(-2 * max(size), 2 * max(size)), size))
+        elif (runs := runs_of(value)) is not None and value["size"] == size:
+            rles.append(rle_of_runs(runs, size))
+        else:
+            raise InputError(
+                f"{path}: the segmentation of detection {number} is {_short(value)}. It should be polygons, or "
+                f"COCO's RLE of the whole image, whose height and width are {size}."
+            )
+    return rles
 
 
 def _load(path: Path) -> list[Any]:
@@ -87,7 +115,7 @@ def _load(path: Path) -> list[Any]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({error}). It should be {_FORM}.") from error
     if isinstance(value, dict):  # one line of JSON Lines, or a dataset file with scores
-        value = [value] if "bbox" in value else _with_names(value)
+        value = [value] if "bbox" in value or "segmentation" in value else _with_names(value)
     if not isinstance(value, list):
         raise InputError(f"{path} holds no detections. It should be {_FORM}.")
     return value

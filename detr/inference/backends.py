@@ -11,16 +11,17 @@ from torch import Tensor, nn
 from detr.checkpoints import TrainedModel
 from detr.data.preprocessing import normalise, pad_batch
 from detr.precision import autocast, available_precision, tensor_cores
-from detr.structures.detections import Decoded
+from detr.structures.detections import Decoded, DecodedWithMasks, MaskRegion
 from detr.structures.settings import InferenceSettings
 
 
 @runtime_checkable
 class Backend(Protocol):
     settings: InferenceSettings  # its preprocessing decides what `run` is given
+    masks: MaskRegion | None  # where they may lie, if the model predicts any
     batch_size: int  # what suits it, where the caller names none
 
-    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
+    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray] | DecodedWithMasks[np.ndarray]:
         """Detect on resized (3, h, w) images of one padded size.
 
         K is the model's own number of detections, raised to `limit` where the model can give that many.
@@ -34,7 +35,7 @@ class TorchBackend:
     def __init__(
         self, model: TrainedModel, device: str | torch.device | None = None, precision: str = "auto"
     ) -> None:
-        self.model, self.settings = model, model.settings
+        self.model, self.settings, self.masks = model, model.settings, model.module.masks
         if device is not None:
             model.module.to(device)
         self._precision = available_precision(precision, self.device, "predict")
@@ -46,17 +47,18 @@ class TorchBackend:
 
     # Not inference mode: a tensor that the module cached under it could not be trained with.
     @torch.no_grad()
-    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
+    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray] | DecodedWithMasks[np.ndarray]:
         device, module, preprocessing = self.device, self.model.module, self.settings.preprocessing
         batch = pad_batch(list(images), preprocessing.padded(*images[0].shape[1:]))
         if device.type == "cuda":  # from pinned memory, a copy need not be waited for
             batch = batch.pin_memory().map(lambda tensor: tensor.to(device, non_blocking=True))
         batch = normalise(batch.map(lambda tensor: tensor.to(device)), preprocessing)
         with _evaluating(module), tensor_cores(device, self._precision), autocast(device, self._precision):
-            scores, labels, boxes = module.decode(module(batch), at_least=limit)
+            scores, labels, boxes, *masks = module.decode(module(batch), at_least=limit)
         # Each transfer waits for the device, so there is one. float32 holds a label exactly.
         rows = torch.cat([scores[..., None], labels[..., None], boxes], -1).cpu().numpy()
-        return Decoded(rows[..., 0], rows[..., 1].astype(np.int64), rows[..., 2:])
+        found = Decoded(rows[..., 0], rows[..., 1].astype(np.int64), rows[..., 2:])
+        return DecodedWithMasks(*found, *(x.cpu().numpy() for x in masks)) if masks else found
 
 
 @contextmanager

@@ -6,11 +6,11 @@ import onnx
 from onnx import ModelProto, helper
 
 from detr.errors import InputError, first_line
-from detr.inference.onnx_metadata import IMAGES, OUTPUTS, SIZES, Metadata
+from detr.inference.onnx_metadata import ALL_OUTPUTS, IMAGES, SIZES, Metadata
 
 RAW_PREFIX = "/raw/"  # of the nodes that `--raw` puts around the detector
 INNER_OUTPUTS = {
-    name: f"/model/{name}" for name in OUTPUTS
+    name: f"/model/{name}" for name in ALL_OUTPUTS
 }  # there, since the file's own have the plain names
 
 

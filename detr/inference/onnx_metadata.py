@@ -3,20 +3,25 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import PositiveInt
 
 from detr import __version__
 from detr.errors import InputError, first_line
-from detr.structures.detections import Decoded
+from detr.structures.detections import Decoded, DecodedWithMasks, MaskRegion
 from detr.structures.settings import InferenceSettings
 from detr.structures.settings_schema import Schema, validated
 
 FORMAT_VERSION = 2
 KEY = "relation_detr"
 IMAGES, SIZES, RAW_IMAGE = "images", "sizes", "image"
-OUTPUTS = Decoded._fields
+ALL_OUTPUTS = DecodedWithMasks._fields
+
+
+def decoded_type(masks: MaskRegion | None) -> Any:
+    """Its fields are the detector's outputs."""
+    return DecodedWithMasks if masks else Decoded
 
 
 class _Version(Schema):
@@ -27,6 +32,7 @@ class _Export(Schema):
     precision: Literal["float32", "float16", "int8", "int8-symmetric"]
     float_only: list[str] | None = None  # the first release's files do not say
     raw: bool = False
+    masks: MaskRegion | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Metadata:
     float_only: tuple[str, ...] | None  # the paths of the modules that must stay in float32, if the file says
     precision: str = "float32"  # or float16, int8, int8-symmetric
     raw: bool = False  # whether the file takes a picture, and holds all that `settings` describes
+    masks: MaskRegion | None = None  # where they may lie, if the model predicts any
 
     def to_json(self) -> str:
         # A reader of version 1 would pass over these three, and find other objects. Any other file suits it.
@@ -45,7 +52,9 @@ class Metadata:
         header = {"format_version": version, "written_by": __version__, **self.settings.to_json()}
         header["preprocessing"] |= dict(zip(("short_side", "long_side"), self.trained_sides, strict=True))
         header |= {"precision": self.precision, "float_only": self.float_only}
-        return json.dumps(header | ({"raw": True} if self.raw else {}))
+        return json.dumps(
+            header | {key: value for key, value in (("raw", self.raw), ("masks", self.masks)) if value}
+        )
 
     @classmethod
     def of(cls, properties: Mapping[str, str], file: object) -> "Metadata":
@@ -69,6 +78,7 @@ class Metadata:
                 float_only=None if export.float_only is None else tuple(export.float_only),
                 precision=export.precision,
                 raw=export.raw,
+                masks=export.masks,
             )
         except (ValueError, RecursionError) as error:
             raise damaged_metadata(file, first_line(error)) from error

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from detr.checkpoints import TrainedModel
 from detr.data.preprocessing import resize_for
 from detr.errors import InputError, RunError
 from detr.inference.backends import Backend, TorchBackend
+from detr.inference.masks import PendingMask, with_computed_masks
 from detr.inference.selection import check_fraction, least_scores, suppress
 from detr.inference.tiling import merge
 from detr.media.frames import Frame, as_frames, frames_in, holds_many
@@ -24,11 +25,17 @@ from detr.media.images import read_image
 from detr.media.pictures import Picture
 from detr.media.sources import find_sources
 from detr.structures.classes import UNUSED, Classes
-from detr.structures.detections import Detections
+from detr.structures.detections import MASK_STRIDE, DecodedWithMasks, Detections, object_array
 from detr.structures.settings import InferenceSettings
 from detr.structures.tiling import SMALLEST_TILE, Tiling
 
 T = TypeVar("T")
+
+
+class _Crop(NamedTuple):
+    picture: Image.Image
+    origin: tuple[int, int]  # its left and top in the whole picture
+    whole_size: tuple[int, int]  # height and width
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Views:
         has_whole = len(self.parts) > 1 and (self.windows[0, 2:] == self.windows[:, 2:].max(0)).all()
         first = int(has_whole and settings.tiling is not None and not settings.tiling.whole_picture)
         found = merge(self.windows[first:], self.parts[first:])
-        return found if settings.nms is None else suppress(found, settings.nms)
+        return with_computed_masks(found if settings.nms is None else suppress(found, settings.nms))
 
 
 class Predictor:
@@ -163,16 +170,18 @@ class Predictor:
             for picture in pictures
         ]
         crops = (
-            picture.crop(window) if len(own) > 1 else picture
+            _Crop(
+                picture.crop(window) if len(own) > 1 else picture, window[:2], (picture.height, picture.width)
+            )
             for picture, own in zip(pictures, windows, strict=True)
             for window in own.tolist()
         )
         parts = chain.from_iterable(self._detect(batch, limit) for batch in _batches(crops, batch_size))
         return [Views(own, list(islice(parts, len(own)))) for own in windows]
 
-    def _detect(self, pictures: Sequence[Image.Image], limit: int) -> list[Detections]:
-        sizes = [(picture.height, picture.width) for picture in pictures]
-        images = [resize_for(self.settings.preprocessing, picture) for picture in pictures]
+    def _detect(self, crops: Sequence[_Crop], limit: int) -> list[Detections]:
+        sizes = [(crop.picture.height, crop.picture.width) for crop in crops]
+        images = [resize_for(self.settings.preprocessing, crop.picture) for crop in crops]
         # Padding changes a model's outputs, so only images of one padded size share a batch.
         groups: dict[tuple[int, int], list[int]] = {}
         for index, image in enumerate(images):
@@ -192,8 +201,26 @@ class Predictor:
                     labels=decoded.labels[row].astype(np.int64),
                     classes=self.classes,
                 )
+                if isinstance(decoded, DecodedWithMasks):
+                    found = self._with_masks(found, decoded, row, crops[index], images[index].shape[1:])
                 results[index] = found[real[found.labels]]
         return [results[index] for index in range(len(images))]
+
+    def _with_masks(
+        self, found: Detections, decoded: DecodedWithMasks, row: int, crop: _Crop, resized: Sequence[int]
+    ) -> Detections:
+        in_box = self.backend.masks == "in_box"
+        regions = found.boxes if in_box else np.tile([0, 0, *crop.picture.size], (len(found), 1))
+        pending = partial(
+            PendingMask,
+            features=decoded.mask_features[row],
+            cells_a_pixel=np.divide(resized[::-1], crop.picture.size) / MASK_STRIDE,
+            origin=crop.origin,
+            size=crop.whole_size,
+        )
+        pairs = zip(decoded.mask_embeddings[row], regions, strict=True)
+        masks = [pending(embedding=embedding, region=region) for embedding, region in pairs]
+        return replace(found, _rles=object_array(masks), _size=crop.whole_size)
 
     def checked_batch_size(self, batch_size: int | None) -> int:
         if batch_size is not None and batch_size < 1:

@@ -1,10 +1,14 @@
 """Using a model's detections as labels."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from detr.inference.predictor import Predictor
 from detr.inference.selection import least_scores
 from detr.structures.detections import DetectionTable
+from detr.structures.outlines import Outlines, traced
+from detr.structures.rle import bitmap_of
 from detr.structures.split import Annotations, Split
 
 
@@ -16,5 +20,10 @@ def confident(found: DetectionTable, split: Split, predictor: Predictor) -> Dete
 
 
 def with_pseudo_labels(split: Split, found: DetectionTable) -> Split:
-    """The split with these detections as further boxes."""
-    return split.with_more(found.images, Annotations.of_boxes(found.boxes, found.labels))
+    """The split with these detections as further objects."""
+    objects = Annotations.of_boxes(found.boxes, found.labels)
+    if found.masks is not None:
+        objects = replace(
+            objects, outlines=Outlines.of([traced(bitmap_of(rle)) for rle in found.rles(split.sizes)])
+        )
+    return split.with_more(found.images, objects)

@@ -8,6 +8,7 @@ from pycocotools.mask import iou as box_iou
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from detr.inference.masks import JoinedMask
 from detr.structures.detections import Detections, corners_to_xywh
 
 EDGE = 0.015  # a box within this share of a tile's side from a seam may be cut by it
@@ -38,6 +39,10 @@ def merge(windows: np.ndarray, parts: Sequence[Detections]) -> Detections:
         pieces = objects == objects[best[row]]
         whole, boxes = found.boxes[pieces & ~cut], found.boxes[pieces]
         merged.boxes[row] = whole[0] if len(whole) else [*boxes[:, :2].min(0), *boxes[:, 2:].max(0)]
+        if found._rles is not None and merged._rles is not None:  # and likewise the mask
+            merged._rles[row] = JoinedMask(
+                found._rles[pieces & ~cut][:1] if len(whole) else found._rles[pieces]
+            )
     return merged
 
 

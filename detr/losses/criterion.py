@@ -8,6 +8,7 @@ from torch import Tensor
 
 from detr.config import LossConfig
 from detr.losses.hungarian import AssignmentProblem, hungarian_matches
+from detr.losses.masks import SampledMasks, sample_masks
 from detr.losses.matched import Matched, Matches, Totals
 from detr.losses.task_aligned import TOKENS_A_BOX, task_aligned_matches
 from detr.losses.terms import TERMS
@@ -49,9 +50,12 @@ class Criterion:
     ) -> Losses:
         """This micro-batch's share of the step's loss. Without `totals`, the micro-batch is the whole step."""
         with torch.autocast(predictions.decoder.logits.device.type, enabled=False):
-            matched = self._match(predictions.by_name(), targets, totals or Totals.of(targets))
+            boxes = [replace(each, masks=None) for each in targets]  # or each match would copy its mask
+            matched = self._match(predictions.by_name(), boxes, totals or Totals.of(targets))
             if isinstance(predictions.decoder.edges, RefinedEdges):
-                matched = with_union(matched, targets)
+                matched = with_union(matched, boxes)
+            if predictions.decoder.masks:
+                matched["decoder"] = replace(matched["decoder"], masks=_masks(matched["decoder"], targets))
             return {name: self._terms(each) for name, each in matched.items()}
 
     def _terms(self, matched: Matched) -> dict[str, Tensor]:
@@ -111,6 +115,12 @@ class Criterion:
         unknown = unknown.to(logits.device).expand_as(logits).clone()
         unknown[positives] = False
         return replace(outputs, logits=logits.masked_fill(unknown, _CERTAINLY_ABSENT))
+
+
+def _masks(matched: Matched, targets: Sequence[Targets]) -> SampledMasks:
+    outputs, matches, objects = matched.outputs, matched.matches, Targets.join(targets)
+    assert outputs.masks is not None
+    return sample_masks(outputs.masks, matches[matches.layers == len(outputs.logits) - 1], objects)
 
 
 def _wanted(matching: HungarianMatching, targets: Sequence[Targets]) -> Sequence[Targets]:

@@ -8,6 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from detr.losses.masks import SampledMasks
 from detr.ops.boxes import iou_and_giou, to_corners
 from detr.structures.batch import Targets
 from detr.structures.instances import Instances
@@ -55,6 +56,7 @@ class Matched:
     totals: Totals
     union: "Matched | None" = None  # with the pairs of all layers, if the boxes are to learn from those
     matched_share: float = 0.0  # of the decoder's queries, those that are in that union
+    masks: SampledMasks | None = None  # of the last layer, where the outputs have masks
 
     @property
     def for_boxes(self) -> "Matched":

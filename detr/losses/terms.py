@@ -6,6 +6,7 @@ A term's name in `TERMS` is its name everywhere: `giou` is logged, plotted and s
 
 from collections.abc import Callable
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from detr.config import LossConfig
@@ -30,6 +31,27 @@ def giou_loss(matched: Matched, config: LossConfig) -> Tensor:
     return config.giou_weight * matched.for_boxes.mean_by_layer(1 - giou)
 
 
+def mask_loss(matched: Matched, config: LossConfig) -> Tensor | None:
+    return (
+        None
+        if matched.masks is None
+        else _of_last_layer(config.mask_weight * matched.masks.cross_entropy(), matched)
+    )
+
+
+def dice_loss(matched: Matched, config: LossConfig) -> Tensor | None:
+    return (
+        None if matched.masks is None else _of_last_layer(config.dice_weight * matched.masks.dice(), matched)
+    )
+
+
+def _of_last_layer(total: Tensor, matched: Matched) -> Tensor:
+    """The one layer counts in full, however the layers share the other terms."""
+    return F.pad(
+        total[None] / (matched.normaliser * matched.outputs.weight), (len(matched.outputs.logits) - 1, 0)
+    )
+
+
 TERMS: dict[str, Callable[[Matched, LossConfig], Tensor | None]] = {
     "class": class_loss,
     "l1": l1_loss,
@@ -37,4 +59,6 @@ TERMS: dict[str, Callable[[Matched, LossConfig], Tensor | None]] = {
     "distribution": distribution_loss,
     "fgl": fine_grained_loss,
     "ddf": distillation_loss,
+    "mask": mask_loss,
+    "dice": dice_loss,
 }

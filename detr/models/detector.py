@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.backbones import Backbone
 from detr.models.layers import TransformerLayer
+from detr.models.proposals import take
 from detr.models.roles import Role, is_inside, paths_with
 from detr.models.scoring import Scoring
 from detr.ops.boxes import to_corners
-from detr.structures.detections import Decoded
+from detr.structures.detections import Decoded, DecodedWithMasks, MaskRegion
 from detr.structures.predictions import Predictions
 
 
@@ -20,6 +21,7 @@ class Detector(nn.Module):
 
     pad_multiple: int  # of the input's sides
     scoring: Scoring
+    masks: MaskRegion | None = None  # where they may lie, if it predicts any
     keeps_statistics = False  # whether batch norms use their running statistics in training too
     recomputes = False  # whether backward repeats parts of the forward pass
 
@@ -36,11 +38,19 @@ class Detector(nn.Module):
                     norm.eval()
         return self
 
-    def decode(self, predictions: Predictions, at_least: int = 0) -> Decoded[Tensor]:
+    def decode(
+        self, predictions: Predictions, at_least: int = 0
+    ) -> Decoded[Tensor] | DecodedWithMasks[Tensor]:
         """The last layer's best detections: `model.detections` of them, or `at_least`. No NMS, and no clipping."""
         logits, boxes = predictions.decoder.logits[-1], predictions.decoder.boxes[-1]
         scores, labels, queries = self.scoring.best(logits, max(at_least, self.detections))
-        return Decoded(scores, labels, to_corners(boxes.gather(1, queries[..., None].expand(-1, -1, 4))))
+        found = Decoded(scores, labels, to_corners(take(boxes, queries[..., None])))
+        masks = predictions.decoder.masks
+        return (
+            DecodedWithMasks(*found, take(masks.embeddings, queries[..., None]), masks.features)
+            if masks
+            else found
+        )
 
     def tensors_with(self, role: Role) -> set[str]:
         """The names, as in the state dict, of the tensors that have this role."""

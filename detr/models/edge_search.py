@@ -49,7 +49,7 @@ class EdgeSearch(nn.Module):
         features, boxes = self._features(memory, grid), outputs.boxes[-1]
         for _ in range(self.rounds):
             boxes, _edges = self._search(features, boxes, grid)
-        return Outputs(outputs.logits[-1:], boxes[None])
+        return Outputs(outputs.logits[-1:], boxes[None], content=outputs.content)
 
     def _features(self, memory: Tensor, grid: Grid) -> Tensor:
         """(B, channels, h, w): the finest level, which every search reads."""

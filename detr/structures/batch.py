@@ -7,6 +7,7 @@ from torch import Tensor
 
 from detr.structures.instances import Instances
 
+MASK_SIDE = 96
 CONTEXT_STRIDE = 16  # at which a frozen ViT's features join a backbone's others
 
 
@@ -22,6 +23,13 @@ class Targets(Instances):
     boxes: Tensor  # (n, 4) float32: cx, cy, w, h as fractions of the unpadded image
     labels: Tensor  # (n,) int64
     unlabelled: tuple[int, ...] = ()  # classes whose objects may be on the image without a box
+    masks: Tensor | None = (
+        None  # (n, MASK_SIDE, MASK_SIDE) bool, each stretched over its box; empty if unknown
+    )
+
+    def filling_their_boxes(self) -> "Targets":
+        """With made-up masks, for measuring a step."""
+        return replace(self, masks=self.boxes.new_ones(len(self), MASK_SIDE, MASK_SIDE).bool())
 
 
 @dataclass

@@ -4,20 +4,23 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from detr.drawing import draw_boxes
+from detr.drawing import draw_boxes, draw_masks
 from detr.errors import InputError
 from detr.structures.classes import Classes
 from detr.structures.instances import Instances
+from detr.structures.rle import Rle, bitmap_of, for_json
 
 if TYPE_CHECKING:
     import supervision
 
 Array = TypeVar("Array")
+MaskRegion = Literal["in_box", "anywhere"]
+MASK_STRIDE = 4
 
 
 class Decoded(NamedTuple, Generic[Array]):
@@ -26,6 +29,20 @@ class Decoded(NamedTuple, Generic[Array]):
     scores: Array  # (B, K) float32
     labels: Array  # (B, K) int64
     boxes: Array  # (B, K, 4) float32: x1, y1, x2, y2 as fractions of the unpadded image
+
+
+class DecodedWithMasks(NamedTuple, Generic[Array]):
+    """A detection's mask logits are the product of its embedding with the features."""
+
+    scores: Array
+    labels: Array
+    boxes: Array
+    mask_embeddings: Array  # (B, K, C) float32
+    mask_features: Array  # (B, C, h, w) float32: a cell for each MASK_STRIDE pixels of the padded input
+
+
+def object_array(items: Sequence[Any]) -> np.ndarray:
+    return np.fromiter(items, object, len(items))
 
 
 def corners_to_xywh(corners: np.ndarray) -> np.ndarray:
@@ -50,6 +67,19 @@ class Detections(Instances):
     file: Path | None = None  # of the image or video, if it was read from one
     frame: int | None = None  # from 0, in a video or a file of several pages
     time: float | None = None  # seconds from a video's start
+    # (n,) objects: each mask's `Rle`. Inside the predictor they begin as masks that are not yet computed.
+    _rles: np.ndarray | None = None
+    _size: tuple[int, int] = (0, 0)  # of the masks
+
+    @property
+    def masks(self) -> np.ndarray | None:
+        """(n, height, width) bool, or None if the model has no masks. They are drawn anew each time."""
+        if self._rles is None:
+            return None
+        masks = np.empty((len(self), *self._size), bool)
+        for mask, rle in zip(masks, self._rles, strict=True):
+            mask[:] = bitmap_of(rle)
+        return masks
 
     @property
     def image(self) -> Image.Image:
@@ -72,10 +102,12 @@ class Detections(Instances):
         return f"Detections({counts or 'none'})"
 
     def draw(self, image: Image.Image | None = None, *, captions: bool = True) -> Image.Image:
-        """A copy of the picture, or of `image`, with the boxes on it, and with `captions` their names and scores."""
+        """A copy of the picture, or of `image`, with masks and boxes, and with `captions` names and scores."""
         image = self.image if image is None else ImageOps.exif_transpose(image)  # as the predictor saw it
         pairs = zip(self.names, self.scores, strict=True)
         texts = [f"{name} {score:.2f}" if captions else "" for name, score in pairs]
+        if self._rles is not None:
+            image = draw_masks(image, map(bitmap_of, self._rles[::-1]), self.labels[::-1])
         return draw_boxes(image, self.boxes, self.labels, texts)
 
     def to_supervision(self) -> "supervision.Detections":
@@ -86,18 +118,24 @@ class Detections(Instances):
             raise InputError("to_supervision needs a package: pip install supervision") from None
         return supervision.Detections(
             xyxy=self.boxes.copy(),
+            mask=self.masks,
             confidence=self.scores.copy(),
             class_id=self.labels.copy(),
             data={"class_name": np.array(self.names, str)},
         )
 
     def to_list(self) -> list[dict[str, Any]]:
-        """Plain values for JSON: `category_id`, `name`, `score`, and `bbox` as x, y, width, height."""
-        columns = self.ids.tolist(), self.names, self.scores.tolist(), corners_to_xywh(self.boxes).tolist()
-        return [
-            dict(zip(("category_id", "name", "score", "bbox"), row, strict=True))
-            for row in zip(*columns, strict=True)
-        ]
+        """Plain values for JSON: `category_id`, `name`, `score`, `bbox` as x, y, width, height, and any mask as
+        COCO's RLE in `segmentation`."""
+        columns = {
+            "category_id": self.ids.tolist(),
+            "name": self.names,
+            "score": self.scores.tolist(),
+            "bbox": corners_to_xywh(self.boxes).tolist(),
+        }
+        if self._rles is not None:
+            columns["segmentation"] = list(map(for_json, self._rles))
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +146,12 @@ class DetectionTable(Instances):
     labels: np.ndarray  # (D,) int: indices into the split's classes
     scores: np.ndarray  # (D,) float64
     boxes: np.ndarray  # (D, 4) float64: x, y, width, height in pixels
+    masks: np.ndarray | None = None  # (D,) of bytes: the counts of each `Rle`, which has its image's size
+    areas: np.ndarray | None = None  # (D,) float64, where they are not those of the boxes
+
+    @classmethod
+    def join(cls, tables: Sequence[Self]) -> Self:
+        return super().join([table for table in tables if table.masks is not None] or tables)  # see `empty`
 
     @classmethod
     def empty(cls) -> Self:
@@ -121,7 +165,16 @@ class DetectionTable(Instances):
             labels=found.labels,
             scores=found.scores.astype(np.float64),
             boxes=corners_to_xywh(found.boxes),
+            masks=None if found._rles is None else object_array([rle["counts"] for rle in found._rles]),
         )
+
+    def rles(self, sizes: np.ndarray) -> list[Rle]:
+        """The masks, given the (N, 2) sizes of the split's images."""
+        assert self.masks is not None
+        return [
+            {"size": size, "counts": counts}
+            for size, counts in zip(sizes[self.images].tolist(), self.masks, strict=True)
+        ]
 
     def relabelled(self, labels: Sequence[int]) -> Self:
         """With label `i` changed to `labels[i]`, and dropped where that is -1."""

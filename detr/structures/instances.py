@@ -13,8 +13,8 @@ Rows = np.ndarray | slice | Sequence[int]
 class Instances:
     """The base of a frozen dataclass with one row for each object.
 
-    Every field that holds an array or a tensor is a column. Other fields, such as the image, describe the whole
-    table and are carried along. So a new column needs a new field, and no other change.
+    Every field that holds an array, a tensor or `Outlines` is a column. Other fields, such as the image, describe
+    the whole table and are carried along. So a new column needs a new field, and no other change.
     """
 
     def columns(self) -> dict[str, Any]:
@@ -43,6 +43,8 @@ class Instances:
 def _concatenate(parts: list[Any]) -> Any:
     if isinstance(parts[0], np.ndarray):
         return np.concatenate(parts)
+    if hasattr(parts[0], "join"):  # a column of its own kind, such as `Outlines`
+        return parts[0].join(parts)
     import torch  # only tables of tensors need it, and scoring a results file should not wait for it
 
     return torch.cat(parts)

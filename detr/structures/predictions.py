@@ -72,6 +72,16 @@ class RefinedEdges(EdgeDistributions):
 
 
 @dataclass(frozen=True)
+class MaskFactors:
+    """A query's mask logits are the product of its embedding with the map of features. Nothing holds them all."""
+
+    embeddings: Tensor  # (B, Q, C)
+    features: Tensor  # (B, C, H/4, W/4), over the padded input
+    unpadded: Tensor  # (B, 2): the share of that map that shows the image, x and y
+    in_box: bool  # whether a mask is cut to its box
+
+
+@dataclass(frozen=True)
 class Outputs:
     """A class and a box for each of Q queries, from each of L layers, in float32."""
 
@@ -81,6 +91,8 @@ class Outputs:
     edges: EdgeDistributions | None = None  # where the boxes are the means of distributions
     weight: float = 1.0  # of their loss
     initial: "Outputs | None" = None  # the boxes around which distributions are refined, as one more layer
+    content: Tensor | None = None  # (B, Q, C): what a decoder's last heads have read
+    masks: MaskFactors | None = None  # of the last layer
 
     @property
     def has_classes(self) -> bool:
@@ -94,6 +106,7 @@ class Outputs:
             boxes=self.boxes[:, :, which],
             edges=self.edges and self.edges.queries(which),
             initial=self.initial and self.initial.queries(which),
+            content=None if self.content is None else self.content[:, which],
         )
 
 

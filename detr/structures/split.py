@@ -13,6 +13,7 @@ from detr.media.images import read_reduced
 from detr.media.levels import Contrast
 from detr.structures.classes import Classes
 from detr.structures.instances import Instances
+from detr.structures.outlines import NO_OUTLINE, Outlines
 
 PictureSource = Callable[[int, Contrast], Image.Image]
 """From an image's id to its picture, for a split whose images are no files."""
@@ -45,6 +46,7 @@ class Annotations(Instances):
     labels: np.ndarray  # (M,) int: indices into the split's classes
     crowd: np.ndarray  # (M,) bool: not trained on, and neither a hit nor a miss when scoring
     areas: np.ndarray  # (M,) float64: what decides between small, medium and large
+    outlines: Outlines | None = None  # in pixels; only if they were asked for
 
     @classmethod
     def of_boxes(cls, boxes: np.ndarray, labels: np.ndarray) -> Self:
@@ -110,6 +112,11 @@ class Split:
     @property
     def areas(self) -> np.ndarray:
         return self.annotations.areas
+
+    def outlined(self) -> np.ndarray:
+        """(M,) bool: the objects that have an outline, crowds left out."""
+        outlines = self.annotations.outlines
+        return ~self.crowd & (outlines is not None and outlines.counts > 0)
 
     def path(self, image: int) -> Path:
         return Path(self.files[image])
@@ -181,10 +188,16 @@ class Split:
 
     def with_more(self, images: np.ndarray, annotations: Annotations) -> "Split":
         """With these objects, each on the image that `images` gives, after that image's own."""
+        parts = [self.annotations, annotations]
+        if any(part.outlines is not None for part in parts):
+            parts = [
+                replace(part, outlines=part.outlines or Outlines.of([NO_OUTLINE] * len(part)))
+                for part in parts
+            ]
         owners = np.concatenate([self.box_images(), images])
         order = np.argsort(owners, kind="stable")
         return replace(
             self,
             offsets=np.searchsorted(owners[order], np.arange(len(self) + 1)),
-            annotations=Annotations.join([self.annotations, annotations])[order],
+            annotations=Annotations.join(parts)[order],
         )

@@ -95,7 +95,9 @@ def with_found(split: Split, found: DetectionTable, places: np.ndarray) -> Split
 
 def _found(predictor: Predictor, split: Split, labels: list[int]) -> DetectionTable:
     found = confident(
-        detect_split(predictor, split, batch_size=predictor.backend.batch_size), split, predictor
+        replace(detect_split(predictor, split, batch_size=predictor.backend.batch_size), masks=None),
+        split,
+        predictor,
     )
     found = found[np.isin(found.labels, labels)]
     free = [_is_free(box, split, image) for box, image in zip(found.boxes, found.images, strict=True)]

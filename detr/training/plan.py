@@ -12,7 +12,7 @@ from accelerate.utils import gather_object
 from detr.checkpoints import TrainedModel, load_model
 from detr.config import Config, load_config, read_config
 from detr.console import log, silenced
-from detr.data.datasets import limited, within_limit
+from detr.data.datasets import limited, training_splits, within_limit
 from detr.data.loader import largest_input
 from detr.errors import InputError
 from detr.losses import Criterion
@@ -73,6 +73,7 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         choices, origin = _continued(request, start.checkpoint, state)
     else:
         roster, (choices, origin) = present, _new(request, state)
+    request = _with_outlines(request) if choices.config.model.masks else request
     train_places, val_places = roster.places(present)
     train, val = (
         replace(
@@ -111,6 +112,19 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         origin=origin,
         reasons=choices.reasons,
     )
+
+
+def _with_outlines(request: Request) -> Request:
+    """The dataset is read again if it is the model of `train.init_from`, and no key, that asks for masks."""
+    if request.train.annotations.outlines is not None:
+        return request
+    if request.train.pictures or request.val.pictures:
+        raise InputError(
+            "The model has masks, and a dataset from Python gives no outlines. Set model.masks=false."
+        )
+    with silenced():
+        train, val = training_splits(request.config.data, outlines=True)
+    return replace(request, train=train, val=val)
 
 
 def _settled(config: Config, start: Start) -> Config:

@@ -6,7 +6,7 @@ import numpy as np
 
 from detr.checkpoints import TrainedModel, save_weights
 from detr.console import log
-from detr.evaluation.metrics import points, score
+from detr.evaluation.metrics import points, score, score_masks
 from detr.inference.predictor import Predictor
 from detr.inference.splits import detect_variants
 from detr.structures.detections import DetectionTable
@@ -52,9 +52,14 @@ class Validator:
         settings = replace(variants[chosen], threshold=metrics.threshold, class_thresholds=by_class)
         model = replace(model, settings=settings)
 
-        position = position.after_evaluation(metrics.figures)
+        figures = dict(metrics.figures)
+        if masks := score_masks(self.split, found[~np.isin(found.labels, self.kept_labels)]):
+            figures |= {f"mask_{key}": masks.figures[key] for key in ("AP", "AP50", "AP75")}
+        position = position.after_evaluation(figures)
         is_best = position.best_step == position.step
         scores = ", ".join(f"{key} {points(metrics.figures[key])}" for key in ("AP", "AP50", "AP75"))
+        if masks:
+            scores += f", mask AP {points(figures['mask_AP'])}"
         if settings.tiling:
             scores += (
                 ", on tiles and the whole picture" if settings.tiling.whole_picture else ", on tiles alone"
@@ -63,7 +68,7 @@ class Validator:
             scores += f", with NMS at {settings.nms:g}"
         log.info("Epoch %.4g, step %d: %s%s", epoch, position.step, scores, " (best)" if is_best else "")
         if self.records:
-            self.records.add("val", position.step, epoch, metrics.figures)
+            self.records.add("val", position.step, epoch, figures)
             save_weights(model, self.folder.last)
             if is_best:
                 save_weights(model, self.folder.best)

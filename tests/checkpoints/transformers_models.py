@@ -102,7 +102,8 @@ def _rt_detr_processor():
 
 
 def _rf_detr(name, settings):
-    from transformers import RfDetrConfig, RfDetrDinov2Config, RfDetrForObjectDetection, RfDetrImageProcessor
+    import transformers
+    from transformers import RfDetrConfig, RfDetrDinov2Config, RfDetrImageProcessor
 
     side, layers = _RF_DETR.get(name, (560, 3))
     sizes = {"image_size": side, "patch_size": 16, "num_windows": 2, "out_indices": [3, 6, 9, 12]}
@@ -110,7 +111,10 @@ def _rf_detr(name, settings):
         sizes = {"image_size": 518, "patch_size": 14, "num_windows": 4, "out_indices": [2, 5, 8, 11]}
     backbone = RfDetrDinov2Config(hidden_size=384, num_attention_heads=6, **sizes)
     config = RfDetrConfig(backbone_config=backbone, decoder_layers=layers, decoder_n_points=2, **settings)
-    return RfDetrForObjectDetection(config), RfDetrImageProcessor(size={"height": side, "width": side})
+    task = "InstanceSegmentation" if name == "rf_detr_seg" else "ObjectDetection"
+    return getattr(transformers, f"RfDetrFor{task}")(config), RfDetrImageProcessor(
+        size={"height": side, "width": side}
+    )
 
 
 @torch.no_grad()
@@ -121,7 +125,8 @@ def _enliven(model, images):
         if name.endswith((".up", ".reg_scale")):
             continue
         if parameter.ndim > 1:
-            gentle = "bbox" in name and len(parameter) == 4
+            # Or boxes would leave the picture, and mask logits would be in the hundreds.
+            gentle = ("bbox" in name and len(parameter) == 4) or "query_features_proj" in name
             parameter.copy_(noise * (0.2 if gentle else 1) / math.sqrt(parameter[0].numel()))
         elif "lambda" in name:
             parameter.copy_(0.3 + 0.03 * noise)

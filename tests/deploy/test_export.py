@@ -28,6 +28,14 @@ ROOT = Path(__file__).parents[2]
 FORMS = [(), ("keep_aspect", "portable"), ("dynamic",), ("fp16",)]
 
 
+def slow(*values):
+    """An export takes from ten seconds to, if it is dynamic, a minute."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
+FLOAT_FORMS = [*FORMS[:2], *slow(FORMS[2])]
+
+
 def types_of(path):
     graph = onnx.shape_inference.infer_shapes(onnx.load(path), check_type=True, strict_mode=True).graph
     values = (*graph.input, *graph.value_info, *graph.output)
@@ -51,19 +59,19 @@ def assert_same_detections(runner, original, photos, batch_size=None):
         assert np.where(found.labels[:, None] == expected.labels, distances, np.inf).min(1).max() < 0.05
 
 
-@pytest.mark.parametrize("flags", FORMS[:3])
+@pytest.mark.parametrize("flags", FLOAT_FORMS)
 def test_an_export_predicts_as_pytorch_on_photos_of_any_size(exported, weights, photos, flags):
     assert_predicts_as_pytorch(exported("relation_detr", *flags), weights(), photos, batch_size=4)
 
 
 @pytest.mark.parametrize(
-    "name", ["deformable_detr", "dab_deformable_pp", "dn_deformable_pp", "dino_pp", *REAL_TIME]
+    "name", ["deformable_detr", *slow("dab_deformable_pp", "dn_deformable_pp", "dino_pp"), *REAL_TIME]
 )
 def test_a_sibling_exports_and_predicts_as_pytorch(exported, weights, photos, name):
     assert_predicts_as_pytorch(exported(name), weights(name), photos)
 
 
-@pytest.mark.parametrize("flags", [*FORMS[:2], ("dynamic", "raw")])
+@pytest.mark.parametrize("flags", [*slow(*FORMS[:2]), ("dynamic", "raw")])
 def test_the_model_of_auto_exports_and_predicts_as_pytorch(exported, weights, photos, flags):
     assert_predicts_as_pytorch(exported("auto", *flags), weights("auto"), photos)
 
@@ -85,6 +93,7 @@ def test_the_default_export_pads_as_the_model_itself_does(weights, tmp_path, cap
     assert_same_detections(detr.load(file), detr.load(weights()), data / "val")
 
 
+@pytest.mark.slow
 def test_an_export_that_keeps_the_aspect_pads_a_given_size_too(weights, tmp_path):
     data = write_shapes(tmp_path / "data", train=0, val=2, size=(64, 85))
     file = detr.export(weights(), tmp_path / "m.onnx", size=(64, 85), keep_aspect=True)
@@ -100,7 +109,7 @@ def test_stretching_photos_of_other_shapes_is_warned_of(weights, photos, tmp_pat
     )
 
 
-@pytest.mark.parametrize("flags", FORMS)
+@pytest.mark.parametrize("flags", [*FLOAT_FORMS, FORMS[3]])
 def test_the_file_is_standard_and_self_contained(exported, flags):
     path = exported("relation_detr", *flags)
     model = onnx.load(path, load_external_data=False)
@@ -176,8 +185,7 @@ def test_fp16_keeps_boxes_places_and_the_relation_bias_in_float32(exported):
         seen.add(name)
         assert types[name] == single, name
         if (node := makers.get(name)) and node.op_type == "Cast":
-            bias = makers[node.input[0]]
-            assert "MatMul" in {makers[each].op_type for each in bias.input if each in makers}, name
+            assert makers[node.input[0]].op_type == "MatMul", name
             casts += 1
         elif node:
             waiting.extend(node.input)
@@ -211,7 +219,7 @@ def test_a_wrong_graph_is_not_kept(weights, exported, tmp_path, monkeypatch, cap
     assert list(tmp_path.iterdir()) == [output] and output.read_bytes() == earlier
 
 
-@pytest.mark.parametrize("row", [0, 4, 299])
+@pytest.mark.parametrize("row", [*slow(0), 4, 299])
 def test_the_check_forgives_one_stray_row_only_among_the_least_confident(tmp_path, monkeypatch, row):
     def straying(*inputs):
         scores, labels, boxes = detect(*inputs)
@@ -225,7 +233,7 @@ def test_the_check_forgives_one_stray_row_only_among_the_least_confident(tmp_pat
     assert main(["export", str(tmp_path / "m.safetensors"), "-o", str(tmp_path / "m.onnx")]) == (row < 5)
 
 
-@pytest.mark.parametrize("fault", ["deleted", "empty", "cut short"])
+@pytest.mark.parametrize("fault", [*slow("deleted", "empty"), "cut short"])
 def test_a_bad_image_blocks_neither_export_nor_quantize(weights, shapes, tmp_path, capsys, fault):
     data, file = shutil.copytree(shapes, tmp_path / "data"), str(tmp_path / "m.onnx")
     for bad in (min((data / split).iterdir()) for split in ("train", "val")):
@@ -275,7 +283,7 @@ def frozen_width(pretrained):
     return Frozen(3)
 
 
-@pytest.mark.parametrize("axis", ["batch", "height", "width"])
+@pytest.mark.parametrize("axis", [*slow("batch", "width"), "height"])
 def test_every_dynamic_axis_is_checked_at_a_second_value(tmp_path, axis):
     backbone = f"tests.deploy.test_export:frozen_{axis}"
     save_weights(lively_model("detr", {"model.backbone.name": backbone}), tmp_path / "own.safetensors")
@@ -321,7 +329,7 @@ def test_the_example_follows_the_stored_thresholds(exported, photos, tmp_path, c
     assert_the_example_agrees(file, photos, capsys, threshold=None)
 
 
-@pytest.mark.parametrize("flags", FORMS[:3])
+@pytest.mark.parametrize("flags", FLOAT_FORMS)
 def test_the_example_gives_the_predictors_detections(exported, photos, capsys, flags):
     assert_the_example_agrees(exported("relation_detr", *flags), photos, capsys)
 

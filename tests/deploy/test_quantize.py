@@ -77,7 +77,9 @@ def test_quantized_features_stay_near_the_float_ones(exported, photos, symmetric
     assert 0 < np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("name", REAL_TIME)
+@pytest.mark.parametrize(
+    "name", [REAL_TIME[0], *(pytest.param(name, marks=pytest.mark.slow) for name in REAL_TIME[1:])]
+)
 def test_a_trained_real_time_model_keeps_its_ap_in_fp16_and_int8(tmp_path, name):
     data = write_shapes(tmp_path / "data", train=4, val=1, size=(64, 64), boxes=(1, 2))
     run = train(tmp_path / "data", tmp_path / "run", OVERFITTING, name)
@@ -250,3 +252,9 @@ def test_a_clipped_convolution_runs_on_integers_and_keeps_its_bound(exported, tm
     assert "QLinearConv" in {each.op_type for each in onnx.load(tmp_path / "as_run.onnx").graph.node}
     assert (found.min() if scale > 0 else found.max()) == pytest.approx(shift, abs=1e-6)
     assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("name", ["deformable_detr", *REAL_TIME])
+def test_every_family_quantizes(exported, photos, tmp_path, name):
+    result = detr.quantize(exported(name), photos, tmp_path / "int8.onnx", max_ap_drop=200)
+    assert set(result.blocks.values()) == {"int8"} and result.after.bytes < 0.7 * result.before.bytes

@@ -42,7 +42,7 @@ def noise(height, width):
     return Image.fromarray(np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8))
 
 
-def made_up_detector(inference, seed, count=12):
+def made_up_raw_file(inference, seed, count=12):
     """It finds the same random boxes on every window, so that neighbouring tiles have much to disagree on."""
     rng, steps, value = np.random.default_rng(seed), inference.preprocessing, helper.make_tensor_value_info
     corners = np.sort(rng.uniform(-0.2, 1.2, (1, count, 2, 2)), axis=2)
@@ -62,8 +62,8 @@ def made_up_detector(inference, seed, count=12):
         [value(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for name, x in outputs.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
-    set_metadata(model, Metadata(inference, (32, 32), (), raw=True))
-    return model
+    set_metadata(model, metadata := Metadata(inference, (32, 32), (), raw=True))
+    return wrap(model, metadata)
 
 
 @settings(max_examples=40)
@@ -83,7 +83,7 @@ def test_thresholds_tiles_and_nms_are_those_of_predict(size, tiling, nms, thresh
         tiling=tiling,
         nms=nms,
     )
-    raw = wrap(made_up_detector(inference, seed), inference)
+    raw = made_up_raw_file(inference, seed)
     boxes, scores, labels = run(raw, noise(*size))
     expected = Predictor(OnnxBackend(raw.SerializeToString())).predict(noise(*size))
     assert (scores.tolist(), labels.tolist()) == (expected.scores.tolist(), expected.labels.tolist())
@@ -99,7 +99,7 @@ def test_thresholds_tiles_and_nms_are_those_of_predict(size, tiling, nms, thresh
 def test_the_detector_gets_the_inputs_that_predict_gives_it(size, resize, antialias):
     steps = Preprocessing(resize, antialias=antialias)
     inference = InferenceSettings(classes=CLASSES, preprocessing=steps)
-    raw, picture = wrap(made_up_detector(inference, 0), inference), noise(*size)
+    raw, picture = made_up_raw_file(inference, 0), noise(*size)
     expected = model_inputs([resize_for(steps, picture)], steps)
     raw.graph.output.extend(onnx.ValueInfoProto(name=name) for name in expected)
     level = 1 / 255 / min(steps.std)  # Pillow rounds between its two passes in its own way

@@ -21,6 +21,18 @@ from detr.structures.resize import Stretch
 
 _VIT = "backbone.body."
 RULES: Rules = [
+    # The mask head, under the authors' names and under those in transformers' memory
+    (r"^(segmentation_head\.)?blocks\.", "mask_head.blocks."),
+    (r"^(mask_head\.blocks\.\d+)\.(dwconv|depthwise_conv)", r"\1.depthwise"),
+    (r"^(mask_head\.blocks\.\d+)\.(pwconv1|pointwise_conv)", r"\1.pointwise"),
+    (r"^(mask_head\.blocks\.\d+)\.layernorm", r"\1.norm"),
+    (r"^(segmentation_head\.)?spatial_features_proj", "mask_head.projection"),
+    (r"^(segmentation_head\.)?query_features_proj", "mask_head.embedding"),
+    (r"^(segmentation_head\.)?query_features_block\.norm(_in)?", "mask_head.mlp.0"),
+    (r"^(segmentation_head\.)?query_features_block\.(layers\.0|mlp\.fc1)", "mask_head.mlp.1"),
+    (r"^(segmentation_head\.)?query_features_block\.(layers\.2|mlp\.fc2)", "mask_head.mlp.3"),
+    (r"^segmentation_(head\.)?bias", "mask_head.bias"),
+    (r"^model\.model\.", "model."),
     # From the names that transformers uses in memory, which a Trainer's checkpoint has
     (r"^model\.backbone\.backbone", "backbone.0.encoder.encoder"),
     (r"^model\.backbone\.projector\.projector_layer", "backbone.0.projector.stages.0.0"),
@@ -66,9 +78,14 @@ _FIRST_PATCH = 14  # of the first release, "base", which also had other windows,
 
 
 def convert(foreign: Foreign) -> Converted:
-    if has(foreign.tensors, "segmentation_head") or any("keypoint" in name for name in foreign.tensors):
-        raise InputError(f"{foreign.path} predicts masks or keypoints. Name an RF-DETR for boxes alone.")
-    foreign.require(activation_function="silu", decoder_activation_function="relu")
+    if any("keypoint" in name for name in foreign.tensors):
+        raise InputError(f"{foreign.path} predicts keypoints. Name an RF-DETR for boxes or masks.")
+    foreign.require(
+        activation_function="silu",
+        decoder_activation_function="relu",
+        segmentation_head_activation_function="gelu",
+        mask_downsample_ratio=4,
+    )
     stated, family = _stated(foreign), read_config("rf_detr_n").model
     tensors = dinov2.with_packed_attention(renamed(foreign.tensors, RULES))
     if count(tensors, "neck.levels") != 1:
@@ -95,6 +112,8 @@ def convert(foreign: Foreign) -> Converted:
         queries=len(tensors["queries.groups.0.content"]),
         query_groups=groups,
     )
+    if has(tensors, "mask_head"):
+        config = replace(config, masks=True, mask_head="rf_detr")
     patch, rows = backbone.vit_patch, len(tensors["decoder.class_head.bias"])
     side = stated.get("resolution", 560 if patch == _FIRST_PATCH else patch * backbone.vit_positions)
     return Converted(

@@ -5,17 +5,18 @@ import re
 import struct
 from array import array
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from detr.data.formats.draft import Draft
+from detr.data.formats.draft import Draft, OutlineList
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.foreign import refuse_foreign
 from detr.data.formats.layout import Listing, split_of, suffix_of, with_sister_files
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
-from detr.data.formats.shapes import NO_BOX, Box, around_segmentation, turned
+from detr.data.formats.shapes import NO_BOX, Box, around_segmentation, outline_of_segmentation, turned
 from detr.data.formats.text import MAX_JSON_BYTES, class_name, invalid_json, is_set, number, peek, read_text
 from detr.errors import InputError
 
@@ -60,23 +61,23 @@ def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
             )
         for path in paths:
             name = split if len(paths) == 1 else "-".join(path.relative_to(root).with_suffix("").parts)
-            drafts.append(read(path, name, root, request.image_folders.get(name)))
+            drafts.append(read(path, name, root, request.image_folders.get(name), request.outlines))
     for path in unnamed if drafts else ():
         drafts[0].note("unused_labels", path, "its name says no split; data.val_annotations can name it")
     return drafts
 
 
 def read_split_file(request: SplitRequest) -> Draft:
-    return read(request.labels, request.split, request.root, request.images)
+    return read(request.labels, request.split, request.root, request.images, request.outlines)
 
 
-def read(path: Path, split: str, root: Path, images: Path | None = None) -> Draft:
+def read(path: Path, split: str, root: Path, images: Path | None = None, outlines: bool = False) -> Draft:
     tag = re.sub(r"^(instances|image_info)_|-dev", "", path.stem)
     likely = [root / tag, root / "images" / tag, path.parent, path.parent / "images", root / "images", root]
     draft = Draft(
         split, ImageFinder(images or root, [images] if images else likely, split), unnamed_numbers=True
     )
-    document, annotations = _parse(path)
+    document, annotations = _parse(path, outlines)
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
         refuse_foreign(path)
         raise InputError(
@@ -100,7 +101,8 @@ def read(path: Path, split: str, root: Path, images: Path | None = None) -> Draf
 class _Annotations:
     """Takes each annotation from the parser as it is read, so that none stays a Python object."""
 
-    def __init__(self) -> None:
+    def __init__(self, outlines: bool = False) -> None:
+        self.outlines = OutlineList(outlines)
         self.images: dict[Any, int] = {}  # each id in use, as it is written, and its place in this dict
         self.categories: dict[Any, int] = {}
         self.boxes, self.areas = array("d"), array("d")
@@ -122,6 +124,8 @@ class _Annotations:
             self.needs_outlines |= entry.get("segmentation") is True and not (box[2] > 0 or box[3] > 0)
             row = _ROW(image, category, *box, is_set(crowd))
         self.boxes.frombytes(row)
+        if self.outlines.wanted:
+            self.outlines.add(partial(outline_of_segmentation, entry.get("segmentation")))
         area = entry.get("area")
         self.areas.append(area if type(area) is float else number(area))
         return _Annotations
@@ -138,8 +142,9 @@ class _Annotations:
             for row in np.flatnonzero(kept & (rows[:, column] < 0)):
                 draft.note(kind, path, f"annotation {row + 1} has the {field} {used[written[row]]!r}")
             kept &= rows[:, column] >= 0
-        draft.boxes, draft.areas = self.boxes, self.areas
+        draft.boxes, draft.areas, draft.outlines = self.boxes, self.areas, self.outlines
         if not kept.all():
+            draft.outlines = self.outlines.only(kept)
             draft.boxes = array("d", rows[kept].tobytes())
             draft.areas = array("d", np.frombuffer(self.areas)[kept].tobytes())
 
@@ -165,27 +170,28 @@ def _exhaustive_labels(
     for place, label in np.frombuffer(draft.boxes).reshape(-1, 7)[:, :2].astype(int).tolist():
         present[place].add(label)
     for image in images:
-        absent, partial = (
+        absent, incomplete = (
             {labels[key] for key in map(_key, image.get(field) or ()) if key in labels}
             for field in ("neg_category_ids", "not_exhaustive_category_ids")
         )
         place = places[_key(image["id"])]
-        present[place] = (present[place] | absent) - partial
+        present[place] = (present[place] | absent) - incomplete
     return list(map(sorted, present))
 
 
-def _parse(path: Path) -> tuple[Any, _Annotations]:
+def _parse(path: Path, outlines: bool) -> tuple[Any, _Annotations]:
     text = read_text(path, MAX_JSON_BYTES)
-    # Outlines are three quarters of COCO's own files. They are only parsed if some box needs its outline.
-    with suppress(ValueError, TypeError, RecursionError):
-        annotations = _Annotations()
-        document = json.loads(
-            _OUTLINE.sub('"segmentation":true', text), object_hook=annotations.take, strict=False
-        )
-        if not annotations.needs_outlines:
-            return document, annotations
+    # Outlines are three quarters of COCO's own files. Unless wanted, they are only parsed if some box needs its own.
+    if not outlines:
+        with suppress(ValueError, TypeError, RecursionError):
+            annotations = _Annotations()
+            document = json.loads(
+                _OUTLINE.sub('"segmentation":true', text), object_hook=annotations.take, strict=False
+            )
+            if not annotations.needs_outlines:
+                return document, annotations
     try:
-        annotations = _Annotations()
+        annotations = _Annotations(outlines)
         return json.loads(text, object_hook=annotations.take, strict=False), annotations
     except json.JSONDecodeError as error:
         raise invalid_json(path, error) from None

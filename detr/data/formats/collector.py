@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from detr.data.formats.draft import Draft
+from detr.data.formats.draft import Draft, OutlineList, ReadOutline
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import (
     Listing,
@@ -30,8 +30,10 @@ _TRIED_IN_A_FOLDER = 50
 class Collector:
     """Gathers the files of one split into a draft."""
 
-    def __init__(self, split: str, root: Path, images: Path | None) -> None:
-        self.draft = Draft(split, ImageFinder(images or root, [images or root], split))
+    def __init__(self, split: str, root: Path, images: Path | None, outlines: bool) -> None:
+        self.draft = Draft(
+            split, ImageFinder(images or root, [images or root], split), outlines=OutlineList(outlines)
+        )
         self.numbered = False  # the classes' names may be numbers that stand for names
         self._root, self._given = root, images
         self._labels: dict[str, int] = {}
@@ -73,11 +75,13 @@ class Collector:
     def label(self, name: str) -> int:
         return self._labels.setdefault(class_name(name), len(self._labels))
 
-    def box(self, image: int, name: object, box: Box, crowd: bool = False) -> None:
+    def box(
+        self, image: int, name: object, box: Box, crowd: bool = False, outline: ReadOutline | None = None
+    ) -> None:
         if name is None or not class_name(str(name)):
             self.note("unknown_class", image, "a box has no class")
         else:
-            self.draft.add_box(image, self.label(str(name)), box, crowd)
+            self.draft.add_box(image, self.label(str(name)), box, crowd, outline=outline)
 
     def note(self, kind: str, image: int, detail: str) -> None:
         self.draft.note(kind, self.draft.sources[image], f"{detail}, on {self.draft.ids[image]}")
@@ -126,8 +130,8 @@ def collecting_reader(
                 found += [path for path in files if path.stem in stems or claims(path)]
         return found if one_for_each_image else with_sister_files(found, listing)
 
-    def read(files: Sequence[Path], split: str, root: Path, images: Path | None) -> Draft:
-        collector = Collector(split, root, images)
+    def read(files: Sequence[Path], split: str, root: Path, images: Path | None, outlines: bool) -> Draft:
+        collector = Collector(split, root, images, outlines)
         for path in files:
             try:
                 collect(path, collector)
@@ -146,7 +150,9 @@ def collecting_reader(
             part
             for split, paths in by_split.items()
             if split not in request.skip
-            for part in read(paths, split, request.root, request.image_folders.get(split)).by_subset()
+            for part in read(
+                paths, split, request.root, request.image_folders.get(split), request.outlines
+            ).by_subset()
         ]
         _refuse_repeated_splits(drafts)
         if not request.skip:
@@ -155,7 +161,7 @@ def collecting_reader(
 
     def read_split_folder(request: SplitRequest) -> Draft | None:
         files = find(request.labels, label_files(request.labels))
-        return read(files, request.split, request.root, request.images) if files else None
+        return read(files, request.split, request.root, request.images, request.outlines) if files else None
 
     return Reader(
         title=title,
@@ -163,7 +169,9 @@ def collecting_reader(
         read_dataset=read_dataset,
         precedence=precedence,
         split_suffixes=suffixes,
-        read_split_file=lambda request: read([request.labels], request.split, request.root, request.images),
+        read_split_file=lambda request: read(
+            [request.labels], request.split, request.root, request.images, request.outlines
+        ),
         read_split_folder=read_split_folder,
     )
 

@@ -1,15 +1,29 @@
 """CVAT's own XML, "CVAT for images 1.1": one file for a task or a whole project."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
+import numpy as np
+
 from detr.data.formats.collector import Collector, collecting_reader
-from detr.data.formats.shapes import Box, around, around_all, around_ellipse, between, turned
+from detr.data.formats.shapes import (
+    Box,
+    around,
+    around_all,
+    around_ellipse,
+    between,
+    outline_of_ellipse,
+    outline_of_segmentation,
+    turned,
+    union,
+)
 from detr.data.formats.text import MAX_TEXT_BYTES, coordinate, number, peek
 from detr.data.formats.xml_text import elements, text_of
 from detr.errors import InputError
+from detr.structures.outlines import outline_of
 
 _ROOT = re.compile(rb"<(\w+:)?annotations[\s>/]", re.IGNORECASE)
 _BOXED_TYPES = ("", "any", "rectangle", "polygon", "ellipse", "mask")
@@ -38,33 +52,57 @@ def _collect_image(element: Element, path: Path, collector: Collector) -> None:
     height, width = (number(element.get(side)) for side in ("height", "width"))
     image = collector.image(element.attrib["name"].strip(), path, height, width, element.get("subset", ""))
     # Outlines of one class that share a group are the parts of one object.
-    objects: dict[Any, list[Box]] = {}
+    objects: dict[Any, list[tuple[Element, Box]]] = {}
     for place, shape in enumerate(element):
         if box := _box(shape, path):
             group = shape.get("group_id", "0") if shape.tag in ("polygon", "mask") else "0"
-            objects.setdefault((shape.get("label"), place if group == "0" else group), []).append(box)
+            objects.setdefault((shape.get("label"), place if group == "0" else group), []).append(
+                (shape, box)
+            )
         elif shape.tag != "tag":  # which describes the whole image
             collector.note("unread_shape", image, f"a {shape.tag} of {shape.get('label')}")
     for (name, _), parts in objects.items():
-        collector.box(image, name, around_all(parts) if len(parts) > 1 else parts[0])
+        shapes, boxes = zip(*parts, strict=True)
+        outline = (
+            None if shapes[0].tag == "box" else partial(union, (_outline(each, path) for each in shapes))
+        )
+        collector.box(image, name, around_all(boxes) if len(boxes) > 1 else boxes[0], outline=outline)
 
 
 def _box(shape: Element, path: Path) -> Box | None:
-    def numbers(*names: str) -> list[float]:
-        return [coordinate(shape.get(name, ""), path) for name in names]
-
-    degrees = coordinate(shape.get("rotation") or "0", path)
     match shape.tag:
         case "box":
-            return turned(between(*numbers("xtl", "ytl", "xbr", "ybr")), degrees)
+            return turned(
+                between(*_numbers(shape, path, "xtl", "ytl", "xbr", "ybr")),
+                *_numbers(shape, path, "rotation"),
+            )
         case "polygon":
-            return around(re.split("[,;]", shape.get("points", "").strip("; ")))
+            return around(_points(shape))
         case "ellipse":
-            x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
-            return around_ellipse(x, y, radius_x, radius_y, degrees)
+            return around_ellipse(*_numbers(shape, path, "cx", "cy", "rx", "ry", "rotation"))
         case "mask":
-            return tuple(numbers("left", "top", "width", "height"))
+            return _numbers(shape, path, "left", "top", "width", "height")
     return None
+
+
+def _outline(shape: Element, path: Path) -> np.ndarray:
+    if shape.tag == "polygon":
+        return outline_of([_points(shape)])
+    if shape.tag == "ellipse":
+        return outline_of_ellipse(*_numbers(shape, path, "cx", "cy", "rx", "ry", "rotation"))
+    # A mask's runs go row by row through its box, and so are COCO's of its transpose.
+    left, top, width, height = _numbers(shape, path, "left", "top", "width", "height")
+    size = [int(side) for side in (width, height) if side.is_integer()]
+    counts = list(map(int, re.findall(r"[0-9]{1,10}", shape.get("rle", ""))))
+    return outline_of_segmentation({"size": size, "counts": counts})[:, ::-1] + (left, top)
+
+
+def _numbers(shape: Element, path: Path, *names: str) -> Any:
+    return tuple(coordinate(shape.get(name) or ("0" if name == "rotation" else ""), path) for name in names)
+
+
+def _points(shape: Element) -> list[str]:
+    return re.split("[,;]", shape.get("points", "").strip("; "))
 
 
 READERS = (

@@ -24,7 +24,9 @@ _WAYS_ON = (
 )
 
 
-def read_drafts(config: DataConfig, given: Sequence[Draft] = ()) -> tuple[list[Draft], bool]:
+def read_drafts(
+    config: DataConfig, given: Sequence[Draft] = (), outlines: bool = False
+) -> tuple[list[Draft], bool]:
     """The splits of the first root, and whether there is one, from an annotation file that was named as the root.
 
     `given` are splits from Python, which take the place of the root's.
@@ -36,12 +38,15 @@ def read_drafts(config: DataConfig, given: Sequence[Draft] = ()) -> tuple[list[D
     paths, folders = (_given(config, root, what, read_already) for what in ("annotations", "images"))
     named = [
         *given,
-        *(_read_split(path, split, root, folders.get(split), config.format) for split, path in paths.items()),
+        *(
+            _read_split(path, split, root, folders.get(split), config.format, outlines)
+            for split, path in paths.items()
+        ),
     ]
     labels = {*paths, *read_already}
     if "train" in labels:
         return named, False
-    request, suffix = DatasetRequest(root, folders, skip=frozenset(labels)), suffix_of(root.name)
+    request, suffix = DatasetRequest(root, folders, frozenset(labels), outlines), suffix_of(root.name)
     if root.is_dir():
         detected = _read_folder(request, config.format)
     elif reader := next((each for _, each in readers() if suffix in each.dataset_suffixes), None):
@@ -49,7 +54,7 @@ def read_drafts(config: DataConfig, given: Sequence[Draft] = ()) -> tuple[list[D
     elif config.format == _ANY_SUFFIX or (suffix != _LIST_SUFFIX and _readers_of_files(suffix, "auto")):
         split = split_named_in([root.absolute().parent.name, root.name]) or "train"
         lone = _read_split(
-            root, "train" if named else split, _home(root), folders.get("train"), config.format
+            root, "train" if named else split, _home(root), folders.get("train"), config.format, outlines
         )
         parts = [part for part in lone.by_subset() if part.name not in labels]
         return [*parts, *named], len(parts) == 1 and not named
@@ -88,11 +93,13 @@ def _read_folder(request: DatasetRequest, wanted: str) -> list[Draft]:
     return reader.read_dataset(found, request)
 
 
-def _read_split(path: Path, split: str, root: Path, images: Path | None, wanted: str) -> Draft:
+def _read_split(
+    path: Path, split: str, root: Path, images: Path | None, wanted: str, outlines: bool
+) -> Draft:
     """One split, from the file or folder of its labels."""
     if not (root.is_dir() and path.resolve().is_relative_to(root.resolve())):
         root = _home(path) if path.is_file() else path.absolute().parent
-    request = SplitRequest(path, split, root, images)
+    request = SplitRequest(path, split, root, images, outlines)
     if path.is_file():
         suffix = suffix_of(path.name)
         # The suffix outranks data.format, which may be meant for the dataset's other splits.

@@ -1,13 +1,45 @@
 """A split as its files state it, before anything is checked against the images."""
 
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from detr.data.formats.finder import ImageFinder
 from detr.data.problems import Problem
+from detr.structures.outlines import NO_OUTLINE, Outlines
 from detr.structures.split import PictureSource
+
+ReadOutline = Callable[[], np.ndarray]
+"""Gives an object's outline, in the units of its box. It is only called if outlines are wanted."""
+
+
+class OutlineList:
+    """One outline for each box, in arrays that grow. Unless they are `wanted`, it stays empty."""
+
+    def __init__(self, wanted: bool = False) -> None:
+        self.wanted = wanted
+        self._points, self._offsets = array("d"), array("q", [0])
+
+    def add(self, read: ReadOutline | None) -> None:
+        if self.wanted:
+            self._points.frombytes((read() if read else NO_OUTLINE).tobytes())
+            self._offsets.append(len(self._points) // 2)
+
+    def column(self) -> Outlines:
+        return Outlines(np.frombuffer(self._points).reshape(-1, 2), np.frombuffer(self._offsets, np.int64))
+
+    def only(self, rows: np.ndarray) -> "OutlineList":
+        """Of the boxes that a bool mask selects."""
+        kept = OutlineList(self.wanted)
+        if self.wanted:
+            column = self.column()[rows]
+            kept._points, kept._offsets = (
+                array("d", column.points.tobytes()),
+                array("q", column.offsets.tolist()),
+            )
+        return kept
 
 
 @dataclass
@@ -32,6 +64,7 @@ class Draft:
     # Seven numbers for each box, in any order of images: no Python object outlives the reading.
     boxes: array = field(default_factory=lambda: array("d"))  # image, label, x, y, width, height, crowd
     areas: array = field(default_factory=lambda: array("d"))  # NaN if not declared
+    outlines: OutlineList = field(default_factory=OutlineList)
 
     def add_image(
         self, names: tuple[str, ...], source: str, key: int | str, height: float, width: float
@@ -43,8 +76,15 @@ class Draft:
         return len(self.ids) - 1
 
     def add_box(
-        self, image: int, label: int, box: tuple[float, ...], crowd: bool = False, area: float = float("nan")
+        self,
+        image: int,
+        label: int,
+        box: tuple[float, ...],
+        crowd: bool = False,
+        area: float = float("nan"),
+        outline: ReadOutline | None = None,
     ) -> None:
+        self.outlines.add(outline)
         self.boxes.extend((image, label, *box, crowd))
         self.areas.append(area)
 
@@ -73,6 +113,7 @@ class Draft:
                     subsets=[],
                     boxes=array("d", boxes.tobytes()),
                     areas=array("d", np.frombuffer(self.areas)[own].tobytes()),
+                    outlines=self.outlines.only(own),
                 )
             )
         return drafts or [self]

@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from detr.data.formats.collector import Collector, collecting_reader
 from detr.data.formats.layout import suffix_of
-from detr.data.formats.shapes import Box, around, around_ellipse, turned
+from detr.data.formats.shapes import Box, around, around_ellipse, outline_of_ellipse, turned
 from detr.data.formats.text import json_values, number, peek
 from detr.errors import InputError
 from detr.media.images import IMAGE_SUFFIXES
+from detr.structures.outlines import outline_of
 
 Entry = dict[str, Any]
 _SIGNS = re.compile(rb'"(rectangle|polygon|ellipse|brush|keypoint)labels"\s*:|"result"\s*:\s*\[\s*[{\]]')
@@ -47,8 +51,9 @@ def collect(path: Path, collector: Collector) -> None:
         for region in _regions(chosen.get("result") or []):
             names = [name for key, names in region.items() if key.endswith("labels") for name in names]
             if box := _box(region):
+                outline = partial(_outline, region) if region.keys() & {"points", "radiusX"} else None
                 for label in names or region.get("choices") or [None]:
-                    collector.box(image, label, box)
+                    collector.box(image, label, box, outline=outline)
             elif names:
                 collector.note("unread_shape", image, f"a brush stroke, point or track of {names[0]}")
 
@@ -81,12 +86,28 @@ def _regions(result: list[Entry]) -> Iterator[Entry]:
     yield from regions.values()
 
 
+def _degrees_and_scales(region: Entry) -> tuple[float, tuple[float, ...]]:
+    """A turn is one in pixels, so it needs the image's shape: width, height, width, height."""
+    degrees = number(region.get("rotation") or 0)
+    return degrees, tuple(
+        number(region.get(f"original_{side}")) if degrees else 1 for side in ("width", "height")
+    ) * 2
+
+
+def _outline(region: Entry) -> np.ndarray:
+    """As fractions of the image."""
+    if "points" in region:
+        return outline_of([region["points"]]) / 100
+    degrees, scales = _degrees_and_scales(region)
+    x, y, radius_x, radius_y = np.multiply(
+        [number(region.get(key)) for key in ("x", "y", "radiusX", "radiusY")], scales
+    )
+    return outline_of_ellipse(x, y, radius_x, radius_y, degrees) / [100 * scale or 1 for scale in scales[:2]]
+
+
 def _box(region: Entry) -> Box | None:
     """As fractions of the image."""
-    # A turn is one in pixels, so it needs the image's shape.
-    degrees = number(region.get("rotation") or 0)
-    width, height = (number(region.get(f"original_{side}")) if degrees else 1 for side in ("width", "height"))
-    scales = (width, height) * 2
+    degrees, scales = _degrees_and_scales(region)
 
     def pixels(*keys: str) -> Box:
         return tuple(number(region.get(key)) * scale for key, scale in zip(keys, scales, strict=True))

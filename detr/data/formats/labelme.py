@@ -1,13 +1,20 @@
 """labelme's JSON, a file for each image. AnyLabeling and X-AnyLabeling write it too."""
 
+import base64
+import io
 import math
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from detr.data.formats.collector import Collector, collecting_reader
-from detr.data.formats.shapes import Box, around, around_all, around_ellipse
+from detr.data.formats.shapes import Box, around, around_all, around_ellipse, outline_of_ellipse, union
 from detr.data.formats.text import is_set, json_values, number, peek
+from detr.structures.outlines import NO_OUTLINE, outline_of, traced
 
 _SHAPES = re.compile(rb'"shapes"\s*:\s*\[')
 _OUTLINED = ("rectangle", "polygon", "mask", "rotation", "oriented_rectangle", "quadrilateral")
@@ -31,7 +38,7 @@ def collect(path: Path, collector: Collector) -> None:
     # Outlines of one class that share a group are the parts of one object.
     objects: dict[Any, list[tuple[dict[str, Any], Box]]] = {}
     for place, shape in enumerate(document["shapes"]):
-        kind, group = (shape.get("shape_type") or "polygon").strip().lower(), shape.get("group_id")
+        kind, group = _kind(shape), shape.get("group_id")
         if kind not in (*_OUTLINED, "circle") or shape.get("label") in _NO_CLASS:
             collector.note("unread_shape", image, f"a {kind} of {shape.get('label')}")
             continue
@@ -40,7 +47,27 @@ def collect(path: Path, collector: Collector) -> None:
     for parts in objects.values():
         shape, box = parts[0]
         box = around_all(box for _, box in parts) if len(parts) > 1 else box
-        collector.box(image, shape.get("label"), box, is_set(shape.get("difficult")))
+        outline = (
+            None if _kind(shape) == "rectangle" else partial(union, (_outline(part) for part, _ in parts))
+        )
+        collector.box(image, shape.get("label"), box, is_set(shape.get("difficult")), outline)
+
+
+def _kind(shape: dict[str, Any]) -> str:
+    return (shape.get("shape_type") or "polygon").strip().lower()
+
+
+def _outline(shape: dict[str, Any]) -> np.ndarray:
+    x, y, width, height = _box(_kind(shape), shape["points"])
+    if _kind(shape) == "circle":
+        return outline_of_ellipse(x + width / 2, y + height / 2, width / 2, height / 2)
+    if _kind(shape) != "mask":
+        return outline_of([shape["points"]])
+    try:  # a PNG of the box's pixels
+        with Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]) as image:
+            return traced(np.asarray(image.convert("L")) > 0, np.floor([x, y]))
+    except (OSError, KeyError, TypeError, ValueError, Image.DecompressionBombError):
+        return NO_OUTLINE
 
 
 def _box(kind: str, points: list[Any]) -> Box:

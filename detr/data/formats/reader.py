@@ -19,6 +19,7 @@ class DatasetRequest:
     root: Path
     image_folders: Mapping[str, Path]  # by split, from data.train_images and data.val_images
     skip: frozenset[str]  # splits whose labels are named elsewhere; a reader may leave them out
+    outlines: bool = False  # whether they are wanted
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class SplitRequest:
     split: str
     root: Path  # the dataset's folder
     images: Path | None  # the folder of its images, if the user named one
+    outlines: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

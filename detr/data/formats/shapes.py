@@ -1,16 +1,19 @@
-"""The upright box around each shape that labelling tools draw. What is no number gives a box of NaN."""
+"""The upright box and the outline of each shape that labelling tools draw. What is no number gives a box of NaN."""
 
 import math
-import re
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from pycocotools import mask
 
+from detr.structures.outlines import NO_OUTLINE, outline_of, traced
+from detr.structures.rle import bitmap_of_runs, rle_of_runs, runs_of
+
 Box = tuple[float, ...]  # x, y, width, height
 NO_BOX: Box = (math.nan,) * 4
-_COMPRESSED_RLE = re.compile(r"[0-o]*[0-O]")  # pycocotools reads past the end of any other text
+_ELLIPSE_POINTS = 64
+_MOST_PIXELS = 2**29  # of a mask, which a few letters can declare
 
 
 def between(left: float, top: float, right: float, bottom: float) -> Box:
@@ -52,15 +55,31 @@ def around_segmentation(segmentation: Any) -> Box:
     if isinstance(segmentation, list):
         is_nested = bool(segmentation) and isinstance(segmentation[0], list)
         return around_all(map(around, filter(None, segmentation))) if is_nested else around(segmentation)
-    match segmentation:
-        case {"size": [int(height), int(width)], "counts": counts} if (
-            0 < height * width < 2**32 and height > 0
-        ):
-            if isinstance(counts, str) and _COMPRESSED_RLE.fullmatch(counts):
-                return tuple(mask.toBbox(segmentation).tolist())
-            if isinstance(counts, list) and counts and all(type(n) is int and 0 <= n < 2**32 for n in counts):
-                return tuple(mask.toBbox(mask.frPyObjects(segmentation, height, width)).tolist())
-    return NO_BOX
+    runs = runs_of(segmentation)
+    return NO_BOX if runs is None else tuple(mask.toBbox(rle_of_runs(runs, segmentation["size"])).tolist())
+
+
+def outline_of_segmentation(segmentation: Any) -> np.ndarray:
+    if isinstance(segmentation, list):
+        return outline_of(
+            segmentation if segmentation and isinstance(segmentation[0], list) else [segmentation]
+        )
+    runs = runs_of(segmentation)
+    if runs is None or runs.sum() > _MOST_PIXELS:
+        return NO_OUTLINE
+    return traced(bitmap_of_runs(runs, segmentation["size"][::-1]).T)
+
+
+def outline_of_ellipse(
+    x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0
+) -> np.ndarray:
+    angles, (cos, sin) = np.linspace(0, 2 * math.pi, _ELLIPSE_POINTS, endpoint=False), _direction(degrees)
+    points = np.stack([radius_x * np.cos(angles), radius_y * np.sin(angles)], 1)
+    return outline_of([points @ [[cos, sin], [-sin, cos]] + (x, y)])
+
+
+def union(parts: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate(list(parts))
 
 
 def _direction(degrees: float) -> tuple[float, float]:

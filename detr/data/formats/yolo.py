@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from detr.data.formats import yolo_config
-from detr.data.formats.draft import Draft
+from detr.data.formats.draft import Draft, OutlineList
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import (
     Listing,
@@ -26,6 +27,7 @@ from detr.data.formats.reader import Reader, SplitRequest
 from detr.data.formats.text import peek, read_lines
 from detr.data.formats.yolo_rows import Form, form_of, parse_row
 from detr.errors import InputError
+from detr.structures.outlines import outline_of
 
 _ROW = re.compile(rb"^[ \t]*\d+(\.0*)?([ \t,;]+[-+]?[.\d][-+.\deE]*){4}", re.MULTILINE)
 _DEEPEST_STRAY = 3  # folders down, at which labels are still looked for that are in none of the usual places
@@ -40,7 +42,7 @@ def find(listing: Listing) -> bool:
     )
 
 
-def read_described(path: Path, folders: Mapping[str, Path]) -> list[Draft]:
+def read_described(path: Path, folders: Mapping[str, Path], outlines: bool) -> list[Draft]:
     """The dataset of a data.yaml. `folders` replace the places that it gives for a split's images."""
     values, root = yolo_config.read_yaml(path), path.absolute().parent
     names, keypoints = yolo_config.names_in_yaml(values, path), "kpt_shape" in values
@@ -48,7 +50,7 @@ def read_described(path: Path, folders: Mapping[str, Path]) -> list[Draft]:
         usual_name(key): value for key, value in values.items() if split_named_in([key]) == usual_name(key)
     }
     if not places and not folders:
-        return read_folder(root, {}, names)
+        return read_folder(root, {}, outlines, names)
     by_split, lost = {}, []
     for split, written in {**places, **folders}.items():
         entries = written if isinstance(written, list) else [written]
@@ -64,7 +66,7 @@ def read_described(path: Path, folders: Mapping[str, Path]) -> list[Draft]:
         by_split[split] = [image for place in found if place for image in _images_at(place)]
     if not by_split:
         raise InputError(f"{path} names no folder that is there. Correct its train and val lines.")
-    drafts = _read_splits(by_split, root, names, keypoints=keypoints, listing=path)
+    drafts = _read_splits(by_split, root, names, keypoints=keypoints, listing=path, outlines=outlines)
     for detail in lost:
         drafts[0].note("missing_split", path, detail)
     # A project's folder may hold any other labels. They only matter if some are missed.
@@ -72,7 +74,9 @@ def read_described(path: Path, folders: Mapping[str, Path]) -> list[Draft]:
     return _with_unused_noted(drafts, root) if misses_some else drafts
 
 
-def read_folder(root: Path, folders: Mapping[str, Path], names: dict[int, str] | None = None) -> list[Draft]:
+def read_folder(
+    root: Path, folders: Mapping[str, Path], outlines: bool, names: dict[int, str] | None = None
+) -> list[Draft]:
     """A dataset without a data.yaml: split by Darknet's lists of images, or else by folders."""
     root = root.absolute()
     by_split: dict[str, list[str]] = {}
@@ -93,7 +97,7 @@ def read_folder(root: Path, folders: Mapping[str, Path], names: dict[int, str] |
     by_split |= {split: _images_at(folder) for split, folder in folders.items()}
     if not by_split:
         raise InputError(f"{root} has YOLO labels but not their images. Name the folder that holds both.")
-    drafts = _read_splits(by_split, root, names or yolo_config.find_names(root))
+    drafts = _read_splits(by_split, root, names or yolo_config.find_names(root), outlines=outlines)
     for image in strays:
         drafts[0].note("unlisted_image", image, "no image of its folder has a label file")
     return _with_unused_noted(drafts, root)
@@ -137,7 +141,12 @@ def read_split_folder(request: SplitRequest) -> Draft | None:
         )
     files = [str(image) for image in images_in(images)]
     return read(
-        files, split, images, yolo_config.find_names(labels, request.root), _LabelFiles({images: labels})
+        files,
+        split,
+        images,
+        yolo_config.find_names(labels, request.root),
+        _LabelFiles({images: labels}),
+        outlines=request.outlines,
     )
 
 
@@ -150,8 +159,9 @@ def read(
     *,
     keypoints: bool = False,
     listing: Path | None = None,
+    outlines: bool = False,
 ) -> Draft:
-    draft = Draft(split, ImageFinder(root, [root], split), relative=True)
+    draft = Draft(split, ImageFinder(root, [root], split), relative=True, outlines=OutlineList(outlines))
     paired: dict[int, Path] = {}
     owners: dict[Path, Path] = {}
     rows = {key: label for label, key in enumerate(names)}
@@ -174,8 +184,13 @@ def read(
         draft.note("guessed_columns", next(iter(paired.values())).parent, form.value)
     for index, path in paired.items():
         for place, line in read_lines(path):
-            key, box = parse_row(line, path, place, names, form)
-            draft.add_box(index, rows.setdefault(key, len(rows)), box)
+            key, box, polygon = parse_row(line, path, place, names, form)
+            draft.add_box(
+                index,
+                rows.setdefault(key, len(rows)),
+                box,
+                outline=partial(outline_of, [polygon]) if polygon else None,
+            )
     for path in files.left_over():
         draft.note("orphan_labels", path, "no image of that name")
     draft.classes = [(names.get(key) or str(key), key) for key in rows]
@@ -293,14 +308,14 @@ READERS = (
     Reader(
         title="YOLO",
         find=yolo_config.find_yaml,
-        read_dataset=lambda path, request: read_described(path, request.image_folders),
+        read_dataset=lambda path, request: read_described(path, request.image_folders, request.outlines),
         precedence=10,
         dataset_suffixes=(".yaml", ".yml"),
     ),
     Reader(
         title="YOLO",
         find=lambda root, listing: find(listing),
-        read_dataset=lambda _, request: read_folder(request.root, request.image_folders),
+        read_dataset=lambda _, request: read_folder(request.root, request.image_folders, request.outlines),
         precedence=40,
         read_split_folder=read_split_folder,
     ),

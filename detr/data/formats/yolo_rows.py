@@ -56,8 +56,10 @@ def form_of(files: Iterable[Path]) -> Form:
     )
 
 
-def parse_row(line: str, path: Path, place: int, names: dict[int, str], form: Form) -> tuple[int, Box]:
-    """The class, and the box as x, y, width, height."""
+def parse_row(
+    line: str, path: Path, place: int, names: dict[int, str], form: Form
+) -> tuple[int, Box, list[float]]:
+    """The class; the box as x, y, width, height; and the polygon, if the row is one."""
 
     def refusal(reason: str) -> InputError:
         refuse_foreign(path)
@@ -81,10 +83,10 @@ def parse_row(line: str, path: Path, place: int, names: dict[int, str], form: Fo
         )
     if len(values) == 4:
         x, y, width, height = values
-        return int(key), (x - width / 2, y - height / 2, width, height)
+        return int(key), (x - width / 2, y - height / 2, width, height), []
     xs, ys = values[::2], values[1::2]
     spoilt = 0 * sum(values)  # NaN if any point is, which min and max would hide
-    return int(key), (min(xs) + spoilt, min(ys), max(xs) - min(xs), max(ys) - min(ys))
+    return int(key), (min(xs) + spoilt, min(ys), max(xs) - min(xs), max(ys) - min(ys)), values
 
 
 def _numbers(line: str) -> list[float]:

@@ -14,6 +14,7 @@ from PIL import Image
 
 from detr.data.importing import import_callable
 from detr.data.transforms.sample import Sample
+from detr.data.transforms.warping import pixel_numbers, warped_outlines
 from detr.errors import InputError, did_you_mean
 
 _NOT_PICTURES = ("Normalize", "ToFloat", "FromFloat", "ToTensorV2", "ToTensor3D", "Lambda")
@@ -26,13 +27,22 @@ class Torchvision:
     transform: Any
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        from torchvision.tv_tensors import BoundingBoxes
+        from torchvision.tv_tensors import BoundingBoxes, Mask
 
         corners = torch.from_numpy(sample.boxes)
         boxes = BoundingBoxes(corners, format="XYXY", canvas_size=sample.size, clamping_mode=None)
-        image, target = self.transform(sample.image, {"boxes": boxes, "labels": torch.tensor(sample.labels)})
-        changed = replace(sample, image=image, boxes=target["boxes"].numpy(), labels=target["labels"].numpy())
-        return _checked(changed, self.transform)
+        given = {"boxes": boxes, "labels": torch.tensor(sample.labels)}
+        if sample.outlines is not None:
+            # With each object's row for its label, since SanitizeBoundingBoxes may drop some.
+            given |= {"labels": torch.arange(len(sample)), "masks": Mask(pixel_numbers(sample))}
+        image, target = self.transform(sample.image, given)
+        moved, labels = target["boxes"].numpy(), target["labels"].numpy()
+        if sample.outlines is not None:
+            sample = sample[labels]
+            labels = sample.labels
+            if target["masks"] is not given["masks"]:
+                sample = replace(sample, outlines=warped_outlines(sample, moved, target["masks"].numpy()))
+        return _checked(replace(sample, image=image, boxes=moved, labels=labels), self.transform)
 
 
 class Albumentations:
@@ -53,6 +63,8 @@ class Albumentations:
         # Its own seeding gives every transform, and every worker, the same draws.
         self._compose.set_random_state(rng, random.Random(int(rng.integers(2**63))))
         boxes = {"bboxes": sample.boxes, "rows": np.arange(len(sample.boxes))} if self.moves_boxes else {}
+        if self.moves_boxes and sample.outlines is not None:
+            boxes["mask"] = pixel_numbers(sample)
         try:
             result = self._compose(image=np.array(sample.image), **boxes)
         except Exception as error:
@@ -61,7 +73,9 @@ class Albumentations:
         if not self.moves_boxes:
             return replace(sample, image=image)
         kept = sample[np.asarray(result["rows"], np.int64)]
-        return replace(kept, image=image, boxes=np.asarray(result["bboxes"], float).reshape(-1, 4)).clipped()
+        moved = np.asarray(result["bboxes"], float).reshape(-1, 4)
+        outlines = warped_outlines(kept, moved, result["mask"]) if "mask" in boxes else None
+        return replace(kept, image=image, boxes=moved, outlines=outlines).clipped()
 
     @cached_property
     def _compose(self) -> Any:
@@ -124,12 +138,29 @@ class UserTransform:
         return {"_path": self._path}
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        return _checked(self._step(sample, rng), self._path)
+        changed = self._step(sample, rng)
+        if (
+            sample.outlines is not None
+            and isinstance(changed, Sample)
+            and not _carries_outlines(sample, changed)
+        ):
+            raise InputError(
+                f"The transform {self._path} leaves the outlines behind. With model.masks, move the objects with "
+                "sample.moved, and choose among them with sample[rows]."
+            )
+        return _checked(changed, self._path)
 
     @cached_property
     def _step(self) -> Any:
         step = import_callable(self._path, "data.transforms")
         return Torchvision(step) if isinstance(step, torch.nn.Module) else step
+
+
+def _carries_outlines(before: Sample, after: Sample) -> bool:
+    if after.outlines is None or len(after.outlines) != len(after.labels):
+        return False
+    # torchvision's colour transforms leave the outlines as they are, and the boxes too.
+    return after.outlines is not before.outlines or np.allclose(after.boxes, before.boxes)
 
 
 def _checked(sample: Any, maker: object) -> Sample:

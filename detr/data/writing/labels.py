@@ -12,6 +12,8 @@ import numpy as np
 import yaml
 
 from detr.files import write_json, write_text
+from detr.structures.outlines import NO_OUTLINE, as_one_polygon, polygons_of, rle_of
+from detr.structures.rle import for_json
 from detr.structures.split import Split
 
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -48,7 +50,7 @@ def write_coco(splits: Sequence[Split], root: Path) -> None:
                     "bbox": box,
                     "area": area,
                     "iscrowd": int(crowd),
-                    "segmentation": [],  # CVAT refuses an annotation without it
+                    "segmentation": _segmentation(split, row - 1, image),
                 }
                 for row, (image, label, box, area, crowd) in enumerate(
                     zip(*(column.tolist() for column in columns), strict=True), 1
@@ -56,6 +58,15 @@ def write_coco(splits: Sequence[Split], root: Path) -> None:
             ],
         }
         write_json(root / "annotations" / f"instances_{split.name}.json", document, None)
+
+
+def _segmentation(split: Split, row: int, image: int) -> Any:
+    """Polygons; or RLE for a crowd, as in COCO. CVAT refuses an annotation without the key, even if it is empty."""
+    outlines = split.annotations.outlines
+    outline = NO_OUTLINE if outlines is None else outlines[row : row + 1].points
+    if split.crowd[row] and len(outline):
+        return for_json(rle_of(outline, split.sizes[image].tolist()))
+    return [polygon.ravel().tolist() for polygon in polygons_of(outline)]
 
 
 def _lvis_lists(split: Split, image: int) -> dict[str, list[int]]:
@@ -76,8 +87,14 @@ def write_yolo(splits: Sequence[Split], root: Path) -> None:
         (folder := root / "labels" / split.name).mkdir(parents=True)
         for image in range(len(split)):
             rows = (
-                f"{label} {x + w / 2:.8f} {y + h / 2:.8f} {w:.8f} {h:.8f}\n"
-                for label, (x, y, w, h) in _fractions(split, image)
+                " ".join(
+                    [
+                        str(label),
+                        *(f"{n:.8f}" for n in polygon.ravel().tolist() or (x + w / 2, y + h / 2, w, h)),
+                    ]
+                )
+                + "\n"
+                for label, (x, y, w, h), polygon in _fractions(split, image)
             )
             (folder / f"{split.path(image).stem}.txt").write_text(
                 "".join(rows), encoding="utf-8", newline="\n"
@@ -112,20 +129,10 @@ def write_voc(splits: Sequence[Split], root: Path) -> None:
 def write_label_studio(splits: Sequence[Split], root: Path, section: str = "annotations") -> None:
     def task(split: Split, image: int) -> dict[str, Any]:
         height, width = split.sizes[image].tolist()
+        common = {"to_name": "image", "original_width": width, "original_height": height}
         result = [
-            {
-                "id": f"box{row}",
-                "type": "rectanglelabels",
-                "from_name": "label",
-                "to_name": "image",
-                "original_width": width,
-                "original_height": height,
-                "value": {
-                    key: 100 * part for key, part in zip(("x", "y", "width", "height"), box, strict=True)
-                }
-                | {"rotation": 0, "rectanglelabels": [split.classes.names[label]]},
-            }
-            for row, (label, box) in enumerate(_fractions(split, image))
+            {"id": f"box{row}", **common, **_region(split.classes.names[label], box, polygon)}
+            for row, (label, box, polygon) in enumerate(_fractions(split, image))
         ]
         address = f"/data/local-files/?d={quote(split.path(image).relative_to(root).as_posix())}"
         return {"data": {"image": address, "split": split.name}, section: [{"result": result}]}
@@ -135,17 +142,34 @@ def write_label_studio(splits: Sequence[Split], root: Path, section: str = "anno
     )
     view = ElementTree.Element("View")
     ElementTree.SubElement(view, "Image", name="image", value="$image")
-    labels = ElementTree.SubElement(view, "RectangleLabels", name="label", toName="image")
-    labels.extend([ElementTree.Element("Label", value=name) for name in splits[0].classes.names])
+    tools = {"RectangleLabels": "label"} | (
+        {"PolygonLabels": "outline"} if any(split.outlined().any() for split in splits) else {}
+    )
+    for tool, name in tools.items():
+        labels = ElementTree.SubElement(view, tool, name=name, toName="image")
+        labels.extend([ElementTree.Element("Label", value=each) for each in splits[0].classes.names])
     write_text(root / "label_config.xml", _xml(view))
 
 
-def _fractions(split: Split, image: int) -> Iterator[tuple[int, list[float]]]:
-    """Each label with its box as fractions of the image, crowds left out."""
-    objects = split.annotations[split.rows(image)]
+def _region(name: str, box: list[float], polygon: np.ndarray) -> dict[str, Any]:
+    if len(polygon):
+        value = {"points": (100 * polygon).tolist(), "closed": True, "polygonlabels": [name]}
+        return {"type": "polygonlabels", "from_name": "outline", "value": value}
+    value = {key: 100 * part for key, part in zip(("x", "y", "width", "height"), box, strict=True)}
+    return {
+        "type": "rectanglelabels",
+        "from_name": "label",
+        "value": value | {"rotation": 0, "rectanglelabels": [name]},
+    }
+
+
+def _fractions(split: Split, image: int) -> Iterator[tuple[int, list[float], np.ndarray]]:
+    """Each label with its box and its one polygon, if any, as fractions of the image. Crowds are left out."""
+    objects, sides = split.annotations[split.rows(image)], split.sizes[image][::-1]
     objects = objects[~objects.crowd]
-    boxes = objects.boxes / np.tile(split.sizes[image][::-1], 2)
-    return zip(objects.labels.tolist(), boxes.tolist(), strict=True)
+    outlines = [NO_OUTLINE] * len(objects) if objects.outlines is None else objects.outlines.each()
+    polygons = [as_one_polygon(polygons_of(outline)) / sides for outline in outlines]
+    return zip(objects.labels.tolist(), (objects.boxes / np.tile(sides, 2)).tolist(), polygons, strict=True)
 
 
 def _element(tag: str, **children: object) -> ElementTree.Element:

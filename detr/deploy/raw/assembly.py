@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, inliner, numpy_helper
 
-from detr.deploy.raw import steps, tiles
+from detr.deploy.raw import masks, steps, tiles
 from detr.inference.onnx_file import INNER_OUTPUTS, RAW_PREFIX, rename_tensors
-from detr.inference.onnx_metadata import IMAGES, RAW_IMAGE, SIZES
+from detr.inference.onnx_metadata import IMAGES, RAW_IMAGE, SIZES, Metadata
 from detr.structures.classes import UNUSED
 from detr.structures.settings import InferenceSettings
 from detr.structures.tiling import Tiling
@@ -49,18 +49,29 @@ class _Calls:
         )
 
 
-def wrap(detector: ModelProto, settings: InferenceSettings) -> ModelProto:
+def wrap(detector: ModelProto, metadata: Metadata) -> ModelProto:
     """From uint8 (H, W, 3) to the detections that `detr predict` gives."""
-    call = _Calls()
+    call, settings = _Calls(), metadata.settings
     picture = call(steps.whole_picture, RAW_IMAGE)
     if settings.tiling:
         rows = _on_tiles(call, settings, settings.tiling, picture)
     else:
-        rows = _on_window(call, settings, picture, 0)
+        rows = _on_window(call, settings, picture, None)
     if settings.nms is not None:
         classes = np.arange(len(settings.classes), dtype=np.float32)[:, None]
         rows = call(steps.suppress, rows, classes, np.array([settings.nms], np.float32))
     call(steps.outputs, rows, names=["boxes", "scores", "labels"])
+    if metadata.masks:
+        factors = INNER_OUTPUTS["mask_embeddings"], INNER_OUTPUTS["mask_features"]
+        call(
+            masks.of_rows,
+            rows,
+            *factors,
+            SIZES,
+            picture,
+            np.array(metadata.masks == "in_box"),
+            names=["masks"],
+        )
 
     value = helper.make_tensor_value_info
     graph = helper.make_graph(
@@ -71,6 +82,7 @@ def wrap(detector: ModelProto, settings: InferenceSettings) -> ModelProto:
             value("boxes", TensorProto.FLOAT, ["found", 4]),
             value("scores", TensorProto.FLOAT, ["found"]),
             value("labels", TensorProto.INT64, ["found"]),
+            *([value("masks", TensorProto.BOOL, ["found", "height", "width"])] if metadata.masks else []),
         ],
     )
     domains = {each.domain for each in call.functions.values()}
@@ -90,8 +102,8 @@ def wrap(detector: ModelProto, settings: InferenceSettings) -> ModelProto:
     return model
 
 
-def _on_window(call: _Calls, settings: InferenceSettings, window: str, number: str | int) -> str:
-    """The confident rows of one window."""
+def _on_window(call: _Calls, settings: InferenceSettings, window: str, number: str | None) -> str:
+    """The confident rows of one window. Without its `number`, they end with their own among the detector's."""
     own = settings.preprocessing
     pixels, size = call(steps.crop, RAW_IMAGE, window)
     if own.stretch:
@@ -103,7 +115,8 @@ def _on_window(call: _Calls, settings: InferenceSettings, window: str, number: s
     )
     mean, std = ((255 * np.array(each)).astype(np.float32)[:, None, None] for each in (own.mean, own.std))
     call(steps.normalise_and_pad, pixels, mean, std, own.size or own.pad_multiple, names=[IMAGES, SIZES])
-    found = call(_DETECTOR, IMAGES, SIZES, names=list(INNER_OUTPUTS.values()))
+    found = call(_DETECTOR, IMAGES, SIZES, names=list(INNER_OUTPUTS.values()))[:3]
+    number = number or call(steps.row_numbers, found[0])
     thresholds = np.where(np.array(settings.classes.names) == UNUSED, _NEVER, settings.thresholds())
     return call(steps.confident, *found, thresholds.astype(np.float32), window, number)
 

@@ -53,6 +53,11 @@ def normalise_and_pad(pixels: FLOAT, mean: FLOAT, std: FLOAT, multiples: INT64) 
 
 
 @script()
+def row_numbers(scores: FLOAT) -> INT64:
+    return op.Range(0, op.Size(scores), 1)
+
+
+@script()
 def confident(
     scores: FLOAT, labels: INT64, boxes: FLOAT, thresholds: FLOAT, window: INT64, number: INT64
 ) -> FLOAT:

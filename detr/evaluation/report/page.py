@@ -48,6 +48,7 @@ def write_page(path: Path, evaluation: Evaluation, title: str, read: ReadPicture
         split=evaluation.split,
         figures=zip(metrics.headings(), metrics.figures.values(), strict=True),
         interval=evaluation.interval,
+        masks=evaluation.masks,
         causes=sorted(evaluation.causes.items(), key=lambda item: -item[1].AP50),
         cause_meanings=CAUSES,
         class_headings=CLASS_HEADINGS,

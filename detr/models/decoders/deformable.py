@@ -68,7 +68,7 @@ class Decoder(nn.Module):
                 references = self._refine(k, q, references.detach())
             else:
                 references = boxes[-1].detach()
-        return Outputs(torch.stack(logits), torch.stack(boxes[1:]))
+        return Outputs(torch.stack(logits), torch.stack(boxes[1:]), content=features)
 
     def _embed(self, references: Tensor, grid: Grid, q: Tensor) -> Tensor:
         assert self.position is not None

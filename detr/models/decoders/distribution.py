@@ -107,4 +107,4 @@ class DistributionDecoder(nn.Module):
             logits.append(scores + self.quality_heads[k](edges.probabilities[0]))
             references.append(boxes[-1].detach())
         edges = replace(edges, logits=torch.cat(distributions))
-        return Outputs(torch.stack(logits), torch.stack(boxes), edges=edges, initial=initial)
+        return Outputs(torch.stack(logits), torch.stack(boxes), edges=edges, initial=initial, content=q)

@@ -45,7 +45,8 @@ class FixedDecoder(nn.Module):
             features = self.norm(q)
             logits.append(self.class_head(features).float())
             boxes.append(apply_deltas(references, self.box_head(features).float()))
-        by_image = (
+        all_logits, all_boxes = (
             torch.stack(x).unflatten(1, (-1, queries.groups)).flatten(2, 3) for x in (logits, boxes[1:])
         )
-        return Outputs(*by_image, matching=HungarianMatching(groups=queries.groups))  # type: ignore[misc]
+        content = features.unflatten(0, (-1, queries.groups)).flatten(1, 2)
+        return Outputs(all_logits, all_boxes, HungarianMatching(groups=queries.groups), content=content)

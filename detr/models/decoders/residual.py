@@ -71,4 +71,5 @@ class ResidualDecoder(nn.Module):
             torch.stack(logits[1:]),
             torch.cat([boxes[..., :2], boxes[..., 2:].abs()], -1),
             weight=1 / len(self.layers),
+            content=q,
         )

@@ -85,7 +85,7 @@ def _block_of(node: NodeProto) -> str:
     """A numbered part of the backbone or of the encoder, a layer of the decoder, or else the top module."""
     path = node.name.removeprefix("/model/").rpartition("/")[0]
     if path.startswith("backbone"):
-        found = re.match(r"backbone/(?:body/)?(.*?\.\d+)", path)
+        found = re.match(r"backbone/(?:body/)*(.*?\.\d+)", path)
         return f"backbone/{found[1] if found else 'other'}"
     found = re.match(r"(encoder(/\w+)?|decoder(/layers)?)\.\d+", path) or re.match(r"[a-z]+(_[a-z]+)*", path)
     return found[0] if found else "other"

@@ -30,8 +30,8 @@ def unpadded_cells(batch: Batch, shape: tuple[int, int]) -> Tensor:
 def cell_positions(cells: Tensor, width: int, offset: float) -> Tensor:
     """(B, h·w, width): the sine embedding of each cell's position in the unpadded image, y then x."""
     down, across = cells.cumsum(1), cells.cumsum(2)
-    y = (down - offset) / (down[:, -1:] + 1e-6)
-    x = (across - offset) / (across[:, :, -1:] + 1e-6)
+    y = (down - offset) / (down[:, -1, None] + 1e-6)
+    x = (across - offset) / (across[:, :, -1, None] + 1e-6)
     # Nothing reads a padded cell's position, and it would be as large as 5e5.
     return sine(torch.stack([y, x], -1) * cells[..., None], width // 2).flatten(1, 2)
 

@@ -53,9 +53,9 @@ class WindowAttention(ShiftedWindowAttention):
         whether a place holds a wrapped cell."""
         padded = windows * self.window_size[0]
         shift = self.shift_size[0] * (torch.full((), windows) > 1)
-        cells, places = torch.arange(padded) + shift, torch.arange(length) - shift
-        wrapped = cells >= padded
-        return (cells - padded * wrapped).clamp(max=length), places + padded * (places < 0), wrapped.float()
+        cells, places, period = torch.arange(padded) + shift, torch.arange(length) - shift, torch.full((), padded)
+        wrapped = cells >= period
+        return (cells - period * wrapped).clamp(max=length), places + period * (places < 0), wrapped.float()
 
 
 class SwinBackbone(Backbone):

@@ -17,6 +17,7 @@ class Rewrites(TorchFunctionMode):
             Tensor.chunk: _chunks,
             Tensor.split: _parts,
             F.scaled_dot_product_attention: _attention,
+            F.gelu: _gelu,
             F.interpolate: _interpolate,
             torch.div: _quotient,
         }
@@ -67,6 +68,11 @@ def _attention(
     if attn_mask is not None:
         logits = logits + (torch.where(attn_mask, 0.0, -1e4) if attn_mask.dtype == torch.bool else attn_mask)
     return logits.softmax(-1) @ value
+
+
+def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    """In the order of operators that runtimes know, and fuse."""
+    return x * (torch.erf(x / 2**0.5) + 1) * 0.5 if approximate == "none" else F.gelu(x, approximate=approximate)
 
 
 def _interpolate(x: Tensor, size: Any = None, **options: Any) -> Tensor:

@@ -45,10 +45,6 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
         raise InputError(
             "The model has over 2 GB of weights, more than one ONNX file holds. Use a smaller one."
         )
-    if options.raw and model.module.masks and model.settings.tiling:
-        raise InputError(
-            "A raw file cannot join masks across tiles. Leave out --raw; `detr predict` runs that file."
-        )
     preprocessing = model.preprocessing
     if not options.dynamic:
         preprocessing = replace(preprocessing, resize=(Fit if options.keep_aspect else Stretch)(options.size))

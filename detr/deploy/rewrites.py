@@ -72,7 +72,9 @@ def _attention(
 
 def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
     """In the order of operators that runtimes know, and fuse."""
-    return x * (torch.erf(x / 2**0.5) + 1) * 0.5 if approximate == "none" else F.gelu(x, approximate=approximate)
+    return (
+        x * (torch.erf(x / 2**0.5) + 1) * 0.5 if approximate == "none" else F.gelu(x, approximate=approximate)
+    )
 
 
 def _interpolate(x: Tensor, size: Any = None, **options: Any) -> Tensor:

@@ -19,7 +19,7 @@ from detr.files import replacing
 from detr.structures.box_forms import REMEDY, refuse_other_forms
 from detr.structures.detections import DetectionTable, object_array
 from detr.structures.outlines import outline_of, rle_of
-from detr.structures.rle import Rle, for_json, rle_of_runs, runs_of
+from detr.structures.rle import Rle, checked_rle, for_json
 from detr.structures.split import Split
 
 _FORM = 'a list of {"image_id", "category_id", "bbox": [x, y, width, height], "score"}'
@@ -68,7 +68,7 @@ def read_results(path: Path, split: Split) -> DetectionTable:
     file_key = next((key for key in ("file", "file_name") if key in rows[0]), None)
     ids = column("image_id") if "image_id" in rows[0] or not file_key else None
     images = images_of(path, split, ids, column(file_key) if file_key else None)
-    rles = _masks(path, column("segmentation"), split.sizes[images]) if rows[0].get("segmentation") else None
+    rles = _masks(path, rows, split.sizes[images]) if any(row.get("segmentation") for row in rows) else None
     masks, areas = None if rles is None else object_array([rle["counts"] for rle in rles]), None
     if rles is not None and not rows[0].get("bbox"):  # as pycocotools takes them
         boxes, areas = (
@@ -85,18 +85,24 @@ def read_results(path: Path, split: Split) -> DetectionTable:
     return replace(table, labels=labels)[labels >= 0]
 
 
-def _masks(path: Path, segmentations: list[Any], sizes: np.ndarray) -> list[Rle]:
+def _masks(path: Path, rows: list[dict[str, Any]], sizes: np.ndarray) -> list[Rle] | None:
+    """None if some are unusable, and there are boxes to score all the same."""
     rles = []
-    for number, (value, size) in enumerate(zip(segmentations, sizes.tolist(), strict=True), 1):
-        if isinstance(value, list) and len(outline := outline_of(value)):
+    for number, (row, size) in enumerate(zip(rows, sizes.tolist(), strict=True), 1):
+        value = row.get("segmentation")
+        if isinstance(value, list) and len(outline := outline_of(value)) and min(size):
             rles.append(rle_of(outline.clip(-2 * max(size), 2 * max(size)), size))
-        elif (runs := runs_of(value)) is not None and value["size"] == size:
-            rles.append(rle_of_runs(runs, size))
+        elif (rle := checked_rle(value)) and rle["size"] == size:
+            rles.append(rle)
         else:
-            raise InputError(
+            fault = (
                 f"{path}: the segmentation of detection {number} is {_short(value)}. It should be polygons, or "
                 f"COCO's RLE of the whole image, whose height and width are {size}."
             )
+            if not rows[0].get("bbox"):
+                raise InputError(fault)
+            log.warning("%s Only the boxes are scored.", fault)
+            return None
     return rles
 
 

@@ -8,7 +8,7 @@ from pycocotools import mask as coco
 
 Rle = dict[str, Any]  # "size" is [height, width], and "counts" the compressed runs, in bytes
 
-_COMPRESSED = re.compile(rb"(?:[P-o]{0,6}[0-O])+")
+_COMPRESSED = re.compile(r"(?:[P-o]{0,6}[0-O])+")
 
 
 def rle_of_runs(runs: np.ndarray, size: tuple[int, int]) -> Rle:
@@ -23,37 +23,35 @@ def rle_of_patch(patch: np.ndarray, corner: tuple[int, int], size: tuple[int, in
     return rle_of_runs(np.diff(edges, prepend=0, append=size[0] * size[1]), size)
 
 
-def runs_of(encoded: Any) -> np.ndarray | None:
+def checked_rle(written: Any) -> Rle | None:
     """From a file's RLE, compressed or not. None if it is unsound, on which pycocotools could hang or crash."""
-    match encoded:
-        case {"size": [int(height), int(width)], "counts": counts} if (
-            height > 0 and 0 < height * width < 2**32
-        ):
-            counts = counts.encode("utf-8", "replace") if isinstance(counts, str) else counts
-            if isinstance(counts, bytes) and _COMPRESSED.fullmatch(counts):
-                runs = _expanded(counts)
-            elif isinstance(counts, list) and all(type(n) is int and 0 <= n < 2**32 for n in counts):
-                runs = np.array(counts, np.int64)
-            else:
-                return None
-            return runs if (runs >= 0).all() and runs.sum() == height * width else None
-    return None
+    try:
+        counts, (height, width) = written["counts"], np.array(written["size"], float).tolist()
+        if isinstance(counts, str):
+            runs = runs_of(counts.encode("ascii")) if _COMPRESSED.fullmatch(counts) else np.zeros(0)
+        else:
+            runs = np.array(counts, float).reshape(len(counts))
+    except (LookupError, TypeError, ValueError, OverflowError):
+        return None
+    numbers = np.append(runs, (height, width))
+    if not (
+        ((numbers >= 0) & (numbers == numbers.round())).all() and 0 < runs.sum() == height * width < 2**32
+    ):
+        return None
+    return rle_of_runs(runs.astype(np.int64), (int(height), int(width)))
 
 
 def bitmap_of(rle: Rle) -> np.ndarray:
     """(height, width) bool."""
-    return bitmap_of_runs(_expanded(rle["counts"]), rle["size"][::-1]).T
-
-
-def bitmap_of_runs(runs: np.ndarray, shape: Any) -> np.ndarray:
-    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(shape)
+    runs = runs_of(rle["counts"])
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(rle["size"][::-1]).T
 
 
 def for_json(rle: Rle) -> dict[str, Any]:
     return {"size": list(rle["size"]), "counts": rle["counts"].decode("ascii")}
 
 
-def _expanded(text: bytes) -> np.ndarray:
+def runs_of(text: bytes) -> np.ndarray:
     """A number is signed, and has five bits in each letter. From the fourth on, it is added to the run two before."""
     letters = np.frombuffer(text, np.uint8).astype(np.int64) - 48
     ends = np.flatnonzero(letters < 32)

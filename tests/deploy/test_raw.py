@@ -42,7 +42,7 @@ def noise(height, width):
     return Image.fromarray(np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8))
 
 
-def made_up_raw_file(inference, seed, count=12):
+def made_up_raw_file(inference, seed, masks=None, count=12):
     """It finds the same random boxes on every window, so that neighbouring tiles have much to disagree on."""
     rng, steps, value = np.random.default_rng(seed), inference.preprocessing, helper.make_tensor_value_info
     corners = np.sort(rng.uniform(-0.2, 1.2, (1, count, 2, 2)), axis=2)
@@ -51,6 +51,9 @@ def made_up_raw_file(inference, seed, count=12):
         "labels": rng.integers(3, size=(1, count)),
         "boxes": corners.reshape(1, count, 4).astype(np.float32),
     }
+    if masks:
+        outputs["mask_embeddings"] = rng.normal(size=(1, count, 3)).astype(np.float32)
+        outputs["mask_features"] = rng.normal(size=(1, 3, 8, 8)).astype(np.float32)
     inputs = [value("images", TensorProto.FLOAT, [1, 3, *(steps.size or ("height", "width"))])]
     graph = helper.make_graph(
         [
@@ -62,19 +65,20 @@ def made_up_raw_file(inference, seed, count=12):
         [value(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for name, x in outputs.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
-    set_metadata(model, metadata := Metadata(inference, (32, 32), (), raw=True))
+    set_metadata(model, metadata := Metadata(inference, (32, 32), (), raw=True, masks=masks))
     return wrap(model, metadata)
 
 
-@settings(max_examples=40)
+@settings(max_examples=60)
 @given(
     size=st.tuples(sides, sides),
     tiling=st.none() | st.builds(Tiling, st.integers(50, 130), st.booleans()),
     nms=st.sampled_from([None, 0.3, 0.7]),
     threshold=st.sampled_from([0.0, 0.4, 1.0]),
+    masks=st.sampled_from([None, "in_box", "anywhere"]),
     seed=st.integers(0, 1000),
 )
-def test_thresholds_tiles_and_nms_are_those_of_predict(size, tiling, nms, threshold, seed):
+def test_thresholds_tiles_nms_and_masks_are_those_of_predict(size, tiling, nms, threshold, masks, seed):
     inference = InferenceSettings(
         classes=CLASSES,
         preprocessing=Preprocessing(Stretch((32, 32))),
@@ -83,11 +87,13 @@ def test_thresholds_tiles_and_nms_are_those_of_predict(size, tiling, nms, thresh
         tiling=tiling,
         nms=nms,
     )
-    raw = made_up_raw_file(inference, seed)
-    boxes, scores, labels = run(raw, noise(*size))
+    raw = made_up_raw_file(inference, seed, masks)
+    boxes, scores, labels, *drawn = run(raw, noise(*size))
     expected = Predictor(OnnxBackend(raw.SerializeToString())).predict(noise(*size))
     assert (scores.tolist(), labels.tolist()) == (expected.scores.tolist(), expected.labels.tolist())
     np.testing.assert_allclose(boxes, expected.boxes, atol=1e-3)
+    if masks:  # a logit may round to the other side of 0
+        assert drawn[0].shape == expected.masks.shape and (drawn[0] != expected.masks).sum() <= 3
 
 
 @settings(max_examples=30)

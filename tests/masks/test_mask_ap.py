@@ -98,8 +98,11 @@ def test_an_object_without_an_outline_is_not_a_miss(tmp_path, capsys):
 @pytest.mark.parametrize(
     "mask", [{"size": list(SIZE), "counts": "12"}, {"size": [3, 4], "counts": "<"}, "text"]
 )
-def test_a_mask_that_does_not_fit_its_image_is_named(tmp_path, mask):
+def test_a_mask_that_does_not_fit_its_image_is_named(tmp_path, capsys, mask):
     labels, rows = made_up(tmp_path, 0)
     rows[2]["segmentation"] = mask
+    assert detr.evaluate(data=labels, results=write(tmp_path / "results.json", rows)).masks is None
+    assert "Only the boxes are scored" in capsys.readouterr().out
+    rows = [row | {"bbox": []} for row in rows]
     with pytest.raises(detr.InputError, match=r"segmentation of detection 3 .* \[150, 200\]"):
         detr.evaluate(data=labels, results=write(tmp_path / "results.json", rows))

@@ -21,7 +21,7 @@ from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms.presets import PRESETS, build_augmentation
 from detr.structures.outlines import rle_of, traced
 from detr.structures.preprocessing import Preprocessing
-from detr.structures.rle import bitmap_of, for_json, rle_of_patch, runs_of
+from detr.structures.rle import bitmap_of, checked_rle, for_json, rle_of_patch, runs_of
 from tests.data.files import HEIGHT, WIDTH, coco_document, picture, write, write_coco
 
 bitmaps = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=14))
@@ -54,11 +54,10 @@ def test_a_patch_is_encoded_as_its_whole_picture_would_be(patch, margins):
 
 @given(st.text("0123456789:;<=>?@OPQo", max_size=8))
 def test_only_runs_that_fill_their_picture_are_taken(counts):
-    runs = runs_of({"size": [3, 4], "counts": counts})
-    assert runs is None or (coco.decode({"size": [3, 4], "counts": counts}).sum(), runs.sum()) == (
-        runs[1::2].sum(),
-        12,
-    )
+    if rle := checked_rle(written := {"size": [3, 4], "counts": counts}):
+        assert (bitmap_of(rle) == coco.decode(written)).all()
+    else:
+        assert counts not in ("<", "0<", "57")
 
 
 def as_coco(root, segmentation):
@@ -99,7 +98,7 @@ def png(bitmap):
 
 
 def runs(bitmap):
-    return runs_of(encoded(bitmap)).tolist()
+    return runs_of(encoded(bitmap)["counts"]).tolist()
 
 
 ROW_RUNS = ", ".join(map(str, runs(EXPECTED[5:35, 10:50].T)))
@@ -110,6 +109,9 @@ WRITERS = {
     ),
     "coco, compressed": lambda root: as_coco(root, for_json(encoded(EXPECTED))),
     "coco, runs": lambda root: as_coco(root, {"size": [HEIGHT, WIDTH], "counts": runs(EXPECTED)}),
+    "coco, runs as floats": lambda root: as_coco(
+        root, {"size": [40.0, "80"], "counts": list(map(float, runs(EXPECTED)))}
+    ),
     "yolo": as_yolo,
     "labelme": lambda root: as_labelme(root, points=PAIRS.tolist()),
     "labelme, mask": lambda root: as_labelme(

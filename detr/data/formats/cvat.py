@@ -92,9 +92,8 @@ def _outline(shape: Element, path: Path) -> np.ndarray:
         return outline_of_ellipse(*_numbers(shape, path, "cx", "cy", "rx", "ry", "rotation"))
     # A mask's runs go row by row through its box, and so are COCO's of its transpose.
     left, top, width, height = _numbers(shape, path, "left", "top", "width", "height")
-    size = [int(side) for side in (width, height) if side.is_integer()]
-    counts = list(map(int, re.findall(r"[0-9]{1,10}", shape.get("rle", ""))))
-    return outline_of_segmentation({"size": size, "counts": counts})[:, ::-1] + (left, top)
+    rle = {"size": [width, height], "counts": shape.get("rle", "").split(",")}
+    return outline_of_segmentation(rle)[:, ::-1] + (left, top)
 
 
 def _numbers(shape: Element, path: Path, *names: str) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from pycocotools import mask
 
 from detr.structures.outlines import NO_OUTLINE, outline_of, traced
-from detr.structures.rle import bitmap_of_runs, rle_of_runs, runs_of
+from detr.structures.rle import bitmap_of, checked_rle
 
 Box = tuple[float, ...]  # x, y, width, height
 NO_BOX: Box = (math.nan,) * 4
@@ -55,8 +55,8 @@ def around_segmentation(segmentation: Any) -> Box:
     if isinstance(segmentation, list):
         is_nested = bool(segmentation) and isinstance(segmentation[0], list)
         return around_all(map(around, filter(None, segmentation))) if is_nested else around(segmentation)
-    runs = runs_of(segmentation)
-    return NO_BOX if runs is None else tuple(mask.toBbox(rle_of_runs(runs, segmentation["size"])).tolist())
+    rle = checked_rle(segmentation)
+    return tuple(mask.toBbox(rle).tolist()) if rle else NO_BOX
 
 
 def outline_of_segmentation(segmentation: Any) -> np.ndarray:
@@ -64,10 +64,8 @@ def outline_of_segmentation(segmentation: Any) -> np.ndarray:
         return outline_of(
             segmentation if segmentation and isinstance(segmentation[0], list) else [segmentation]
         )
-    runs = runs_of(segmentation)
-    if runs is None or runs.sum() > _MOST_PIXELS:
-        return NO_OUTLINE
-    return traced(bitmap_of_runs(runs, segmentation["size"][::-1]).T)
+    rle = checked_rle(segmentation)
+    return traced(bitmap_of(rle)) if rle and math.prod(rle["size"]) <= _MOST_PIXELS else NO_OUTLINE
 
 
 def outline_of_ellipse(

@@ -16,7 +16,7 @@ from detr.structures.settings import InferenceSettings
 from detr.structures.tiling import Tiling
 
 _DETECTOR = "Detector"  # a node that holds its place
-_COLUMNS = 7  # of the rows that `steps` describes
+_COLUMNS = 8  # of the rows that `steps` describes
 _NEVER = 2.0  # a threshold
 
 
@@ -54,24 +54,17 @@ def wrap(detector: ModelProto, metadata: Metadata) -> ModelProto:
     call, settings = _Calls(), metadata.settings
     picture = call(steps.whole_picture, RAW_IMAGE)
     if settings.tiling:
-        rows = _on_tiles(call, settings, settings.tiling, picture)
+        rows, pieces = _on_tiles(call, metadata, settings.tiling, picture)
     else:
-        rows = _on_window(call, settings, picture, None)
+        rows = _on_window(call, settings, picture, 0)
     if settings.nms is not None:
         classes = np.arange(len(settings.classes), dtype=np.float32)[:, None]
         rows = call(steps.suppress, rows, classes, np.array([settings.nms], np.float32))
     call(steps.outputs, rows, names=["boxes", "scores", "labels"])
-    if metadata.masks:
-        factors = INNER_OUTPUTS["mask_embeddings"], INNER_OUTPUTS["mask_features"]
-        call(
-            masks.of_rows,
-            rows,
-            *factors,
-            SIZES,
-            picture,
-            np.array(metadata.masks == "in_box"),
-            names=["masks"],
-        )
+    if metadata.masks and settings.tiling:
+        call(masks.joined, *pieces, rows, names=["masks"])
+    elif metadata.masks:
+        _masks(call, metadata, rows, picture, names=["masks"])
 
     value = helper.make_tensor_value_info
     graph = helper.make_graph(
@@ -102,8 +95,8 @@ def wrap(detector: ModelProto, metadata: Metadata) -> ModelProto:
     return model
 
 
-def _on_window(call: _Calls, settings: InferenceSettings, window: str, number: str | None) -> str:
-    """The confident rows of one window. Without its `number`, they end with their own among the detector's."""
+def _on_window(call: _Calls, settings: InferenceSettings, window: str, number: str | int) -> str:
+    """The confident rows of one window."""
     own = settings.preprocessing
     pixels, size = call(steps.crop, RAW_IMAGE, window)
     if own.stretch:
@@ -116,32 +109,47 @@ def _on_window(call: _Calls, settings: InferenceSettings, window: str, number: s
     mean, std = ((255 * np.array(each)).astype(np.float32)[:, None, None] for each in (own.mean, own.std))
     call(steps.normalise_and_pad, pixels, mean, std, own.size or own.pad_multiple, names=[IMAGES, SIZES])
     found = call(_DETECTOR, IMAGES, SIZES, names=list(INNER_OUTPUTS.values()))[:3]
-    number = number or call(steps.row_numbers, found[0])
     thresholds = np.where(np.array(settings.classes.names) == UNUSED, _NEVER, settings.thresholds())
     return call(steps.confident, *found, thresholds.astype(np.float32), window, number)
 
 
-def _on_tiles(call: _Calls, settings: InferenceSettings, tiling: Tiling, picture: str) -> str:
-    """One tile at a time, so that memory does not grow with the picture."""
+def _masks(call: _Calls, metadata: Metadata, rows: str, window: str, names: Sequence[str] = ()) -> str:
+    factors = INNER_OUTPUTS["mask_embeddings"], INNER_OUTPUTS["mask_features"]
+    return call(
+        masks.on_window, rows, *factors, SIZES, window, np.array(metadata.masks == "in_box"), names=names
+    )
+
+
+def _on_tiles(call: _Calls, metadata: Metadata, tiling: Tiling, picture: str) -> tuple[str, list[str]]:
+    """The merged rows; and any masks of all pieces, with their owners. The detector sees one tile at a time."""
     windows, how_many = call(
         tiles.windows, picture, tiling.side, np.array(tiling.stride), np.array(tiling.whole_picture)
     )
-    outer, call.nodes = call.nodes, []
-    number, going, earlier = (f"{RAW_PREFIX}{name}" for name in ("number", "going", "earlier"))
-    rows = _on_window(call, settings, call("Gather", windows, number), number)
-    results = call("Identity", going), call("Concat", earlier, rows, axis=0)
+    # What goes round the loop: its name inside, its type and shape, and its first value.
+    carried: list[tuple[str, Any, Any]] = [
+        (f"{RAW_PREFIX}going", (TensorProto.BOOL, []), np.array(True)),
+        (f"{RAW_PREFIX}rows", (TensorProto.FLOAT, [None, _COLUMNS]), np.zeros((0, _COLUMNS), np.float32)),
+    ]
+    if metadata.masks:
+        carried.append((f"{RAW_PREFIX}pieces", (TensorProto.UINT8, [None] * 3), call(masks.none, picture)))
+    names, kinds, first_values = zip(*carried, strict=True)
 
+    outer, call.nodes, number = call.nodes, [], f"{RAW_PREFIX}number"
+    window = call("Gather", windows, number)
+    rows = _on_window(call, metadata.settings, window, number)
+    results = [call("Identity", names[0]), call("Concat", names[1], rows, axis=0)]
+    if metadata.masks:
+        results.append(call(masks.appended, names[2], _masks(call, metadata, rows, window), window, picture))
     value = helper.make_tensor_value_info
-    kinds: Any = (TensorProto.BOOL, []), (TensorProto.FLOAT, [None, _COLUMNS])
-    body = helper.make_graph(
-        nodes=call.nodes,
-        name="tile",
-        inputs=[value(number, TensorProto.INT64, []), value(going, *kinds[0]), value(earlier, *kinds[1])],
-        outputs=[value(name, *kind) for name, kind in zip(results, kinds, strict=True)],
+    inputs, outputs = (
+        [value(name, *kind) for name, kind in zip(each, kinds, strict=True)] for each in (names, results)
     )
-    call.nodes = outer
-    rows = call("Loop", how_many, np.array(True), np.zeros((0, _COLUMNS), np.float32), body=body)
-    return call(tiles.merge, rows, windows, picture)
+    body = helper.make_graph(call.nodes, "tile", [value(number, TensorProto.INT64, []), *inputs], outputs)
+
+    call.nodes, totals = outer, [f"{name}/all" for name in names[1:]]
+    call("Loop", how_many, *first_values, names=totals, body=body)
+    rows, owners = call(tiles.merge, totals[0], windows, picture)
+    return rows, [*totals[1:], owners]
 
 
 def _insert(graph: GraphProto, detector: GraphProto) -> None:

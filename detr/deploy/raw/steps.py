@@ -1,6 +1,7 @@
 """Before and after the detector, in ONNX Script. Sizes are int64 (height, width).
 
-Detections are rows (N, 7) of float32: x1, y1, x2, y2 in the picture's pixels, the score, the label and the window.
+Detections are rows (N, 8) of float32: x1, y1, x2, y2 in the picture's pixels, the score, the label, the window, and a
+number by which its mask is found.
 """
 
 # mypy: ignore-errors
@@ -53,11 +54,6 @@ def normalise_and_pad(pixels: FLOAT, mean: FLOAT, std: FLOAT, multiples: INT64) 
 
 
 @script()
-def row_numbers(scores: FLOAT) -> INT64:
-    return op.Range(0, op.Size(scores), 1)
-
-
-@script()
 def confident(
     scores: FLOAT, labels: INT64, boxes: FLOAT, thresholds: FLOAT, window: INT64, number: INT64
 ) -> FLOAT:
@@ -68,6 +64,7 @@ def confident(
         scores,
         op.Cast(labels, to=FLOAT.dtype),
         op.Expand(op.Cast(number, to=FLOAT.dtype), op.Shape(scores)),
+        op.Unsqueeze(op.Cast(op.Range(0, op.Size(scores), 1), to=FLOAT.dtype), [0]),
         axis=0,
     )
     rows = op.Concat(op.Clip(boxes[0], 0.0, 1.0) * sides + origin, op.Transpose(columns), axis=1)

@@ -91,19 +91,23 @@ def _objects(rows: FLOAT, regions: FLOAT) -> INT64:
 
 
 @script()
-def merge(rows: FLOAT, windows: INT64, picture: INT64) -> FLOAT:
-    """One row for each object, best first."""
+def merge(rows: FLOAT, windows: INT64, picture: INT64) -> tuple[FLOAT, INT64]:
+    """One row for each object, best first and newly numbered. And (N,) for each of the given rows, the number of the
+    object to whose mask it belongs, or N if it is left out."""
+    total = op.Shape(rows)[0]
+    owners = op.Expand(total, op.Shape(rows, end=1))
     corners = op.Cast(windows, to=FLOAT.dtype)
     seams = op.Not(windows == picture)
     margins = EDGE * op.Tile(corners[:, 2:] - corners[:, :2], [1, 2])
     interiors = _outward(corners) - op.Where(seams, margins, -_FAR)
     if op.Size(rows) > 0:
         inside = op.Not(_any(op.Unsqueeze(_outward(rows), [1]) > interiors))  # (N, V)
-        cut = op.Not(op.GatherElements(inside, op.Cast(rows[:, 6:], to=INT64.dtype), axis=1)[:, 0])
+        cut = op.Not(op.GatherElements(inside, op.Cast(rows[:, 6:7], to=INT64.dtype), axis=1)[:, 0])
         # Where another tile has a clear sight of a cut box, that tile knows better what is there.
         kept = _true_at(op.Not(cut & _any(inside & _any(seams))))
         _scores, order = op.TopK(op.Gather(rows[:, 4], kept), op.Shape(kept))
-        found, cut = op.Gather(rows, op.Gather(kept, order)), op.Gather(cut, op.Gather(kept, order))
+        ranked = op.Gather(kept, order)
+        found, cut = op.Gather(rows, ranked), op.Gather(cut, ranked)
 
         # An object takes the box of its best uncut piece, or else the union of all.
         objects, boxes, count = _objects(found, _outward(corners)), _outward(found), op.Size(kept)
@@ -112,5 +116,12 @@ def merge(rows: FLOAT, windows: INT64, picture: INT64) -> FLOAT:
         whole = op.ScatterElements(uncut, objects, uncut, reduction="min")
         unions = op.ScatterND(boxes, op.Unsqueeze(objects, [1]), boxes, reduction="max")
         chosen = op.Gather(op.Concat(boxes, unions, axis=0), op.Where(whole < count, whole, count + each))
-        rows = op.Compress(op.Concat(_outward(chosen), found[:, 4:], axis=1), objects == each, axis=0)
-    return rows
+        numbers = op.Unsqueeze(op.Cast(each, to=FLOAT.dtype), [1])
+        rows = op.Compress(
+            op.Concat(_outward(chosen), found[:, 4:7], numbers, axis=1), objects == each, axis=0
+        )
+        best = op.Gather(whole, objects)
+        owners = op.ScatterElements(
+            owners, ranked, op.Where((best == each) | (best == count), objects, total)
+        )
+    return rows, owners

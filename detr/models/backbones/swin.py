@@ -53,7 +53,11 @@ class WindowAttention(ShiftedWindowAttention):
         whether a place holds a wrapped cell."""
         padded = windows * self.window_size[0]
         shift = self.shift_size[0] * (torch.full((), windows) > 1)
-        cells, places, period = torch.arange(padded) + shift, torch.arange(length) - shift, torch.full((), padded)
+        cells, places, period = (
+            torch.arange(padded) + shift,
+            torch.arange(length) - shift,
+            torch.full((), padded),
+        )
         wrapped = cells >= period
         return (cells - period * wrapped).clamp(max=length), places + period * (places < 0), wrapped.float()
 

@@ -23,6 +23,7 @@ class Rewrites(TorchFunctionMode):
         }
         if portable:
             self._table |= {
+                Tensor.all: _all,
                 F.grid_sample: _gathered_samples,
                 F.layer_norm: _layer_norm,
                 Tensor.cumsum: _running_sum,
@@ -121,6 +122,11 @@ def _layer_norm(
     x = x / ((x**2).mean(axes, keepdim=True) + eps).sqrt()
     x = x if weight is None else x * weight
     return x if bias is None else x + bias
+
+
+def _all(flags: Tensor, dim: int, keepdim: bool = False) -> Tensor:
+    """Without ReduceMin, which PPQ lacks."""
+    return (~flags).float().sum(dim, keepdim) < 0.5
 
 
 def _running_sum(x: Tensor, dim: int) -> Tensor:

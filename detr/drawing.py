@@ -27,12 +27,16 @@ def colour_of(label: int) -> Colour:
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def draw_masks(image: Image.Image, masks: Iterable[np.ndarray], labels: Iterable[int]) -> Image.Image:
-    """A copy of `image`, tinted in the labels' colours where the bool masks are."""
+def draw_masks(
+    image: Image.Image, masks: Iterable[tuple[np.ndarray, tuple[int, int]]], labels: Iterable[int]
+) -> Image.Image:
+    """A copy of `image`, tinted in the labels' colours. Each mask is a bool patch, with its top and left."""
     picture = image.convert("RGB")
-    for mask, label in zip(masks, labels, strict=True):
-        opacity = Image.fromarray(mask * np.uint8(_MASK_OPACITY)).resize(picture.size)
-        picture.paste(colour_of(int(label)), mask=opacity)
+    for (patch, (top, left)), label in zip(masks, labels, strict=True):
+        if patch.size:
+            picture.paste(
+                colour_of(int(label)), (left, top), Image.fromarray(patch * np.uint8(_MASK_OPACITY))
+            )
     return picture
 
 

@@ -3,6 +3,7 @@
     python onnx_predict.py model.onnx photo.jpg [THRESHOLD]
 
 A file from `detr export --raw` only needs the first branch of `detect`. The rest is for the other forms.
+Such a file applies its own thresholds, so THRESHOLD can only raise them.
 """
 
 import json

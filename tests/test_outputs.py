@@ -38,10 +38,8 @@ FOLDER_FLAGS = {
     ("data convert", "--output"): (["data", "convert", DATA], ["annotations/instances_train.json"]),
     ("demo", "--output"): (["demo"], ["config.yaml"]),
 }
-TESTED_ELSEWHERE = {
-    ("label", "--output"),
-    ("data download", "--output"),
-}  # against a server, in tests/downloads
+# Against a server, in tests/downloads.
+TESTED_ELSEWHERE = {("label", "--output"), ("data download", "--output")}
 INPUT_FLAGS = {("eval", "--results")}
 INPUTS = {
     "classes.txt": b"circle\nsquare\n",

@@ -23,7 +23,6 @@ from detr.media.sources import Source
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections, corners_to_xywh
 from detr.structures.outlines import Outlines, simplified
-from detr.structures.rle import bitmap_of
 from detr.structures.split import Annotations, Split
 
 _SPLIT = "train"
@@ -69,9 +68,8 @@ class Labeller:
                 read.add(found.file)
             labelled.sort(key=lambda each: -each.doubt)
             split = self._split(labelled)
-            if (
-                format_name == "label_studio"
-            ):  # which then shows the boxes as a model's, and the tasks as open
+            # Label Studio shows predictions as a model's, and leaves their tasks open.
+            if format_name == "label_studio":
                 write_label_studio([split], root, "predictions")
             else:
                 writer.write([split], root)
@@ -95,9 +93,7 @@ class Labeller:
         labels = np.array(found.classes.labels_in(self._classes))[kept.labels]
         picture, objects = found.image, Annotations.of_boxes(corners_to_xywh(kept.boxes).round(2), labels)
         if kept._rles is not None:
-            objects = replace(
-                objects, outlines=Outlines.of([simplified(bitmap_of(rle)) for rle in kept._rles])
-            )
+            objects = replace(objects, outlines=Outlines.of(list(map(simplified, kept._rles))))
         return _Labelled(
             file=_keep_image(found, picture, images),
             origin=f"{found.file}" if found.frame is None else f"{found.file}, frame {found.frame}",

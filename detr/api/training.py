@@ -8,11 +8,12 @@ from pathlib import Path
 
 from detr.api import ONE_PROCESS
 from detr.config import Config, load_config
+from detr.config.data import placeholder
 from detr.config.loading import Overrides, override_pairs, shipped_configs, stated_keys
 from detr.console import log, silenced
 from detr.data.datasets import training_splits
 from detr.data.formats import python_dataset
-from detr.data.formats.python_dataset import MapStyleDataset, placeholder
+from detr.data.formats.python_dataset import MapStyleDataset
 from detr.errors import InputError
 from detr.processes import launch, refuse_unguarded_script
 from detr.training.callbacks import Callbacks, Event, Listener
@@ -176,7 +177,10 @@ def _start(
         raise InputError("A launcher has already started several processes. Leave out --processes.")
     # Read before torch is imported, so that a mistake is reported at once.
     with silenced(os.environ.get("RANK", "0") != "0"):
-        drafts = [python_dataset.read(data, split, f"{split}_data") for split, data in given.datasets.items()]
+        drafts = [
+            python_dataset.read(data, split, f"{split}_data", config.data.contrast)
+            for split, data in given.datasets.items()
+        ]
         config = load_config(
             config, {f"data.{split}_annotations": placeholder(split) for split in given.datasets}
         )

@@ -39,9 +39,8 @@ def _as_in_training(function: Callable[..., T], arguments: tuple) -> T:
     use_utf8()
     cases = [each for each in arguments if isinstance(each, Case)]
     with ExitStack() as stack:
-        stack.enter_context(
-            join(cpu=any(case.device.type == "cpu" for case in cases))
-        )  # for threads and allocator
+        # Joining sets the threads and the allocator as training has them.
+        stack.enter_context(join(cpu=any(case.device.type == "cpu" for case in cases)))
         for case in cases:
             stack.enter_context(tensor_cores(case.device, case.config.train.precision))
         return function(*arguments)

@@ -101,7 +101,7 @@ class DataConfig:
     @property
     def root_name(self) -> str:
         """For messages."""
-        is_from_python = self.train_annotations == "(train_data)"
+        is_from_python = self.train_annotations == placeholder("train")
         return "train_data" if is_from_python else " + ".join(self.roots)
 
     @property
@@ -138,3 +138,8 @@ class DataConfig:
         image_size, max_size = rule.size or rule.sides
         kind: Any = {ShortSide: "short_side", Fit: "fit", Stretch: "stretch"}[type(rule)]
         return replace(self, resize=kind, image_size=image_size, max_size=max_size)
+
+
+def placeholder(split: str) -> str:
+    """What stands for a dataset from Python in `data.SPLIT_annotations`, so that a resume cannot take other data."""
+    return f"({split}_data)"

@@ -21,9 +21,8 @@ Overrides = Sequence[str] | Mapping[str, Any]
 
 def shipped_configs() -> dict[str, Path]:
     here = Path(__file__).resolve().parent
-    folder = (
-        here / "shipped" if (here / "shipped").is_dir() else here.parents[1] / "configs"
-    )  # wheel, checkout
+    # A wheel has them inside the package, and a checkout beside it.
+    folder = here / "shipped" if (here / "shipped").is_dir() else here.parents[1] / "configs"
     return {path.stem: path for path in sorted(folder.glob("*.py"))}
 
 

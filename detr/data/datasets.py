@@ -12,7 +12,8 @@ import numpy as np
 
 from detr.config import DataConfig
 from detr.console import log, silenced
-from detr.data.formats.detect import read_drafts
+from detr.data.formats.class_lists import offered_classes
+from detr.data.formats.detect import home_of, read_drafts
 from detr.data.formats.draft import Draft
 from detr.data.formats.layout import REVIEW_FILE, stem_of, usual_name
 from detr.data.joining import join_datasets
@@ -159,9 +160,14 @@ def _open_joined(config: DataConfig, need_images: bool, outlines: bool = False) 
         problems += [
             replace(each, split=role) for role in own for each in dataset.problems if each.split == own[role]
         ]
-    classes, splits, withheld = join_datasets(parts)
+    classes, splits, withheld = join_datasets(parts, [offered_classes(_folder_of(each)) for each in configs])
     config = replace(config, train_split="train", val_split="val")
     return Dataset(config, classes, splits, problems + withheld, lone_file=False)
+
+
+def _folder_of(config: DataConfig) -> Path:
+    root = Path(config.roots[0]).expanduser()
+    return home_of(root) if root.is_file() else root
 
 
 def _roles(dataset: Dataset) -> dict[str, str]:
@@ -183,7 +189,7 @@ def _roles(dataset: Dataset) -> dict[str, str]:
 
 def _held_out_of(train: Split | None, config: DataConfig) -> dict[str, Split]:
     """A model's own labels would flatter it, so a dataset that `detr label` wrote only trains."""
-    if train is None or not config.hold_out or Path(config.roots[0], REVIEW_FILE).expanduser().is_file():
+    if train is None or not config.hold_out or (_folder_of(config) / REVIEW_FILE).is_file():
         return {}
     try:
         with silenced():
@@ -218,12 +224,12 @@ def training_splits(
         f"{len(val):,} validation images with {val.box_counts().sum():,} boxes."
     )
     if outlines:
-        _count_outlines(train, config)
+        count_outlines(train, val, config)
     warn_of([problem for problem in dataset.problems if problem.split in (source, checked)])
     return train, val
 
 
-def _count_outlines(train: Split, config: DataConfig) -> None:
+def count_outlines(train: Split, val: Split, config: DataConfig) -> None:
     outlined, objects = train.outlined().sum(), train.box_counts().sum()
     if not outlined:
         raise InputError(
@@ -234,6 +240,8 @@ def _count_outlines(train: Split, config: DataConfig) -> None:
         log.warning(
             f"{objects - outlined:,} of {objects:,} training objects have no outline, and only train their boxes."
         )
+    if not val.outlined().any():
+        log.warning("No validation object has an outline, so only the boxes are scored.")
 
 
 def hold_out(split: Split, share: float) -> tuple[Split, Split]:

@@ -53,9 +53,8 @@ class BatchMaker:
             collate = self.plain_collate if order.epoch >= self.plain_from else self.collate
             batch = collate(samples, self.preprocessing)
         batch.indices, batch.views = order.indices, [sample.view for sample in samples]
-        if (
-            self.split.unlabelled is not None
-        ):  # here, so that a user's own collate function need not know of it
+        # This follows collation, so that a user's own collate function need not know of it.
+        if self.split.unlabelled is not None:
             pairs = zip(batch.targets, samples, strict=True)
             batch.targets = [replace(targets, unlabelled=sample.unlabelled) for targets, sample in pairs]
         if self.split.annotations.outlines is not None:  # likewise

@@ -90,7 +90,8 @@ def open_split(
 
 
 def python_split(data: MapStyleDataset, config: DataConfig, name: str) -> Split:
-    dataset = dataset_of([python_dataset.read(data, name, "data")], True, config, need_images=True)
+    draft = python_dataset.read(data, name, "data", config.contrast)
+    dataset = dataset_of([draft], True, config, need_images=True)
     warn_of(dataset.problems)
     return dataset.whole(name)
 

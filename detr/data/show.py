@@ -56,14 +56,13 @@ def _tile(sample: Sample, split: Split, captions: bool) -> Image.Image:
     )
 
 
-def _masks(sample: Sample) -> Iterator[np.ndarray]:
+def _masks(sample: Sample) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
+    """The patch of each object inside its box, with its top and left."""
     assert sample.outlines is not None
     for outline, (left, top, right, bottom) in zip(
-        sample.outlines.each(), sample.boxes.round().astype(int), strict=True
+        sample.outlines.each(), sample.boxes.round().astype(int).tolist(), strict=True
     ):
-        mask = np.zeros(sample.size, bool)
-        mask[top:bottom, left:right] = bitmap_of(rle_of(outline, sample.size))[top:bottom, left:right]
-        yield mask
+        yield bitmap_of(rle_of(outline, sample.size))[top:bottom, left:right], (top, left)
 
 
 def _grid(tiles: list[Image.Image]) -> Image.Image:

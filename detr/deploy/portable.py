@@ -32,7 +32,10 @@ def to_portable(model: ModelProto) -> ModelProto:
         if node.op_type.startswith("Reduce") and "axes" in known and len(inputs) > 1:
             attributes.append(helper.make_attribute("axes", builder.array(inputs.pop()).ravel().tolist()))
         if node.op_type == "Resize":  # PPQ wants an empty tensor for an input that is left out
-            inputs = [name or builder.constant(f"{node.output[0]}/{place}", np.zeros(0, np.float32)) for place, name in enumerate(inputs)]
+            inputs = [
+                name or builder.constant(f"{node.output[0]}/{place}", np.zeros(0, np.float32))
+                for place, name in enumerate(inputs)
+            ]
         copied = builder.copy(node, inputs)
         del copied.attribute[:]
         copied.attribute.extend(attributes)

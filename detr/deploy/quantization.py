@@ -112,6 +112,11 @@ def quantize_model(
     labelled = bool(reported.box_counts().any())
     if labelled:
         compare_classes(metadata.settings.classes, reported)
+    if labelled and metadata.masks and not reported.outlined().any():
+        log.warning(
+            "The labels have no outlines, so the limit does not hold for the masks. To check those too, give a "
+            "dataset with outlines, or a bare folder of photos."
+        )
     # From the two ends of the spare images, so that they only overlap where there are too few.
     calibrating, guiding = first(spare, calibration), spare.select(np.arange(len(spare))[-SEARCH_IMAGES:])
     log.info(

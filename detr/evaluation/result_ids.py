@@ -73,9 +73,8 @@ def labels_by_id(path: Path, values: list[Any], split: Split, table: DetectionTa
         if 0 not in fitting and votes[shift] > 2 * votes[0]:
             log.warning("%s, and is read so.", facts)
             return _each(keys, numberings[shift])
-        if (
-            votes[shift] > 2 * votes[0] + 5
-        ):  # its ids are valid as they stand, so they are scored as they stand
+        # Its ids are valid as they stand, so they are scored as they stand.
+        if votes[shift] > 2 * votes[0] + 5:
             log.warning("%s. If so, AP is wrong: correct its category_id.", facts)
     if distinct.isdisjoint(numberings[0]):
         return labels_by_name(path, keys, classes)

@@ -50,9 +50,9 @@ class TorchBackend:
     def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray] | DecodedWithMasks[np.ndarray]:
         device, module, preprocessing = self.device, self.model.module, self.settings.preprocessing
         batch = pad_batch(list(images), preprocessing.padded(*images[0].shape[1:]))
-        if device.type == "cuda":  # from pinned memory, a copy need not be waited for
-            batch = batch.pin_memory().map(lambda tensor: tensor.to(device, non_blocking=True))
-        batch = normalise(batch.map(lambda tensor: tensor.to(device)), preprocessing)
+        if pinned := device.type == "cuda":  # from pinned memory, a copy need not be waited for
+            batch = batch.pin_memory()
+        batch = normalise(batch.map(lambda tensor: tensor.to(device, non_blocking=pinned)), preprocessing)
         with _evaluating(module), tensor_cores(device, self._precision), autocast(device, self._precision):
             scores, labels, boxes, *masks = module.decode(module(batch), at_least=limit)
         # Each transfer waits for the device, so there is one. float32 holds a label exactly.

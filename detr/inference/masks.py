@@ -23,16 +23,11 @@ class PendingMask:
 
     def rle(self) -> Rle:
         if not self._computed:
-            left, top, right, bottom = (
-                np.ceil(self.region - 0.5).astype(int).tolist()
-            )  # pixels whose centres are in it
+            # The pixels whose centres are in the region.
+            left, top, right, bottom = np.ceil(self.region - 0.5).astype(int).tolist()
             corner = self.origin[1] + top, self.origin[0] + left
-            is_empty = right <= left or bottom <= top
-            patch = (
-                np.zeros((0, 0), bool)
-                if is_empty
-                else self._logits(range(left, right), range(top, bottom)) > 0
-            )
+            columns, rows = range(left, right), range(top, bottom)
+            patch = self._logits(columns, rows) > 0 if columns and rows else np.zeros((0, 0), bool)
             self._computed.append(rle_of_patch(patch, corner, self.size))
         return self._computed[0]
 
@@ -59,6 +54,10 @@ def with_computed_masks(found: Detections) -> Detections:
     if found._rles is None:
         return found
     return replace(found, _rles=object_array([mask.rle() for mask in found._rles]))
+
+
+def without_masks(found: Detections) -> Detections:
+    return replace(found, _rles=None)
 
 
 def _interpolation(pixels: range, cells_a_pixel: float, cells: int) -> tuple[np.ndarray, slice]:

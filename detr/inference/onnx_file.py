@@ -9,9 +9,8 @@ from detr.errors import InputError, first_line
 from detr.inference.onnx_metadata import ALL_OUTPUTS, IMAGES, SIZES, Metadata
 
 RAW_PREFIX = "/raw/"  # of the nodes that `--raw` puts around the detector
-INNER_OUTPUTS = {
-    name: f"/model/{name}" for name in ALL_OUTPUTS
-}  # there, since the file's own have the plain names
+# The detector's outputs inside a raw file, whose own outputs have the plain names.
+INNER_OUTPUTS = {name: f"/model/{name}" for name in ALL_OUTPUTS}
 
 
 def read_export(source: Path | bytes) -> tuple[ModelProto, Metadata]:

@@ -45,10 +45,12 @@ class Metadata:
     masks: MaskRegion | None = None  # where they may lie, if the model predicts any
 
     def to_json(self) -> str:
-        # A reader of version 1 would pass over these three, and find other objects. Any other file suits it.
-        settings = self.settings
-        is_plain = not settings.tiling and settings.nms is None and settings.preprocessing.antialias
-        version = 1 if is_plain and not self.raw else FORMAT_VERSION
+        # A reader of version 1 would pass over these or refuse them. Any other file suits it.
+        settings, steps = self.settings, self.settings.preprocessing
+        is_plain = (
+            not settings.tiling and settings.nms is None and steps.antialias and steps.contrast == "fixed"
+        )
+        version = 1 if is_plain and not self.raw and not self.masks else FORMAT_VERSION
         header = {"format_version": version, "written_by": __version__, **self.settings.to_json()}
         header["preprocessing"] |= dict(zip(("short_side", "long_side"), self.trained_sides, strict=True))
         header |= {"precision": self.precision, "float_only": self.float_only}

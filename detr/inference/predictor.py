@@ -46,11 +46,11 @@ class Views:
     parts: list[Detections]  # each in the pixels of its window
 
     def joined(self, settings: InferenceSettings) -> Detections:
-        """A pass over the whole picture is left out if `settings` does not ask for it."""
+        """A pass over the whole picture is left out if `settings` does not ask for it. Masks stay pending."""
         has_whole = len(self.parts) > 1 and (self.windows[0, 2:] == self.windows[:, 2:].max(0)).all()
         first = int(has_whole and settings.tiling is not None and not settings.tiling.whole_picture)
         found = merge(self.windows[first:], self.parts[first:])
-        return with_computed_masks(found if settings.nms is None else suppress(found, settings.nms))
+        return found if settings.nms is None else suppress(found, settings.nms)
 
 
 class Predictor:
@@ -136,13 +136,14 @@ class Predictor:
 
         def results() -> Iterator[Detections]:
             for batch in _batches(frames, 1 if settings.tiling else count):
-                each = self.look([frame.picture for frame in batch], settings.tiling, batch_size=count)
+                each = self.look(
+                    [frame.picture for frame in batch], settings.tiling, batch_size=count, least=least
+                )
                 for frame, views in zip(batch, each, strict=True):
-                    confident = [found[found.scores >= least[found.labels]] for found in views.parts]
                     again: Callable[[], Image.Image] = frame.picture.copy
                     if frame.file and frame.number is None:
                         again = partial(read_image, frame.file.absolute(), contrast=contrast)
-                    found = replace(views, parts=confident).joined(settings)
+                    found = with_computed_masks(views.joined(settings))
                     yield replace(found, _picture=again, file=frame.file, frame=frame.number, time=frame.time)
 
         return results()
@@ -162,9 +163,15 @@ class Predictor:
         return replace(settings, tiling=replace(settings.tiling or Tiling(tile), side=tile) if tile else None)
 
     def look(
-        self, pictures: Sequence[Image.Image], tiling: Tiling | None, *, batch_size: int, limit: int = 0
+        self,
+        pictures: Sequence[Image.Image],
+        tiling: Tiling | None,
+        *,
+        batch_size: int,
+        limit: int = 0,
+        least: np.ndarray | None = None,
     ) -> list[Views]:
-        """Every detection, however unsure, on every window of each picture."""
+        """The detections on every window of each picture: all, or those that reach their class's `least` score."""
         windows = [
             tiling.windows(picture.height, picture.width) if tiling else np.array([(0, 0, *picture.size)])
             for picture in pictures
@@ -176,7 +183,11 @@ class Predictor:
             for picture, own in zip(pictures, windows, strict=True)
             for window in own.tolist()
         )
-        parts = chain.from_iterable(self._detect(batch, limit) for batch in _batches(crops, batch_size))
+        parts: Iterator[Detections] = chain.from_iterable(
+            self._detect(batch, limit) for batch in _batches(crops, batch_size)
+        )
+        if least is not None:  # at once, since a pending mask holds on to its window's features
+            parts = (found[found.scores >= least[found.labels]] for found in parts)
         return [Views(own, list(islice(parts, len(own)))) for own in windows]
 
     def _detect(self, crops: Sequence[_Crop], limit: int) -> list[Detections]:

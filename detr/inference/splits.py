@@ -10,9 +10,10 @@ from torch import distributed
 
 from detr.console import Progress
 from detr.errors import InputError, RunError
+from detr.inference.masks import with_computed_masks, without_masks
 from detr.inference.predictor import Predictor
 from detr.media.read_ahead import read_ahead
-from detr.structures.detections import DetectionTable
+from detr.structures.detections import Detections, DetectionTable
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
@@ -26,6 +27,7 @@ def detect_split(
     batch_size: int = 1,
     workers: int = 0,
     limit: int = 0,
+    masks: bool = True,
 ) -> DetectionTable:
     """Every detection of the split's classes, joined by name, with the model's own tiles and NMS or `settings`.
 
@@ -33,7 +35,9 @@ def detect_split(
     processes must call this: they share the images, and each gets the whole table.
     """
     variants = [settings or predictor.settings]
-    return detect_variants(predictor, split, variants, batch_size=batch_size, workers=workers, limit=limit)[0]
+    return detect_variants(
+        predictor, split, variants, batch_size=batch_size, workers=workers, limit=limit, masks=masks
+    )[0]
 
 
 def detect_variants(
@@ -44,6 +48,7 @@ def detect_variants(
     batch_size: int = 1,
     workers: int = 0,
     limit: int = 0,
+    masks: bool = True,
 ) -> list[DetectionTable]:
     """`detect_split` for each of `variants`, from one run of the model over the windows of the first."""
     shared = distributed.is_available() and distributed.is_initialized()
@@ -55,16 +60,18 @@ def detect_variants(
     def read(images: list[int]) -> list[Image.Image]:
         return [split.picture(image) for image in images]
 
+    def table_of(image: int, found: Detections) -> DetectionTable:
+        found = found[np.take(labels, found.labels) >= 0]
+        found = with_computed_masks(found) if masks else without_masks(found)
+        return DetectionTable.of(image, found).relabelled(labels)
+
     def tables_of_each_image(own: list[list[int]]) -> Iterator[list[DetectionTable]]:
         yield [DetectionTable.empty()] * len(variants)  # a process may have no image
         with Progress(f"Detecting on {split.name}", len(split)) as progress:
             for images, pictures in zip(own, read_ahead(read, own, workers), strict=True):
                 each = predictor.look(pictures, tiling, batch_size=batch_size, limit=limit)
                 for image, views in zip(images, each, strict=True):
-                    yield [
-                        DetectionTable.of(image, views.joined(variant)).relabelled(labels)
-                        for variant in variants
-                    ]
+                    yield [table_of(image, views.joined(variant)) for variant in variants]
                     progress.advance(processes)
 
     shares: list[Any] = [None] * processes

@@ -52,12 +52,17 @@ def sample_masks(factors: MaskFactors, matches: "Matches", targets: Targets) -> 
         points = points.clamp(0, 1)  # (pairs, points, 2), as fractions of the image
 
         in_box = (points - boxes[..., :2]) / boxes[..., 2:].clamp(min=1e-6)
-        truth = F.grid_sample(masks[:, None].float(), 2 * in_box[:, None], align_corners=False)[:, 0, 0]
-        grid = (2 * points * factors.unpadded[image] - 1)[None]
-        seen = F.grid_sample(features[None], grid, padding_mode="border", align_corners=False)[0]
+        # Where the image's border cuts an object, points are clamped onto its box's edge, and are still inside.
+        is_inside = (in_box.abs() <= 0.5 + 1e-3).all(-1)
+        truth = _sampled(masks[:, None].float(), 2 * in_box[:, None])[:, 0, 0] * is_inside
+        seen = _sampled(features[None], (2 * points * factors.unpadded[image] - 1)[None])[0]
         logits = (seen * embeddings[chosen.queries].T[..., None]).sum(0)
         parts.append((logits, truth, masks.flatten(1).any(1) * (len(own) / max(1, len(chosen)))))
     return SampledMasks(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def _sampled(maps: Tensor, grid: Tensor) -> Tensor:
+    return F.grid_sample(maps, grid, padding_mode="border", align_corners=False)
 
 
 def _jittered_grid(boxes: Tensor) -> Tensor:

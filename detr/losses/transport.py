@@ -42,9 +42,8 @@ def box_of_each_query(costs: np.ndarray, repeats: int) -> np.ndarray:
         for query in range(queries):
             if owners[query] >= 0 and box_distances[owners[query]] < np.inf:
                 query_prices[query] -= distance - box_distances[owners[query]]
-        while (
-            nearest >= 0
-        ):  # each box on the path takes a query, and gives up the one through which it was reached
+        # Each box on the path takes a query, and gives up the one through which it was reached.
+        while nearest >= 0:
             owners[nearest] = box = reached_from[nearest]
             nearest = -1 if box == first else reached_through[box]
     return owners

@@ -28,12 +28,8 @@ MAX_PIXELS = 178_000_000  # just under the count at which Pillow itself refuses
 
 # Pillow picks a decoder by content, and its EPS decoder would run Ghostscript on the file.
 _DECODERS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "AVIF", "GIF", "JPEG2000", "PPM")
-_ANIMATED = (
-    "GIF",
-    "WEBP",
-    "PNG",
-    "AVIF",
-)  # the further pictures in a JPEG or HEIC are previews and depth maps
+# The further pictures in a JPEG or HEIC are previews and depth maps.
+_ANIMATED = ("GIF", "WEBP", "PNG", "AVIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _TOO_LARGE = f"it has more than {MAX_PIXELS:,} pixels; cut it into tiles"
 _TURNS = {

@@ -140,9 +140,8 @@ def writing_video(path: Path, rate: float) -> Iterator[Callable[..., None]]:
     def add(picture: Image.Image, time: float | None = None) -> None:
         nonlocal last_tick
         number = next(numbers)
-        picture = ImageOps.expand(
-            picture, (0, 0, picture.width % 2, picture.height % 2)
-        )  # 4:2:0 needs even sides
+        # 4:2:0 needs even sides.
+        picture = ImageOps.expand(picture, (0, 0, picture.width % 2, picture.height % 2))
         if number == 0:
             stream.width, stream.height = picture.size
         frame = av.VideoFrame.from_image(picture)

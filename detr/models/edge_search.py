@@ -39,9 +39,8 @@ class EdgeSearch(nn.Module):
         along, across = torch.meshgrid(positions, (torch.arange(_LINES) + 0.5) / _LINES - 0.5, indexing="ij")
         offsets = torch.stack([torch.stack([along, across], -1), torch.stack([across, along], -1)])
         self.register_buffer("positions", positions, persistent=False)
-        self.register_buffer(
-            "offsets", offsets.view(-1, 2), persistent=False
-        )  # (axes · positions · lines, 2)
+        # (axes · positions · lines, 2)
+        self.register_buffer("offsets", offsets.view(-1, 2), persistent=False)
         self.prior = nn.Parameter(-(((positions - 0.5) / _PRIOR_WIDTH) ** 2) / 2)
 
     def forward(self, outputs: Outputs, memory: Tensor, grid: Grid) -> Outputs:
@@ -67,9 +66,8 @@ class EdgeSearch(nn.Module):
         # The middle of the box tells its object from a neighbour of the same class.
         middle = samples[:, :, _POSITIONS // 2 - 3 : _POSITIONS // 2 + 3, 1:-1].mean((2, 3))
         samples = (samples + self.identity(middle)[:, :, None, None]).relu()
-        profiles = torch.cat([samples.amax(3), samples.mean(3)], -1).transpose(
-            2, 3
-        )  # (B·N, axes, ·, positions)
+        # (B·N, axes, ·, positions)
+        profiles = torch.cat([samples.amax(3), samples.mean(3)], -1).transpose(2, 3)
         x, y = (head(profiles[:, axis]).float() for axis, head in enumerate(self.axes))
         # As distances from the centre outward, so the left and the top edge read their profile backward.
         logits = torch.stack([x[:, 0].flip(-1), y[:, 0].flip(-1), x[:, 1], y[:, 1]], 1) + self.prior
@@ -86,9 +84,8 @@ class EdgeSearch(nn.Module):
         become too good to teach it anything."""
         device = memory.device
         rows = [torch.randint(max(1, len(own)), [_NOISY_BOXES], device=device) for own in targets]
-        stand_in = torch.full(
-            (_NOISY_BOXES, 4), 0.5, device=device
-        )  # for an image without boxes; never matched
+        # For an image without boxes; never matched.
+        stand_in = torch.full((_NOISY_BOXES, 4), 0.5, device=device)
         true = torch.stack(
             [own.boxes[row] if len(own) else stand_in for own, row in zip(targets, rows, strict=True)]
         )

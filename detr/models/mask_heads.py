@@ -18,10 +18,10 @@ class MaskHead(nn.Module):
     in_box: bool
 
     def forward(self, content: Tensor, memory: Tensor, grid: Grid, batch: Batch) -> MaskFactors:
-        (height, width), size = grid.shapes[0], batch.images.shape[2:]
+        (height, width), cells = grid.shapes[0], [side // MASK_STRIDE for side in batch.images.shape[2:]]
         finest = memory[:, : height * width].unflatten(1, (height, width))
-        features = self.features(finest, batch.images, [side // MASK_STRIDE for side in size])
-        unpadded = torch.stack([batch.sizes[:, 1] / size[1], batch.sizes[:, 0] / size[0]], 1)
+        features = self.features(finest, batch.images, cells)
+        unpadded = torch.stack([batch.sizes[:, 1] / cells[1], batch.sizes[:, 0] / cells[0]], 1) / MASK_STRIDE
         return MaskFactors(self.embeddings(content).float(), features.float(), unpadded, self.in_box)
 
     def features(self, finest: Tensor, images: Tensor, size: list[int]) -> Tensor:

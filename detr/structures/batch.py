@@ -23,9 +23,8 @@ class Targets(Instances):
     boxes: Tensor  # (n, 4) float32: cx, cy, w, h as fractions of the unpadded image
     labels: Tensor  # (n,) int64
     unlabelled: tuple[int, ...] = ()  # classes whose objects may be on the image without a box
-    masks: Tensor | None = (
-        None  # (n, MASK_SIDE, MASK_SIDE) bool, each stretched over its box; empty if unknown
-    )
+    # (n, MASK_SIDE, MASK_SIDE) bool, each stretched over its box; empty if unknown
+    masks: Tensor | None = None
 
     def filling_their_boxes(self) -> "Targets":
         """With made-up masks, for measuring a step."""
@@ -40,9 +39,8 @@ class Batch:
     sizes: Tensor  # (B, 2) int64: height and width before padding
     targets: list[Targets] = field(default_factory=list)  # one for each image, in training only
     indices: list[int] = field(default_factory=list)  # each image's index in its split
-    views: list[tuple[float, ...]] = field(
-        default_factory=list
-    )  # the part of it that is shown: `Sample.view`
+    # The part of each image that is shown: `Sample.view`.
+    views: list[tuple[float, ...]] = field(default_factory=list)
     context: Tensor | None = None  # (B, C, H/16, W/16) the backbone's frozen features, if they were cached
 
     def __len__(self) -> int:

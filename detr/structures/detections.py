@@ -13,7 +13,7 @@ from detr.drawing import draw_boxes, draw_masks
 from detr.errors import InputError
 from detr.structures.classes import Classes
 from detr.structures.instances import Instances
-from detr.structures.rle import Rle, bitmap_of, for_json
+from detr.structures.rle import Rle, bitmap_of, for_json, patch_of
 
 if TYPE_CHECKING:
     import supervision
@@ -107,7 +107,7 @@ class Detections(Instances):
         pairs = zip(self.names, self.scores, strict=True)
         texts = [f"{name} {score:.2f}" if captions else "" for name, score in pairs]
         if self._rles is not None:
-            image = draw_masks(image, map(bitmap_of, self._rles[::-1]), self.labels[::-1])
+            image = draw_masks(image, map(patch_of, self._rles[::-1]), self.labels[::-1])
         return draw_boxes(image, self.boxes, self.labels, texts)
 
     def to_supervision(self) -> "supervision.Detections":

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pycocotools import mask as coco
 
-from detr.structures.rle import Rle, bitmap_of
+from detr.structures.rle import Rle, bitmap_of, patch_of
 
 NO_OUTLINE = np.zeros((0, 2))
 _END = np.full((1, 2), np.nan)
@@ -101,13 +101,35 @@ def traced(bitmap: np.ndarray, corner: ArrayLike = (0, 0)) -> np.ndarray:
     return outline_of([as_one_polygon(rings) + np.add(corner, (columns[0], rows[0]))])
 
 
-def simplified(bitmap: np.ndarray) -> np.ndarray:
+def traced_rle(rle: Rle) -> np.ndarray:
+    patch, (top, left) = patch_of(rle)
+    return traced(patch, (left, top))
+
+
+def simplified(rle: Rle) -> np.ndarray:
     """An outline that a person can edit: few points, within about a pixel, and no holes."""
     import cv2
 
-    doubled = bitmap.repeat(2, 0).repeat(2, 1).astype(np.uint8)
+    patch, (top, left) = patch_of(rle)
+    if not patch.size:
+        return NO_OUTLINE
+    doubled = patch.repeat(2, 0).repeat(2, 1).astype(np.uint8)
     contours, _ = cv2.findContours(doubled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    return outline_of((cv2.approxPolyDP(contour, 1.5, closed=True)[:, 0] + 1) // 2 for contour in contours)
+    rings = ((cv2.approxPolyDP(contour, 1.5, closed=True)[:, 0] + 1) // 2 for contour in contours)
+    return outline_of(rings) + np.array([left, top])
+
+
+def one_polygon_within(outline: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """For formats that hold one polygon for an object, inside a picture of this height and width."""
+    rings = polygons_of(outline)
+    sticks_out = any(((ring < -1) | (ring > np.add(size[::-1], 1))).any() for ring in rings)
+    # In one polygon, the overlap of two parts would be a hole.
+    overlaps = len(rings) > 1 and sum(
+        int(coco.area(rle_of(outline_of([ring]), size))) for ring in rings
+    ) > coco.area(rle_of(outline, size))
+    if sticks_out or overlaps:
+        rings = polygons_of(traced_rle(rle_of(outline, size)))
+    return as_one_polygon(rings).clip(0, size[::-1])
 
 
 def rle_of(outline: np.ndarray, size: Sequence[int]) -> Rle:

@@ -47,6 +47,15 @@ def bitmap_of(rle: Rle) -> np.ndarray:
     return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(rle["size"][::-1]).T
 
 
+def patch_of(rle: Rle) -> tuple[np.ndarray, tuple[int, int]]:
+    """The inverse of `rle_of_patch`: the smallest patch, and its top and left. The work grows with its width."""
+    left, top, width, height = coco.toBbox(rle).astype(int).tolist()
+    column = rle["size"][0]
+    ends = runs_of(rle["counts"]).cumsum().clip(left * column, (left + width) * column)
+    pixels = np.repeat(np.arange(len(ends)) % 2 == 1, np.diff(ends, prepend=left * column))
+    return pixels.reshape(width, column).T[top : top + height], (top, left)
+
+
 def for_json(rle: Rle) -> dict[str, Any]:
     return {"size": list(rle["size"]), "counts": rle["counts"].decode("ascii")}
 

@@ -7,6 +7,8 @@ from accelerate import Accelerator, PartialState
 from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 
+FEWEST_FOR_STATISTICS = 4  # images in a batch; with fewer, its mean and variance are too noisy
+
 
 def running_statistics(module: nn.Module) -> dict[str, Tensor]:
     """The buffers that a forward pass in training changes."""

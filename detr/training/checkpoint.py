@@ -54,9 +54,8 @@ class _Header(Schema):
     used: dict[str, Any]
     processes: int
     data: list[str]
-    meter: list[str] = Field(
-        ["loss_class", "loss_l1", "loss_giou", "gradient_norm"]
-    )  # of files that do not say
+    # The default is what files without this entry measured.
+    meter: list[str] = Field(["loss_class", "loss_l1", "loss_giou", "gradient_norm"])
 
 
 def provenance(

@@ -30,7 +30,7 @@ class Feed:
         budget, workers = 1e9 * config.data.cache_gb, config.data.workers
         # A byte of features saves far more time than a byte of pixels, so they come first.
         self.context = ContextCache(model, split, budget, precision) if caches_context(config) else None
-        self._accumulate, self._divide = config.train.accumulate, division or (lambda batch: [batch])
+        self._accumulate, self._divide = config.train.accumulate, division
         self.loader = TrainLoader(
             split,
             config.data,
@@ -57,4 +57,6 @@ class Feed:
             with self.loader.epoch(epoch, first_step if epoch == first_epoch else 0) as prefetcher:
                 batches = map(self.context, prefetcher) if self.context else iter(prefetcher)
                 while micro_batches := list(islice(batches, self._accumulate)):
-                    yield [part for batch in micro_batches for part in self._divide(batch)]
+                    if self._divide:
+                        micro_batches = [part for batch in micro_batches for part in self._divide(batch)]
+                    yield micro_batches

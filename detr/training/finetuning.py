@@ -9,6 +9,7 @@ from detr.config import Config, load_config, read_config
 from detr.config.catalogue import closest_config
 from detr.config.schema import values_of
 from detr.training.auto import Choices
+from detr.training.batch_norm import FEWEST_FOR_STATISTICS
 from detr.training.initial_model import Origin
 
 _OF_THE_FAMILY = (
@@ -24,7 +25,6 @@ _OF_THE_FAMILY = (
 # These models cost a tenth of those for which `finetune` is set, so they can afford more.
 _REAL_TIME = {"train.batch_size": 4, "train.samples": 12_000}
 _PLAIN_SHARE = 0.125  # of the epochs, as in D-FINE's fine-tuning
-_FEWEST_FOR_STATISTICS = 4
 
 
 def with_architecture_of(source: TrainedModel, config: Config, own: dict[str, Any]) -> Config:
@@ -68,4 +68,4 @@ def choose_frozen_norm(config: Config, origin: Origin, images: int) -> Config:
         and config.train.init_mode != "backbone"
         and transformer_fits(origin.source.config, config.model)
     )
-    return load_config(config, {"train.freeze_norm": learned and images < _FEWEST_FOR_STATISTICS})
+    return load_config(config, {"train.freeze_norm": learned and images < FEWEST_FOR_STATISTICS})

@@ -15,12 +15,11 @@ from detr.models import Detector
 from detr.structures.batch import Batch
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.split import Split
-from detr.training.batch_norm import running_statistics, shares_batch_norm
+from detr.training.batch_norm import FEWEST_FOR_STATISTICS, running_statistics, shares_batch_norm
 from detr.training.memory import MemoryProbe, largest_fitting
 from detr.training.step import save_memory
 
 _SIZES_TRIED = 16  # equal steps of area, up to the largest batch's
-_LEAST_FOR_BATCH_NORM = 4
 _WAITING_BYTES_A_PIXEL = 24  # this batch and the next, in float32
 
 
@@ -63,7 +62,7 @@ def fit_in_memory(
         return largest_fitting(lambda images: fits(images, together), batch_size - 1) if fits(1, alone) else 0
 
     images, has_batch_norm = most_images(), bool(running_statistics(module.train()))
-    too_few = images < (min(batch_size, _LEAST_FOR_BATCH_NORM) if has_batch_norm else 1)
+    too_few = images < (min(batch_size, FEWEST_FOR_STATISTICS) if has_batch_norm else 1)
     if too_few and not config.train.activation_checkpointing:
         save_memory(module, replace(config.train, activation_checkpointing=True))
         probe = replace(probe)  # without what it has measured

@@ -94,11 +94,8 @@ def with_found(split: Split, found: DetectionTable, places: np.ndarray) -> Split
 
 
 def _found(predictor: Predictor, split: Split, labels: list[int]) -> DetectionTable:
-    found = confident(
-        replace(detect_split(predictor, split, batch_size=predictor.backend.batch_size), masks=None),
-        split,
-        predictor,
-    )
+    found = detect_split(predictor, split, batch_size=predictor.backend.batch_size, masks=False)
+    found = confident(found, split, predictor)
     found = found[np.isin(found.labels, labels)]
     free = [_is_free(box, split, image) for box, image in zip(found.boxes, found.images, strict=True)]
     return found[np.array(free, bool)]

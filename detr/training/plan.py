@@ -12,7 +12,7 @@ from accelerate.utils import gather_object
 from detr.checkpoints import TrainedModel, load_model
 from detr.config import Config, load_config, read_config
 from detr.console import log, silenced
-from detr.data.datasets import limited, training_splits, within_limit
+from detr.data.datasets import count_outlines, limited, training_splits, within_limit
 from detr.data.loader import largest_input
 from detr.errors import InputError
 from detr.losses import Criterion
@@ -124,6 +124,7 @@ def _with_outlines(request: Request) -> Request:
         )
     with silenced():
         train, val = training_splits(request.config.data, outlines=True)
+    count_outlines(train, val, request.config.data)
     return replace(request, train=train, val=val)
 
 

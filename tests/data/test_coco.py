@@ -194,10 +194,8 @@ def test_a_sound_box_and_its_area_are_not_touched(tmp_path):
 
 @given(st.lists(st.lists(st.floats(-200, 200) | st.floats(), min_size=4, max_size=4), max_size=8))
 def test_every_box_ends_inside_its_image_or_is_reported(tmp_path_factory, boxes):
-    document, boxes = (
-        coco_document(),
-        [*boxes, [5, 5, 9, 9]],
-    )  # or tiny ones alone would be refused as fractions
+    # Tiny boxes alone would be refused as fractions.
+    document, boxes = coco_document(), [*boxes, [5, 5, 9, 9]]
     document["annotations"] = [{"image_id": 1, "category_id": 1, "bbox": box} for box in boxes]
     path = write(tmp_path_factory.mktemp("boxes") / "labels.json", document)
     dataset = open_dataset(DataConfig(root=str(path)), need_images=False)

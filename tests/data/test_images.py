@@ -28,11 +28,8 @@ def plain(mode):
         (plain("P"), "PNG", ORANGE),
         (plain("P"), "GIF", ORANGE),
         (plain("RGBA"), "PNG", ORANGE),
-        (
-            Image.new("RGBA", (24, 16), (*ORANGE, 0)),
-            "PNG",
-            ORANGE,
-        ),  # nothing is opaque, so it is a fourth band
+        # Nothing is opaque, so it is a fourth band.
+        (Image.new("RGBA", (24, 16), (*ORANGE, 0)), "PNG", ORANGE),
         (plain("CMYK"), "JPEG", ORANGE),
         (plain("CMYK"), "TIFF", ORANGE),
         (plain("RGB"), "BMP", ORANGE),

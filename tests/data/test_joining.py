@@ -165,3 +165,35 @@ def test_coco_keeps_which_classes_were_looked_for(tmp_path, pets):
     before, after = open_dataset(joined(*roots)).splits["train"], load(tmp_path / "out").splits["train"]
     assert content(after) == content(before)
     assert np.array_equal(after.with_classes(before.classes).unlabelled, before.unlabelled)
+
+
+@pytest.mark.parametrize("form", ["voc", "label_studio"])
+def test_a_class_that_was_offered_and_never_drawn_counts_as_absent(tmp_path, pets, form):
+    document = coco_document()
+    document["annotations"] = [each for each in document["annotations"] if each["category_id"] == 1]
+    write_coco(tmp_path / "cats", document)
+    assert (
+        main(["data", "convert", str(tmp_path / "cats"), "-o", str(tmp_path / "out"), "--format", form]) == 0
+    )
+    for file in (tmp_path / "out").rglob("*.jpg"):
+        file.write_bytes(file.read_bytes() + b"0")  # no copy of a validation image
+    train, _ = training_splits(joined(pets, tmp_path / "out", hold_out=0))
+    assert (len(train), train.unlabelled) == (4, None)
+
+
+def test_a_dataset_of_negatives_teaches_every_class_as_absent(tmp_path, pets):
+    picture(tmp_path / "empty" / "lawn.png")
+    write(tmp_path / "empty" / "boxes.csv", "filename,class,xmin,ymin,xmax,ymax\nlawn.png,,,,,")
+    train, _ = training_splits(joined(pets, tmp_path / "empty"))
+    assert (len(train), train.unlabelled) == (3, None)
+
+
+def test_a_converted_validation_image_is_withheld_and_a_mere_namesake_is_not(tmp_path, pets):
+    (other := tmp_path / "more").mkdir()
+    Image.open(pets / "val2017" / "a.jpg").save(other / "a.png")
+    Image.open(pets / "val2017" / "b.jpg").point(lambda level: (level + 90) % 256).save(other / "b.png")
+    write(other / "boxes.csv", "filename,class,xmin,ymin,xmax,ymax\na.png,cat,1,1,9,9\nb.png,cat,1,1,9,9")
+    write(other / "least_sure.csv", "image,doubt,found,source\n")
+    dataset = open_dataset(joined(pets, other / "boxes.csv"))
+    assert [each.file for each in dataset.problems] == [str(other / "a.png")]
+    assert (len(dataset.splits["train"]), len(dataset.splits["val"])) == (3, 2)

@@ -275,3 +275,17 @@ def test_a_check_that_finds_no_boxes_fails(tmp_path, capsys):
     assert main(["data", "check", str(tmp_path)]) == 2
     printed = capsys.readouterr()
     assert "points and lines" in printed.out and "no boxes at all" in printed.err
+
+
+@pytest.mark.parametrize("naming", ["folder", "file", "annotations"])
+def test_one_table_for_two_splits_whose_images_have_the_same_names(tmp_path, naming):
+    for folder in ("june", "july"):
+        picture(tmp_path / folder / "a.jpg")
+    rows = "filename,class,xmin,ymin,xmax,ymax,split\na.jpg,cat,1,1,9,9,train\na.jpg,dog,2,2,8,8,val"
+    table = write(tmp_path / "all.csv", rows)
+    keys = {"train_images": str(tmp_path / "june"), "val_images": str(tmp_path / "july")}
+    if naming == "annotations":
+        keys |= {"train_annotations": "all.csv", "val_annotations": "all.csv"}
+    train, val = load(table if naming == "file" else tmp_path, **keys).splits.values()
+    assert (train.path(0).parent.name, content(train)) == ("june", {"a": [("cat", 1, 1, 8, 8)]})
+    assert (val.path(0).parent.name, content(val)) == ("july", {"a": [("dog", 2, 2, 6, 6)]})

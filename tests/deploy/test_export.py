@@ -129,7 +129,7 @@ def test_the_metadata_is_as_documented(exported):
     (entry,) = onnx.load(exported()).metadata_props
     assert entry.key == "relation_detr"
     assert json.loads(entry.value) == {
-        "format_version": 1,
+        "format_version": 2,
         "written_by": detr.__version__,
         "classes": {"names": ["circle", "square", "triangle"], "ids": [1, 2, 3]},
         "preprocessing": {
@@ -153,7 +153,8 @@ def test_portable_is_opset_13_with_simple_operators(exported):
     model = onnx.load(exported("relation_detr", "keep_aspect", "portable"))
     assert [opset.version for opset in model.opset_import] == [13]
     used = {node.op_type for node in model.graph.node}
-    assert not used & {"GridSample", "LayerNormalization", "Mod", "Einsum", "CumSum"}
+    assert not used & {"GridSample", "LayerNormalization", "Mod", "Einsum", "CumSum", "ReduceMin"}
+    assert all(all(node.input) for node in model.graph.node if node.op_type == "Resize")  # PPQ wants each one
 
 
 def test_a_portable_export_survives_the_zeros_on_which_ppq_tries_it(exported):

@@ -254,7 +254,17 @@ def test_a_clipped_convolution_runs_on_integers_and_keeps_its_bound(exported, tm
     assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("name", ["deformable_detr", *REAL_TIME])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "deformable_detr",
+        *REAL_TIME,
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("dab_deformable_pp", "dn_deformable_pp", "dino_pp")
+        ),
+    ],
+)
 def test_every_family_quantizes(exported, photos, tmp_path, name):
     result = detr.quantize(exported(name), photos, tmp_path / "int8.onnx", max_ap_drop=200)
     assert set(result.blocks.values()) == {"int8"} and result.after.bytes < 0.7 * result.before.bytes

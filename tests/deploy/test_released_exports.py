@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import detr
@@ -57,3 +58,14 @@ def test_an_export_of_format_2_keeps_its_tiles_and_nms():
     folder = RUN.parent / "export_format_2"
     expected = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
     assert_finds(folder / "tiles.onnx", expected, score_tolerance=1e-4, pixel_tolerance=0.01)
+
+
+@pytest.mark.parametrize("name", ["keep-aspect.onnx", "dynamic.onnx"])
+def test_the_other_forms_still_quantize_and_stay_of_their_version(tmp_path, name):
+    result = detr.quantize(EXPORTS / name, RUN / "data", tmp_path / name, max_ap_drop=100)
+    assert set(result.blocks.values()) == {"int8"}
+    assert_finds(tmp_path / name, EXPECTED[name], score_tolerance=0.02, pixel_tolerance=1)
+    before, after = (
+        json.loads(onnx.load(each / name).metadata_props[0].value) for each in (EXPORTS, tmp_path)
+    )
+    assert (after["format_version"], after["preprocessing"]) == (1, before["preprocessing"])

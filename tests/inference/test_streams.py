@@ -71,9 +71,8 @@ def test_a_phones_video_comes_upright_and_odd_sides_can_be_drawn(tmp_path):
     with writing_video(path := tmp_path / "v.mp4", 10) as add:
         add(picture((159, 127), ("red", 0, 0, 40, 20)))
     data = bytearray(path.read_bytes())
-    struct.pack_into(
-        ">5i", data, data.index(b"tkhd") + 44, 0, 1 << 16, 0, -1 << 16, 0
-    )  # a quarter turn clockwise
+    # A quarter turn clockwise.
+    struct.pack_into(">5i", data, data.index(b"tkhd") + 44, 0, 1 << 16, 0, -1 << 16, 0)
     path.write_bytes(data)
     (found,) = Predictor(BlockFinder()).stream(path)
     assert found.image.size == (128, 160)

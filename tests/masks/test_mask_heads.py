@@ -1,5 +1,5 @@
 import shutil
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -12,7 +12,10 @@ from detr.checkpoints import load_model
 from detr.inference.predictor import Predictor
 from detr.losses import Criterion
 from detr.losses.criterion import total_loss
-from detr.structures.batch import Batch
+from detr.losses.masks import sample_masks
+from detr.losses.matched import Matches
+from detr.structures.batch import Batch, Targets
+from detr.structures.predictions import MaskFactors
 from tests.checkpoints.test_realtime_imports import SMALL, Ranking, drawn_pictures
 from tests.checkpoints.transformers_models import saved_model
 from tests.tiny import REAL_TIME, lively_model, random_batch, tiny_model
@@ -41,6 +44,14 @@ def test_objects_without_outlines_teach_no_mask_and_leave_no_parameter_unused(co
     batch.targets = [replace(each, masks=~each.filling_their_boxes().masks) for each in batch.targets]
     losses_of(model, batch)
     assert not any(parameter.grad.any() for parameter in model.module.mask_head.parameters())
+
+
+def test_an_object_that_fills_the_image_is_inside_up_to_the_border():
+    factors = MaskFactors(torch.ones(1, 1, 1), torch.ones(1, 1, 4, 4), torch.ones(1, 2), in_box=True)
+    first = torch.zeros(1, dtype=torch.int64)
+    targets = Targets(torch.tensor([[0.5, 0.5, 1, 1]]), first).filling_their_boxes()
+    matches = Matches(**{field.name: first for field in fields(Matches)})
+    assert sample_masks(factors, matches, targets).truth.min() == pytest.approx(1)
 
 
 def test_the_original_detr_names_a_config_that_has_masks():

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco
+from torchvision.transforms import v2
 
 import detr
 from detr.cli import main
@@ -21,7 +23,7 @@ from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms.presets import PRESETS, build_augmentation
 from detr.structures.outlines import rle_of, traced
 from detr.structures.preprocessing import Preprocessing
-from detr.structures.rle import bitmap_of, checked_rle, for_json, rle_of_patch, runs_of
+from detr.structures.rle import bitmap_of, checked_rle, for_json, patch_of, rle_of_patch, runs_of
 from tests.data.files import HEIGHT, WIDTH, coco_document, picture, write, write_coco
 
 bitmaps = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=14))
@@ -50,6 +52,8 @@ def test_a_traced_outline_gives_back_every_pixel_and_hole(bitmap):
 def test_a_patch_is_encoded_as_its_whole_picture_would_be(patch, margins):
     whole = np.pad(patch, (margins[:2], margins[2:]))
     assert rle_of_patch(patch, margins[::2], whole.shape) == encoded(whole)
+    again, corner = patch_of(encoded(whole))
+    assert again.shape <= patch.shape and rle_of_patch(again, corner, whole.shape) == encoded(whole)
 
 
 @given(st.text("0123456789:;<=>?@OPQo", max_size=8))
@@ -152,6 +156,21 @@ def test_converting_keeps_a_mask_with_a_hole(tmp_path, name):
     assert (masks_in(tmp_path / "out")[0] == ring).all()
 
 
+@pytest.mark.parametrize("name", ["yolo", "label_studio"])
+@pytest.mark.parametrize(
+    "parts", [[[10, 5, 50, 5, 50, 15, 10, 15], [10, 5, 20, 5, 20, 35, 10, 35]], [[-20, 5, 50, 5, 10, 60]]]
+)
+def test_one_polygon_holds_parts_that_overlap_or_stick_out(tmp_path, name, parts):
+    as_coco(tmp_path / "data", parts)
+    options = ["-o", str(tmp_path / "out"), "--format", name, "--set", "model.masks=true"]
+    assert main(["data", "convert", str(tmp_path / "data"), *options]) == 0
+    assert (masks_in(tmp_path / "out")[0] == masks_in(tmp_path / "data")[0]).all()
+    written = (
+        open_dataset(DataConfig(str(tmp_path / "out")), outlines=True).splits["train"].annotations.outlines
+    )
+    assert np.nanmin(written.points) >= 0 and np.nanmax(written.points[:, 1]) <= HEIGHT
+
+
 @pytest.mark.parametrize(
     "spoilt", [[[1, 2]], [["a"] * 6], [[1, 2, 3, 4, 5]], {"size": [4, 4], "counts": "9"}, None]
 )
@@ -205,13 +224,12 @@ def careless(sample, rng):
     return type(sample)(sample.image, sample.boxes, sample.labels)
 
 
-def turned():
-    from torchvision.transforms import v2
-
-    return v2.Compose([v2.RandomRotation(40), v2.SanitizeBoundingBoxes()])
+def half_shifted(sample, rng):
+    return replace(sample, boxes=sample.boxes + 9).clipped()
 
 
-TURNED = turned()
+TURNED = v2.Compose([v2.RandomRotation(40), v2.SanitizeBoundingBoxes()])
+PADDED = v2.Pad(4, fill=(9, 8, 7))
 WARPS = [{"name": "Rotate", "p": 1}, {"name": "Perspective", "p": 1}, {"name": "Transpose"}]
 VARIANTS = {name: {"preset": name} for name in PRESETS if "mixup" not in name} | {
     "tiles": {"preset": "crops", "tile": 96},
@@ -253,6 +271,14 @@ def test_a_blend_keeps_the_masks_of_both_pictures(triangles, seed):
         assert (box[2:] - box[:2]).min() < 25 or (mask & (seen < 40)).mean() < 0.05
 
 
-def test_a_transform_that_loses_the_outlines_is_named(triangles):
-    with pytest.raises(detr.InputError, match="careless leaves the outlines behind"):
-        augmented(triangles, {"transforms": [f"{__name__}:careless"]}, 0)
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("careless", "careless leaves the outlines behind"),
+        ("half_shifted", "half_shifted leaves the outlines behind"),
+        ("PADDED", "give a colour as fill="),
+    ],
+)
+def test_a_transform_that_cannot_carry_the_outlines_is_named(triangles, name, message):
+    with pytest.raises(detr.InputError, match=message):
+        augmented(triangles, {"transforms": [f"{__name__}:{name}"]}, 0)

@@ -159,10 +159,8 @@ def by_our_names(norms, family):
     [
         ({"class_names": list("abcde")}, (*"abcde", "")),
         (Namespace(class_names=list("abcde"), num_classes=5), (*"abcde", "")),
-        (
-            Namespace(class_names=list("abcde"), num_classes=6),
-            ("", *"abcde"),
-        ),  # as its release 1.3 saves them
+        # As its release 1.3 saves them.
+        (Namespace(class_names=list("abcde"), num_classes=6), ("", *"abcde")),
         (Namespace(class_names=None), tuple("012345")),
     ],
 )

@@ -61,6 +61,20 @@ def test_every_form_of_item(item):
     assert split.picture(1).tobytes() == IMAGE.tobytes()
 
 
+def test_joined_parts_bring_their_classes_and_must_number_them_alike():
+    first, second = (Items([(IMAGE, CORNERS, labels)]) for labels in ([1, 2], [2, 3]))
+    second.classes = (*Items.classes, "elk")
+    assert read(ConcatDataset([first, second])).classes.names == ("cat", "dog", "elk")
+    second.classes = ("__background__", "dog", "elk", "fox")
+    with pytest.raises(InputError, match="Class 1 is cat in one part of data, and dog in another"):
+        read(ConcatDataset([first, second]))
+
+
+def test_temperatures_are_stretched():
+    kelvin = np.tile(np.linspace(290, 310, 80, dtype=np.float32), (40, 1))
+    assert read(Items([(kelvin, CORNERS, [1, 2])])).picture(0).getextrema() == ((0, 255),) * 3
+
+
 def test_the_datasets_of_torchvision(tmp_path):
     coco = vision.CocoDetection(tmp_path / "train2017", write_coco(tmp_path))
     write_voc(tmp_path / "VOCdevkit" / "VOC2012")

@@ -68,9 +68,8 @@ def test_ctrl_c_under_accelerate_launch_saves_amid_a_long_step(few_shapes, unbro
     with join():
         command += [config_file(few_shapes, run, SETTINGS), str(torch.get_num_threads())]
     with (
-        handling_stop_signals(
-            signal.default_int_handler
-        ),  # a background job ignores SIGINT, and so would its child
+        # A background job ignores SIGINT, and so would its child.
+        handling_stop_signals(signal.default_int_handler),
         subprocess.Popen(command, env=environment, start_new_session=True) as launcher,
     ):
         wait_for((tmp_path / "slow").exists, lambda: launcher.poll() is None)

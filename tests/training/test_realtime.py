@@ -54,11 +54,8 @@ def test_finetune_takes_the_familys_recipe_and_repeats_and_resumes_exactly(
 
 
 def test_the_users_keys_win_over_the_familys(few_shapes, source, tmp_path):
-    own = {
-        "train.lr": 2e-4,
-        "data.preset": "hflip",
-        "data.image_size": 96,
-    }  # that rate is finetune's own, too
+    # That rate is finetune's own, too.
+    own = {"train.lr": 2e-4, "data.preset": "hflip", "data.image_size": 96}
     config = read_config(finetune(few_shapes, tmp_path, source("dfine_s"), own).folder / "config.yaml")
     assert (config.train.lr, config.train.lr_batch, config.data.preset) == (2e-4, None, "hflip")
     assert config.data.resize_rule().size == (96, 96)

@@ -22,9 +22,8 @@ class Foreign:
 
     path: Path
     tensors: Mapping[str, Tensor]
-    settings: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # a config.json, or what a .pth has beside tensors
+    # A config.json, or what a .pth has beside tensors.
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def labels(self) -> list[str] | None:

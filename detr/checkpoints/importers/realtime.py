@@ -56,10 +56,8 @@ _FROM_TRANSFORMERS: Rules = [
 
 _COMMON: Rules = [
     *_FROM_TRANSFORMERS,
-    (
-        r".*\.(anchors|valid_mask|n(um)?_points_scale)$",
-        "",
-    ),  # these follow from the input's size and the config
+    # These follow from the input's size and the config.
+    (r".*\.(anchors|valid_mask|n(um)?_points_scale)$", ""),
     (r"^backbone\.", "backbone.body."),
     (r"^backbone\.body\.stages\.", "backbone.body.stages_"),
     # Encoder

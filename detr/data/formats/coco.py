@@ -157,9 +157,8 @@ def _unusual_box(entry: dict[str, Any]) -> Box:
     box = tuple(map(number, written)) if isinstance(written, list) and len(written) == 4 else NO_BOX
     if (not written or box[2:] == (0, 0)) and entry.get("segmentation"):
         return around_segmentation(entry["segmentation"])
-    return (
-        turned(box, number(attributes.get("rotation") or 0)) if isinstance(attributes, dict) else box
-    )  # CVAT's
+    # CVAT gives a rotated box's angle as an attribute.
+    return turned(box, number(attributes.get("rotation") or 0)) if isinstance(attributes, dict) else box
 
 
 def _exhaustive_labels(

@@ -30,12 +30,11 @@ _TRIED_IN_A_FOLDER = 50
 class Collector:
     """Gathers the files of one split into a draft."""
 
-    def __init__(self, split: str, root: Path, images: Path | None, outlines: bool) -> None:
-        self.draft = Draft(
-            split, ImageFinder(images or root, [images or root], split), outlines=OutlineList(outlines)
-        )
+    def __init__(self, request: SplitRequest) -> None:
+        split, base = request.split, request.images or request.root
+        self.draft = Draft(split, ImageFinder(base, [base], split), outlines=OutlineList(request.outlines))
         self.numbered = False  # the classes' names may be numbers that stand for names
-        self._root, self._given = root, images
+        self._root, self._request = request.root, request
         self._labels: dict[str, int] = {}
         self._images: dict[str, int] = {}
         self._nearby: dict[tuple[Path, str], ImageFinder] = {}
@@ -46,10 +45,7 @@ class Collector:
         key = file or f"{subset}/{name}"
         if key not in self._images:
             self._images[key] = draft.add_image((file or name,), str(source), name, height, width)
-            is_default = subset.casefold() in ("", "default", "unassigned")
-            draft.subsets.append(
-                draft.name if is_default else split_named_in([subset]) or _folder_name(subset)
-            )
+            draft.subsets.append(self._split_of(subset))
         elif (other := draft.sources[self._images[key]]) != str(source):
             raise InputError(
                 f"Both {other} and {source} label {name}. Name one file in place of the folder, or remove the other."
@@ -60,17 +56,19 @@ class Collector:
         """The image, if it is in one of the usual places around its label file."""
         folder = source.parent
         if (folder, subset) not in self._nearby:
-            homes = (
-                [self._given]
-                if self._given
-                else [folder, folder / "images", self._root, self._root / "images"]
-            )
+            given = self._request.subset_images.get(self._split_of(subset), self._request.images)
+            homes = [given] if given else [folder, folder / "images", self._root, self._root / "images"]
             below = [home / _folder_name(subset or self.draft.name) for home in homes]
             self._nearby[folder, subset] = ImageFinder(
                 self._root, [*below, *homes] if subset else [*homes, *below], ""
             )
         file = self._nearby[folder, subset].exact(name)
         return file and os.path.normpath(file)
+
+    def _split_of(self, subset: str) -> str:
+        if subset.casefold() in ("", "default", "unassigned"):
+            return self.draft.name
+        return split_named_in([subset]) or _folder_name(subset)
 
     def label(self, name: str) -> int:
         return self._labels.setdefault(class_name(name), len(self._labels))
@@ -130,8 +128,8 @@ def collecting_reader(
                 found += [path for path in files if path.stem in stems or claims(path)]
         return found if one_for_each_image else with_sister_files(found, listing)
 
-    def read(files: Sequence[Path], split: str, root: Path, images: Path | None, outlines: bool) -> Draft:
-        collector = Collector(split, root, images, outlines)
+    def read(files: Sequence[Path], request: SplitRequest) -> Draft:
+        collector = Collector(request)
         for path in files:
             try:
                 collect(path, collector)
@@ -146,14 +144,11 @@ def collecting_reader(
         for path in files:
             split = split_of(path.parent if one_for_each_image else path, request.root)
             by_split.setdefault(split or "train", []).append(path)
-        drafts = [
-            part
-            for split, paths in by_split.items()
-            if split not in request.skip
-            for part in read(
-                paths, split, request.root, request.image_folders.get(split), request.outlines
-            ).by_subset()
-        ]
+        root, folders, drafts = request.root, request.image_folders, []
+        for split, paths in by_split.items():
+            if split not in request.skip:
+                own = SplitRequest(root, split, root, folders.get(split), request.outlines, folders)
+                drafts += read(paths, own).by_subset(folders)
         _refuse_repeated_splits(drafts)
         if not request.skip:
             _note_unlisted_images(drafts)
@@ -161,7 +156,7 @@ def collecting_reader(
 
     def read_split_folder(request: SplitRequest) -> Draft | None:
         files = find(request.labels, label_files(request.labels))
-        return read(files, request.split, request.root, request.images, request.outlines) if files else None
+        return read(files, request) if files else None
 
     return Reader(
         title=title,
@@ -169,9 +164,7 @@ def collecting_reader(
         read_dataset=read_dataset,
         precedence=precedence,
         split_suffixes=suffixes,
-        read_split_file=lambda request: read(
-            [request.labels], request.split, request.root, request.images, request.outlines
-        ),
+        read_split_file=lambda request: read([request.labels], request),
         read_split_folder=read_split_folder,
     )
 

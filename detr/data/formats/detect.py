@@ -1,16 +1,17 @@
 """From the `data.*` keys to the drafts of a dataset's splits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from detr.config import DataConfig
+from detr.config.data import placeholder
 from detr.console import log
 from detr.data.formats.draft import Draft
 from detr.data.formats.foreign import refuse_any_foreign, refuse_foreign
 from detr.data.formats.layout import Listing, label_files, split_named_in, suffix_of
-from detr.data.formats.python_dataset import placeholder
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest, format_names, readers, readers_of
 from detr.errors import InputError
 
@@ -39,7 +40,7 @@ def read_drafts(
     named = [
         *given,
         *(
-            _read_split(path, split, root, folders.get(split), config.format, outlines)
+            _own_part(_read_split(path, split, root, {}, folders.get(split), config.format, outlines), path)
             for split, path in paths.items()
         ),
     ]
@@ -54,9 +55,15 @@ def read_drafts(
     elif config.format == _ANY_SUFFIX or (suffix != _LIST_SUFFIX and _readers_of_files(suffix, "auto")):
         split = split_named_in([root.absolute().parent.name, root.name]) or "train"
         lone = _read_split(
-            root, "train" if named else split, _home(root), folders.get("train"), config.format, outlines
+            root,
+            "train" if named else split,
+            home_of(root),
+            folders,
+            folders.get("train"),
+            config.format,
+            outlines,
         )
-        parts = [part for part in lone.by_subset() if part.name not in labels]
+        parts = [part for part in lone.by_subset(folders) if part.name not in labels]
         return [*parts, *named], len(parts) == 1 and not named
     else:
         refuse_foreign(root)
@@ -94,12 +101,18 @@ def _read_folder(request: DatasetRequest, wanted: str) -> list[Draft]:
 
 
 def _read_split(
-    path: Path, split: str, root: Path, images: Path | None, wanted: str, outlines: bool
+    path: Path,
+    split: str,
+    root: Path,
+    subset_images: Mapping[str, Path],
+    images: Path | None,
+    wanted: str,
+    outlines: bool,
 ) -> Draft:
     """One split, from the file or folder of its labels."""
     if not (root.is_dir() and path.resolve().is_relative_to(root.resolve())):
-        root = _home(path) if path.is_file() else path.absolute().parent
-    request = SplitRequest(path, split, root, images, outlines)
+        root = home_of(path) if path.is_file() else path.absolute().parent
+    request = SplitRequest(path, split, root, images, outlines, subset_images)
     if path.is_file():
         suffix = suffix_of(path.name)
         # The suffix outranks data.format, which may be meant for the dataset's other splits.
@@ -116,6 +129,15 @@ def _read_split(
     raise InputError(
         f"data.{split}_annotations must be a file or a folder of labels, and {path} has none. Correct the path."
     )
+
+
+def _own_part(draft: Draft, path: Path) -> Draft:
+    """Of a file that was named for one split, and itself assigns its images to that and others."""
+    parts = {part.name: part for part in draft.by_subset({})}
+    if len(parts) == 1 or draft.name not in parts:
+        return draft
+    log.info("%s holds %s. Reading only its %s images.", path, " and ".join(parts), draft.name)
+    return replace(parts[draft.name], problems=draft.problems)
 
 
 def _empty_label_file(listing: Listing) -> Path | None:
@@ -152,7 +174,7 @@ def _given(config: DataConfig, root: Path, what: str, but: Sequence[str]) -> dic
     return paths
 
 
-def _home(file: Path) -> Path:
+def home_of(file: Path) -> Path:
     """The dataset's folder, for one of its annotation files."""
     folder = file.absolute().parent
     for above in (folder, folder.parent):

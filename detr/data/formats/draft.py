@@ -1,8 +1,9 @@
 """A split as its files state it, before anything is checked against the images."""
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -91,20 +92,20 @@ class Draft:
     def note(self, kind: str, file: object, detail: str) -> None:
         self.problems.append(Problem(kind, self.name, str(file), detail))
 
-    def by_subset(self) -> list["Draft"]:
-        """One draft for each split that its images name."""
+    def by_subset(self, image_folders: Mapping[str, Path]) -> list["Draft"]:
+        """One draft for each split that its images name. `image_folders` are those that the user gave."""
         drafts: list[Draft] = []
         rows, subsets = np.frombuffer(self.boxes).reshape(-1, 7), np.array(self.subsets)
         for name in dict.fromkeys(self.subsets):
             chosen = subsets == name
             own, images = chosen[rows[:, 0].astype(int)], np.flatnonzero(chosen).tolist()
-            boxes = rows[own]
+            boxes, folder = rows[own], image_folders.get(name)
             boxes[:, 0] = (chosen.cumsum() - 1)[boxes[:, 0].astype(int)]
             drafts.append(
                 replace(
                     self,
                     name=name,
-                    finder=self.finder.for_split(name),
+                    finder=ImageFinder(folder, [folder], name) if folder else self.finder.for_split(name),
                     problems=[] if drafts else [replace(problem, split=name) for problem in self.problems],
                     files=[self.files[image] for image in images],
                     sources=[self.sources[image] for image in images],

@@ -8,20 +8,11 @@ from detr.data.formats.text import is_set, number
 from detr.errors import InputError
 
 CLASS_KEYS = ("category_name", "categories", "category", "labels", "label", "category_id", "class", "classes")
-BOX_KEYS = (
-    "bbox",
-    "bboxes",
-    "boxes",
-)  # COCO's word means x, y, width, height, and torchvision's means corners
+# COCO's word means x, y, width, height, and torchvision's means corners.
+BOX_KEYS = ("bbox", "bboxes", "boxes")
 
-_OF_THE_IMAGE = {
-    "image",
-    "image_id",
-    "id",
-    "file_name",
-    "width",
-    "height",
-}  # all that an empty image may have
+# All that an empty image may have.
+_OF_THE_IMAGE = {"image", "image_id", "id", "file_name", "width", "height"}
 
 
 class Object(NamedTuple):

@@ -32,12 +32,7 @@ class MapStyleDataset(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
-def placeholder(split: str) -> str:
-    """What stands for such a dataset in `data.SPLIT_annotations`, so that a resume cannot take other data for it."""
-    return f"({split}_data)"
-
-
-def read(dataset: MapStyleDataset, split: str, argument: str) -> Draft:
+def read(dataset: MapStyleDataset, split: str, argument: str, contrast: Contrast) -> Draft:
     """`argument` is the name under which the user gave it."""
     if isinstance(dataset, str | Path | Mapping) or not (
         hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
@@ -48,17 +43,17 @@ def read(dataset: MapStyleDataset, split: str, argument: str) -> Draft:
         )
     pictures = Pictures(dataset, argument)
     draft = Draft(split, ImageFinder(Path(), [], split), unnamed_numbers=True, pictures=pictures)
-    names = _class_names(dataset)
+    names = _class_names(dataset, argument)
     labels: dict[int | str, int] = {key: label for label, key in enumerate(names)}
     for index in track(range(len(dataset)), f"Reading {argument}", len(dataset)):
-        picture, objects = pictures.fetch(index, "fixed")
+        picture, objects = pictures.fetch(index, contrast)
         draft.add_image((f"{argument}[{index}]",), argument, index, picture.height, picture.width)
         for label, box, crowd in objects:
             if not isinstance(label, int | str):
                 raise InputError(f"{argument}[{index}] has a box whose class is {label!r}. {_FORM}")
             draft.add_box(index, labels.setdefault(label, len(labels)), box, crowd)
     for index in range(min(_FETCHED_TWICE, len(dataset))):
-        pictures.fetch(index, "fixed")
+        pictures.fetch(index, contrast)
     for key in labels:
         if isinstance(key, int) and key not in names:
             draft.note(
@@ -153,9 +148,8 @@ def _parts(item: Any, where: str) -> tuple[Any, Any]:
             target = item
         case _:
             raise InputError(f"{where} is a {type(item).__name__} of another form. {_FORM}")
-    if isinstance(target, Mapping) and hasattr(
-        boxes := target.get("boxes", ()), "format"
-    ):  # torchvision's BoundingBoxes
+    # torchvision's BoundingBoxes name their own format.
+    if isinstance(target, Mapping) and hasattr(boxes := target.get("boxes", ()), "format"):
         from torchvision.transforms.v2.functional import convert_bounding_box_format
 
         if boxes.shape[-1] != 4:
@@ -165,21 +159,27 @@ def _parts(item: Any, where: str) -> tuple[Any, Any]:
     return image, target
 
 
-def _class_names(dataset: Any) -> dict[Any, str]:
+def _class_names(dataset: Any, argument: str) -> dict[Any, str]:
     """By number, from wherever the dataset's kind keeps them."""
     if isinstance(names := getattr(dataset, "classes", None), list | tuple | Mapping):
         numbered = dict(names if isinstance(names, Mapping) else enumerate(names))
         return {key: name for key, name in numbered.items() if key != 0 or name not in _NO_CLASS}
     if hasattr(dataset, "coco"):
         return {key: category["name"] for key, category in dataset.coco.cats.items()}
-    if features := getattr(
-        dataset, "features", None
-    ):  # Hugging Face's, in which a list has its items' `feature`
+    # Hugging Face's, in which a list has its items' `feature`.
+    if features := getattr(dataset, "features", None):
         columns: Any = features.get("objects", features)
         columns = getattr(columns, "feature", columns[0] if isinstance(columns, list) else columns)
         column = next((columns[key] for key in CLASS_KEYS if key in columns), None)
         return dict(enumerate(getattr(getattr(column, "feature", column), "names", ())))
-    wrapped = (
-        getattr(dataset, "dataset", None) or getattr(dataset, "datasets", [None])[0]
-    )  # Subset, ConcatDataset
-    return {} if wrapped is None else _class_names(wrapped)
+    # A Subset or a ConcatDataset has the names of what it wraps.
+    wrapped = [dataset.dataset] if hasattr(dataset, "dataset") else getattr(dataset, "datasets", [])
+    joined: dict[Any, str] = {}
+    for part in wrapped:
+        for key, name in _class_names(part, argument).items():
+            if joined.setdefault(key, name) != name:
+                raise InputError(
+                    f"Class {key} is {joined[key]} in one part of {argument}, and {name} in another. "
+                    "Number the parts alike, or have their items give classes by name and remove `classes`."
+                )
+    return joined

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -31,6 +31,9 @@ class SplitRequest:
     root: Path  # the dataset's folder
     images: Path | None  # the folder of its images, if the user named one
     outlines: bool = False
+    subset_images: Mapping[str, Path] = field(
+        default_factory=dict
+    )  # likewise, of other splits that the file holds
 
 
 @dataclass(frozen=True, kw_only=True)

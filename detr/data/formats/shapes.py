@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from pycocotools import mask
 
-from detr.structures.outlines import NO_OUTLINE, outline_of, traced
-from detr.structures.rle import bitmap_of, checked_rle
+from detr.structures.outlines import NO_OUTLINE, outline_of, traced_rle
+from detr.structures.rle import checked_rle
 
 Box = tuple[float, ...]  # x, y, width, height
 NO_BOX: Box = (math.nan,) * 4
@@ -65,7 +65,7 @@ def outline_of_segmentation(segmentation: Any) -> np.ndarray:
             segmentation if segmentation and isinstance(segmentation[0], list) else [segmentation]
         )
     rle = checked_rle(segmentation)
-    return traced(bitmap_of(rle)) if rle and math.prod(rle["size"]) <= _MOST_PIXELS else NO_OUTLINE
+    return traced_rle(rle) if rle and math.prod(rle["size"]) <= _MOST_PIXELS else NO_OUTLINE
 
 
 def outline_of_ellipse(

@@ -15,7 +15,7 @@ from PIL import Image
 from detr.data.importing import import_callable
 from detr.data.transforms.sample import Sample
 from detr.data.transforms.warping import pixel_numbers, warped_outlines
-from detr.errors import InputError, did_you_mean
+from detr.errors import InputError, did_you_mean, first_line
 
 _NOT_PICTURES = ("Normalize", "ToFloat", "FromFloat", "ToTensorV2", "ToTensor3D", "Lambda")
 
@@ -35,7 +35,16 @@ class Torchvision:
         if sample.outlines is not None:
             # With each object's row for its label, since SanitizeBoundingBoxes may drop some.
             given |= {"labels": torch.arange(len(sample)), "masks": Mask(pixel_numbers(sample))}
-        image, target = self.transform(sample.image, given)
+        try:
+            image, target = self.transform(sample.image, given)
+        except (ValueError, IndexError) as error:
+            if sample.outlines is None:
+                raise
+            raise InputError(
+                f"{self.transform} failed ({first_line(error)}). With model.masks it is also given one mask. For that, "
+                "give a colour as fill={tv_tensors.Mask: 0, 'others': colour}; and SanitizeBoundingBoxes needs "
+                "a later torchvision than 0.24."
+            ) from error
         moved, labels = target["boxes"].numpy(), target["labels"].numpy()
         if sample.outlines is not None:
             sample = sample[labels]
@@ -139,11 +148,8 @@ class UserTransform:
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         changed = self._step(sample, rng)
-        if (
-            sample.outlines is not None
-            and isinstance(changed, Sample)
-            and not _carries_outlines(sample, changed)
-        ):
+        is_own = not isinstance(self._step, Torchvision) and isinstance(changed, Sample)
+        if is_own and not _carries_outlines(sample, changed):
             raise InputError(
                 f"The transform {self._path} leaves the outlines behind. With model.masks, move the objects with "
                 "sample.moved, and choose among them with sample[rows]."
@@ -157,10 +163,20 @@ class UserTransform:
 
 
 def _carries_outlines(before: Sample, after: Sample) -> bool:
-    if after.outlines is None or len(after.outlines) != len(after.labels):
+    """An outline that has stayed where it was must still have its box, or a part of that."""
+    if before.outlines is None:
+        return True
+    if after.outlines is None or not len(after.outlines) == len(after.labels) == len(after.boxes):
         return False
-    # torchvision's colour transforms leave the outlines as they are, and the boxes too.
-    return after.outlines is not before.outlines or np.allclose(after.boxes, before.boxes)
+    rows: dict[bytes, list[int]] = {}
+    for row, outline in enumerate(before.outlines.each()):
+        rows.setdefault(outline.tobytes(), []).append(row)
+    for outline, box in zip(after.outlines.each(), np.asarray(after.boxes), strict=True):
+        if len(outline) and (same := rows.get(outline.tobytes())):
+            growth = (box - before.boxes[same]) * (-1, -1, 1, 1)
+            if (growth > 1e-3).any(1).all():
+                return False
+    return True
 
 
 def _checked(sample: Any, maker: object) -> Sample:

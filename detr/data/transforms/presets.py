@@ -121,9 +121,8 @@ def build_augmentation(
         whole=resize if config.tile_side else None,
     )
     if name == "crops":
-        side = (
-            min(config.crop, resize.sides[0 if resize.size else 1]) if config.crop else crop.side
-        )  # within the input
+        # A crop is no larger than the input.
+        side = min(config.crop, resize.sides[0 if resize.size else 1]) if config.crop else crop.side
         flip = Maybe(0.5 if config.flip else 0, mirror)
         steps = Chain(*added, replace(crop, side=side, zoom=_CROP_ZOOM), Exposure(_CROP_EXPOSURE), flip)
         if side and not config.tile_side:

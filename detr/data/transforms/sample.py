@@ -41,9 +41,8 @@ class Sample(Instances):
         Every geometric transform of ours moves the objects through here. A negative scale mirrors them.
         """
         corners = self.boxes.reshape(-1, 2, 2) * scale + shift
-        edges = (
-            (np.array([(0, 0), image.size]) - shift) / scale / self.image.size
-        )  # as fractions of this picture
+        # As fractions of this picture.
+        edges = (np.array([(0, 0), image.size]) - shift) / scale / self.image.size
         start, end = np.reshape(self.view, (2, 2))
         view = tuple((start + edges * (end - start)).ravel().tolist())
         outlines = None if self.outlines is None else self.outlines.moved(scale, shift)

@@ -112,10 +112,8 @@ class CopyPaste:
             room = np.subtract(canvas.size, patch.image.size)
             if room.min() < 0:
                 continue
-            boxes, starts = (
-                sample.boxes,
-                rng.integers(room + 1, size=(20, 1, 2)),
-            )  # 20 tries, against every box
+            # 20 tries, against every box.
+            boxes, starts = sample.boxes, rng.integers(room + 1, size=(20, 1, 2))
             sides = np.minimum(starts + patch.image.size, boxes[:, 2:]) - np.maximum(starts, boxes[:, :2])
             covered = hidden + sides.clip(0).prod(2) / (boxes[:, 2:] - boxes[:, :2]).prod(1)
             for trial in np.flatnonzero((covered <= _MOST_HIDDEN).all(1))[:1]:

@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 
 from detr.files import write_json, write_text
-from detr.structures.outlines import NO_OUTLINE, as_one_polygon, polygons_of, rle_of
+from detr.structures.outlines import NO_OUTLINE, one_polygon_within, polygons_of, rle_of
 from detr.structures.rle import for_json
 from detr.structures.split import Split
 
@@ -168,7 +168,7 @@ def _fractions(split: Split, image: int) -> Iterator[tuple[int, list[float], np.
     objects, sides = split.annotations[split.rows(image)], split.sizes[image][::-1]
     objects = objects[~objects.crowd]
     outlines = [NO_OUTLINE] * len(objects) if objects.outlines is None else objects.outlines.each()
-    polygons = [as_one_polygon(polygons_of(outline)) / sides for outline in outlines]
+    polygons = [one_polygon_within(outline, sides[::-1].tolist()) / sides for outline in outlines]
     return zip(objects.labels.tolist(), (objects.boxes / np.tile(sides, 2)).tolist(), polygons, strict=True)
 
 

@@ -48,9 +48,8 @@ class WindowedViTBackbone(Backbone):
     def forward(self, images: Tensor) -> list[Tensor]:
         body, windows = self.body, self._windows
         size = [side + -side % self.pad_multiple for side in map(int, images.shape[-2:])]
-        if size != list(
-            images.shape[-2:]
-        ):  # a fixed size is not padded, and padding here would shift the map
+        # A fixed size is not padded, and padding here would shift the map.
+        if size != list(images.shape[-2:]):
             images = F.interpolate(images, size, mode="bilinear")
         patches = body.patch_embed.proj(images.contiguous(memory_format=torch.channels_last))
         patches = (patches + self._positions(patches)).permute(0, 2, 3, 1)  # (B, h, w, C)

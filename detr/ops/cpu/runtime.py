@@ -25,12 +25,8 @@ def kernel(signature: str) -> Callable[[Callable], Callable]:
     def compiled(function: Callable) -> Callable:
         try:
             return numba.njit(signature, cache=True, **_OPTIONS)(function)
-        except (
-            RuntimeError,
-            OSError,
-            EOFError,
-            pickle.UnpicklingError,
-        ):  # no folder to write, or a torn file
+        # No folder to write, or a torn file.
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
             return numba.njit(signature, **_OPTIONS)(function)
 
     return compiled

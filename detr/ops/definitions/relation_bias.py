@@ -9,9 +9,8 @@ from detr.ops.sine import sine
 FEATURES = 16  # for each of the four terms
 SCALE = 100.0
 EPS = 1e-5
-FREQUENCIES = tuple(
-    SCALE / 10000 ** (k / FEATURES) for k in range(0, FEATURES, 2)
-)  # radians per unit of a term
+# Radians per unit of a term.
+FREQUENCIES = tuple(SCALE / 10000 ** (k / FEATURES) for k in range(0, FEATURES, 2))
 
 
 def definition(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -32,9 +32,8 @@ def forward(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> Ten
 def backward(
     grad: Tensor, source: Tensor, target: Tensor, weight: Tensor, bias: Tensor
 ) -> tuple[Tensor, Tensor]:
-    grad_weight, grad_bias = (
-        x.new_empty(*source.shape[:2], *x.shape) for x in (weight, bias)
-    )  # one for each query
+    # One for each query.
+    grad_weight, grad_bias = (x.new_empty(*source.shape[:2], *x.shape) for x in (weight, bias))
     _launch(backward_kernel, source, target, weight, bias, grad, grad_weight, grad_bias)
     return grad_weight.sum((0, 1)), grad_bias.sum((0, 1))
 

@@ -28,9 +28,8 @@ def fit_length(choices: Choices, trial: Trial, train: Split, val: Split, spent: 
     seconds, started = 60 * (choices.config.train.minutes or 0), time.monotonic()
     own = trial.timings(train, val, _TRIAL_SHARE * seconds)
     everyone = gather_object([(own, spent + time.monotonic() - started)])
-    timings, spent = max(
-        everyone, key=lambda each: each[0].step
-    )  # all go by the slowest, and so choose alike
+    # All go by the slowest, and so choose alike.
+    timings, spent = max(everyone, key=lambda each: each[0].step)
 
     per_val_image = timings.evaluation / len(everyone)
     choices = _limit_val(choices, val, per_val_image, seconds)

@@ -36,16 +36,17 @@ class Collector:
         self.numbered = False  # the classes' names may be numbers that stand for names
         self._root, self._request = request.root, request
         self._labels: dict[str, int] = {}
-        self._images: dict[str, int] = {}
+        self._images: dict[tuple[str, str], int] = {}
         self._nearby: dict[tuple[Path, str], ImageFinder] = {}
 
     def image(self, name: str, source: Path, height: float = 0, width: float = 0, subset: str = "") -> int:
         """The image's place. `subset` is the split that the file gives it, if any."""
         draft, file = self.draft, self.nearby(name, source, subset)
-        key = file or f"{subset}/{name}"
+        split = self._split_of(subset)
+        key = split, file or name
         if key not in self._images:
             self._images[key] = draft.add_image((file or name,), str(source), name, height, width)
-            draft.subsets.append(self._split_of(subset))
+            draft.subsets.append(split)
         elif (other := draft.sources[self._images[key]]) != str(source):
             raise InputError(
                 f"Both {other} and {source} label {name}. Name one file in place of the folder, or remove the other."

@@ -12,7 +12,7 @@ def add_to(commands: Any) -> None:
     summary = "Train a small detector on drawn shapes, in minutes and with no download."
     parser = commands.add_parser("demo", help=summary, description=summary)
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="changes to the config `demo`")
-    parser.add_argument("--output", type=Path, metavar="DIR", help="default: a new folder under runs/")
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="default: a new folder under runs/")
     parser.set_defaults(run=run)
 
 

@@ -16,6 +16,7 @@ def add_to(commands: Any) -> None:
     add_prediction_options(parser)
     add = parser.add_argument
     add(
+        "-o",
         "--output",
         metavar="DIR",
         type=Path,

@@ -201,11 +201,12 @@ def _repair_boxes(
     kept &= ~outside
 
     jutting = kept & ((corner < -ROUNDING) | (end > limits + ROUNDING)).any(1)
-    note("clipped_box", jutting & ((corner < -_UNREMARKABLE) | (end > limits + _UNREMARKABLE)).any(1))
+    clipped = jutting & ((corner < -_UNREMARKABLE) | (end > limits + _UNREMARKABLE)).any(1)
+    note("clipped_box", clipped)
     corner[jutting] = corner[jutting].clip(0)
     sides[jutting] = np.minimum(end[jutting], limits[jutting]) - corner[jutting]
 
     whole = sides[:, 0] * sides[:, 1]
     np.copyto(areas, whole, where=~((areas > 0) & np.isfinite(areas)))
-    np.minimum(areas, whole, out=areas, where=jutting)
+    np.minimum(areas, whole, out=areas, where=clipped)  # mere rounding must not change an object's size class
     return kept

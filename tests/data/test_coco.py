@@ -346,3 +346,12 @@ def test_real_labels_equal_their_file(shared_data):
     assert split.boxes.tolist() == [entry["bbox"] for entry in expected]
     assert split.areas.tolist() == [entry["area"] for entry in expected]
     assert np.take(split.classes.ids, split.labels).tolist() == [entry["category_id"] for entry in expected]
+
+
+def test_an_overhang_from_rounding_keeps_the_stated_area(tmp_path):
+    document = coco_document()
+    document["annotations"] = [
+        {"image_id": 1, "category_id": 1, "bbox": [left, 0, 32.5, 32], "area": 1040} for left in (48, 60)
+    ]
+    write_coco(tmp_path, document)
+    assert load(tmp_path).split("train").areas.tolist() == [1040, 20 * 32]

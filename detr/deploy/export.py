@@ -18,7 +18,7 @@ from detr.deploy.names import check_modules
 from detr.deploy.optimization import optimize
 from detr.deploy.portable import to_portable
 from detr.deploy.raw import wrap
-from detr.deploy.tracing import trace
+from detr.deploy.tracing import quietly, trace
 from detr.deploy.verification import HALF_TOLERANCE, TOLERANCE, verify
 from detr.errors import InputError, RunError
 from detr.inference.onnx_backend import model_inputs
@@ -51,7 +51,8 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
     examples = _examples(pictures or _drawn_pictures(options.size), preprocessing, options)
     feeds = [{name: x.numpy() for name, x in inputs.items()} for inputs in examples]
 
-    graph = optimize(trace(model, examples[0], options.dynamic, options.portable))
+    with quietly():
+        graph = optimize(trace(model, examples[0], options.dynamic, options.portable))
     check_modules(graph.graph, model.module.float_only_modules)
     if options.portable:
         graph = to_portable(graph)

@@ -53,7 +53,7 @@ def trace(model: TrainedModel, inputs: Mapping[str, Tensor], dynamic: bool, port
     """Each tensor is named after the module that made it."""
     axes = {IMAGES: {0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO}, SIZES: {0: Dim.AUTO}}
     try:
-        with torch.no_grad(), _quietly():
+        with torch.no_grad():
             program = torch.onnx.export(
                 _Traced(model, Rewrites(portable)).eval(),
                 tuple(inputs.values()),
@@ -92,8 +92,8 @@ def _name_after_modules(graph: ir.Graph) -> None:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """The check against PyTorch finds whatever matters of what the exporter warns of."""
+def quietly() -> Iterator[None]:
+    """The check against PyTorch finds whatever matters of what the exporter and the optimizer warn of."""
     logging.disable(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):

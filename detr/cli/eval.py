@@ -33,7 +33,13 @@ def add_to(commands: Any) -> None:
     )
     add("--split", default="val", help="the split to score (default: val)")
     add("--json", metavar="FILE", type=Path, help="write the figures to this file")
-    add("-o", "--output", metavar="DIR", type=Path, help="write report.html, per_class.csv and metrics.json here")
+    add(
+        "-o",
+        "--output",
+        metavar="DIR",
+        type=Path,
+        help="write report.html, per_class.csv and metrics.json here",
+    )
     add("--save-results", metavar="FILE", type=Path, help="write the detections in COCO's results format")
     add(
         "--max-detections",

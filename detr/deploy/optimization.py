@@ -10,6 +10,7 @@ import numpy as np
 from onnx import ModelProto
 from onnxscript import ir, optimizer, rewriter
 from onnxscript.rewriter import pattern
+from onnxscript.rewriter.rules import common
 
 from detr.deploy.graph import Builder
 
@@ -28,6 +29,9 @@ def optimize(model: ir.Model) -> ModelProto:
     optimizer.remove_unused_nodes(model)
     optimizer.fold_constants(model, **_FOLD_ALL)
     optimizer.remove_unused_nodes(model)
+    rewriter.rewrite(
+        model, [common.fuse_pad_into_conv_rule]
+    )  # or the batch norm after it would be folded too late
     _simplify(model)  # it folds the batch norms, so that our rules find bare convolutions
     rules = [
         rule.rule()

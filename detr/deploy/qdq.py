@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import Enum
 
 import numpy as np
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, NodeProto, TensorProto
 
 from detr.deploy.graph import Builder, Feed, attribute, set_metadata
 from detr.deploy.layers import KEEP_THE_GRID, QuantizableLayer, find_blocks
@@ -60,7 +60,8 @@ class Quantizer:
         for name, (bound, is_lower) in self._bounds.items():
             self._grids[name] = _through(bound, is_lower, *self._grids[name])
         for node in model.graph.node:
-            if node.op_type in KEEP_THE_GRID and node.output[0] in self._layers:
+            is_layer = node.op_type in KEEP_THE_GRID and node.output[0] in self._layers
+            if is_layer or (_pads_with_zeros(node) and self._grids.keys() >= {node.input[0], node.output[0]}):
                 self._grids[node.output[0]] = self._grids[node.input[0]]
         self._rounded: dict[tuple[str, bool], tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
@@ -77,6 +78,8 @@ class Quantizer:
             if node.output[0] in results and node.output[0] in self._bounds:
                 self._clip_integers(builder, node.input[0], node.output[0])
                 continue
+            if _pads_with_zeros(node) and node.input[0] in results and node.output[0] in self._grids:
+                self._pad_integers(builder, node)
             layer, precision = self._layers.get(node.output[0]), precisions.get(node.output[0])
             quantized = self._quantized_inputs(layer) if layer and precision is Precision.INT8 else ()
             inputs = [
@@ -121,6 +124,12 @@ class Quantizer:
             integers = builder.add("QuantizeLinear", inputs, f"{source}/quantized")
             limit = builder.constant(f"{name}/level", np.uint8(level))
             builder.add("Clip", [integers, limit] if is_lower else [integers, "", limit], f"{name}/quantized")
+
+    def _pad_integers(self, builder: Builder, node: NodeProto) -> None:
+        """For the quantized readers of a Pad, which ONNX Runtime would compute in float between two conversions."""
+        source, zero = node.input[0], self._grid(builder, node.input[0])[1]
+        self._activation(builder, source)
+        builder.add("Pad", [f"{source}/quantized", node.input[1], zero], f"{node.output[0]}/quantized")
 
     def _parameters(
         self, builder: Builder, layer: QuantizableLayer, integer: bool, biases: dict[tuple[str, str], str]
@@ -173,6 +182,14 @@ class Quantizer:
             )
             self._rounded[key] = values.reshape(weight.shape) if is_conv else values.T, scales, drift
         return self._rounded[key]
+
+
+def _pads_with_zeros(node: NodeProto) -> bool:
+    return (
+        node.op_type == "Pad"
+        and not any(node.input[2:])
+        and attribute(node, "mode", b"constant") == b"constant"
+    )
 
 
 def _bounds_of_clips(model: ModelProto, names: Container[str]) -> dict[str, tuple[float, bool]]:

@@ -268,3 +268,11 @@ def test_a_clipped_convolution_runs_on_integers_and_keeps_its_bound(exported, tm
 def test_every_family_quantizes(exported, photos, tmp_path, name):
     result = detr.quantize(exported(name), photos, tmp_path / "int8.onnx", max_ap_drop=200)
     assert set(result.blocks.values()) == {"int8"} and result.after.bytes < 0.7 * result.before.bytes
+
+
+def test_hgnets_stem_stays_on_integers(exported, photos, tmp_path):
+    detr.quantize(exported("dfine_s"), photos, tmp_path / "int8.onnx", max_ap_drop=200)
+    (options := onnxruntime.SessionOptions()).optimized_model_filepath = str(tmp_path / "as_run.onnx")
+    onnxruntime.InferenceSession(tmp_path / "int8.onnx", options)
+    used = [node.op_type for node in onnx.load(tmp_path / "as_run.onnx").graph.node if "/stem/" in node.name]
+    assert used.count("QLinearConv") == 5 and not {"DequantizeLinear", "Mul", "Concat"} & set(used)

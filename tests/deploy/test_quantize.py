@@ -21,7 +21,7 @@ from detr.deploy.statistics import Statistics
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.onnx_file import read_export
 from tests.deploy.labelling import own_labels
-from tests.tiny import REAL_TIME
+from tests.tiny import REAL_TIME, lively_model
 from tests.training.runs import OVERFITTING, train
 
 
@@ -270,8 +270,10 @@ def test_every_family_quantizes(exported, photos, tmp_path, name):
     assert set(result.blocks.values()) == {"int8"} and result.after.bytes < 0.7 * result.before.bytes
 
 
-def test_hgnets_stem_stays_on_integers(exported, photos, tmp_path):
-    detr.quantize(exported("dfine_s"), photos, tmp_path / "int8.onnx", max_ap_drop=200)
+def test_hgnets_stem_stays_on_integers(photos, tmp_path):
+    model = lively_model("dfine_s", {"model.backbone.name": "pp_hgnetv2_b0", "model.decoder_layers": 1})
+    save_weights(model, weights := tmp_path / "m.safetensors")
+    detr.quantize(detr.export(weights, tmp_path / "m.onnx"), photos, tmp_path / "int8.onnx", max_ap_drop=200)
     (options := onnxruntime.SessionOptions()).optimized_model_filepath = str(tmp_path / "as_run.onnx")
     onnxruntime.InferenceSession(tmp_path / "int8.onnx", options)
     used = [node.op_type for node in onnx.load(tmp_path / "as_run.onnx").graph.node if "/stem/" in node.name]

@@ -69,3 +69,12 @@ def test_the_other_forms_still_quantize_and_stay_of_their_version(tmp_path, name
         json.loads(onnx.load(each / name).metadata_props[0].value) for each in (EXPORTS, tmp_path)
     )
     assert (after["format_version"], after["preprocessing"]) == (1, before["preprocessing"])
+
+
+@pytest.mark.parametrize("name", ["masks.safetensors", "raw.onnx"])
+def test_a_model_with_masks_and_its_raw_export_give_the_masks_that_they_gave(name):
+    folder = RUN.parent / "masks"
+    expected = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
+    assert_finds(folder / name, expected, score_tolerance=1e-4, pixel_tolerance=0.01)
+    areas = detr.load(folder / name, device="cpu").predict(PICTURE, threshold=0).masks.sum((1, 2))
+    assert sorted(areas) == pytest.approx(sorted(expected["areas"]), abs=3)

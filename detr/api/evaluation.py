@@ -130,8 +130,9 @@ def evaluate(
             log.info("Wrote %s detections to %s.", f"{len(detected[0].table):,}", save_results)
 
         if any(each.table.masks is not None for each in detected):
-            with silenced():  # again, since outlines are not read until they are needed
-                scored = read(outlines=True)[1].with_classes(scored.classes)
+            if not scored.pictures:  # a dataset from Python has none
+                with silenced():  # again, since outlines are not read until they are needed
+                    scored = read(outlines=True)[1].with_classes(scored.classes)
             warn_of_missing_outlines(scored)
         evaluations = {
             name: analyse(scored, each.table, max_detections=max_detections, model=each.model)

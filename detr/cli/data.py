@@ -95,7 +95,8 @@ def show(arguments: argparse.Namespace) -> None:
         raise InputError(f"--count must be from 1 to {_MOST_PICTURES}, and --seed at least 0.")
     if arguments.output.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise InputError(f"Cannot draw to {arguments.output}. Name a .jpg or .png file.")
-    config, masks = _config(arguments).data, _config(arguments).model.masks
+    whole = _config(arguments)
+    config, masks = whole.data, whole.model.masks
     config.preset = arguments.preset or config.preset
     keys = ("data.preset=", "data.albumentations=", "data.transforms=")
     augmented = arguments.preset or any(override.startswith(keys) for override in arguments.overrides)

@@ -29,9 +29,8 @@ def optimize(model: ir.Model) -> ModelProto:
     optimizer.remove_unused_nodes(model)
     optimizer.fold_constants(model, **_FOLD_ALL)
     optimizer.remove_unused_nodes(model)
-    rewriter.rewrite(
-        model, [common.fuse_pad_into_conv_rule]
-    )  # or the batch norm after it would be folded too late
+    # A Pad goes first, or the batch norm after its convolution would be folded too late.
+    rewriter.rewrite(model, [common.fuse_pad_into_conv_rule])
     _simplify(model)  # it folds the batch norms, so that our rules find bare convolutions
     rules = [
         rule.rule()

@@ -7,8 +7,7 @@ import numpy as np
 from detr.inference.predictor import Predictor
 from detr.inference.selection import least_scores
 from detr.structures.detections import DetectionTable
-from detr.structures.outlines import Outlines, traced
-from detr.structures.rle import bitmap_of
+from detr.structures.outlines import Outlines, traced_rle
 from detr.structures.split import Annotations, Split
 
 
@@ -23,7 +22,5 @@ def with_pseudo_labels(split: Split, found: DetectionTable) -> Split:
     """The split with these detections as further objects."""
     objects = Annotations.of_boxes(found.boxes, found.labels)
     if found.masks is not None:
-        objects = replace(
-            objects, outlines=Outlines.of([traced(bitmap_of(rle)) for rle in found.rles(split.sizes)])
-        )
+        objects = replace(objects, outlines=Outlines.of(list(map(traced_rle, found.rles(split.sizes)))))
     return split.with_more(found.images, objects)

@@ -31,9 +31,8 @@ class SplitRequest:
     root: Path  # the dataset's folder
     images: Path | None  # the folder of its images, if the user named one
     outlines: bool = False
-    subset_images: Mapping[str, Path] = field(
-        default_factory=dict
-    )  # likewise, of other splits that the file holds
+    # Like `images`, for the other splits that the file may hold.
+    subset_images: Mapping[str, Path] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

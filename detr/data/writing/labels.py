@@ -167,8 +167,11 @@ def _fractions(split: Split, image: int) -> Iterator[tuple[int, list[float], np.
     """Each label with its box and its one polygon, if any, as fractions of the image. Crowds are left out."""
     objects, sides = split.annotations[split.rows(image)], split.sizes[image][::-1]
     objects = objects[~objects.crowd]
-    outlines = [NO_OUTLINE] * len(objects) if objects.outlines is None else objects.outlines.each()
-    polygons = [one_polygon_within(outline, sides[::-1].tolist()) / sides for outline in outlines]
+    polygons = [NO_OUTLINE] * len(objects)
+    if objects.outlines is not None:
+        polygons = [
+            one_polygon_within(each, sides[::-1].tolist()) / sides for each in objects.outlines.each()
+        ]
     return zip(objects.labels.tolist(), (objects.boxes / np.tile(sides, 2)).tolist(), polygons, strict=True)
 
 

@@ -58,10 +58,10 @@ class MemoryProbe:
         return (self._kept_bytes((256, 320)) - self._kept_bytes((256, 256))) / (256 * 64)
 
     def _kept_bytes(self, size: tuple[int, int]) -> int:
-        storages = {}
+        storages = {}  # held to the end, since a freed one's address would be given to another
 
         def note(tensor: torch.Tensor) -> torch.Tensor:
-            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
             return tensor.detach()
 
         with (
@@ -70,7 +70,7 @@ class MemoryProbe:
         ):
             self.module.eval()(self._batch(1, size))
         self.module.train()
-        return sum(storages.values())
+        return sum(storage.nbytes() for storage in storages.values())
 
     def _fits_gpu(self, images: int, size: tuple[int, int]) -> bool:
         device = self.device

@@ -162,6 +162,28 @@ def test_a_cpu_with_little_memory_divides_its_batches(few_shapes, tmp_path, monk
     assert "in parts of" in capsys.readouterr().out
 
 
+class TwentyHeads(torch.nn.Module):
+    """Their outputs are dropped, as those of a detector's auxiliary heads are outside training."""
+
+    masks = None
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(()))
+
+    def forward(self, batch):
+        for _ in range(20):
+            (batch.images * self.weight).exp()
+
+
+@pytest.mark.parametrize("spare", [-1, 1])
+def test_a_cpus_estimate_counts_every_tensor_that_is_kept_once(spare, monkeypatch):
+    kept = (1 + 20) * 3 * 4 * 1000 * 1000  # the image, and each head's result
+    monkeypatch.setattr("detr.training.memory.host_memory", lambda: 1.5 * kept + spare)
+    probe = MemoryProbe(module=TwentyHeads(), criterion=None, precision="no", boxes=1)
+    assert probe.fits(1, (1000, 1000)) == (spare > 0)
+
+
 def test_an_image_that_cannot_fit_is_found_before_the_first_step(few_shapes, tmp_path):
     with pytest.raises(detr.InputError, match=r"one image of 40000×40000.*does not fit.*data\.image_size"):
         train(few_shapes, tmp_path / "run", {"data.image_size": 40_000, "data.max_size": None})

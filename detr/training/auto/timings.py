@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
+from PIL import Image
 
 from detr.checkpoints import TrainedModel
 from detr.config import Config, load_config
@@ -122,8 +123,10 @@ class Trial:
         return fmean(times), fmean(pixels)
 
     def _evaluation(self, val: Split) -> float:
-        """The time of one image. The first also loads the kernels, so it counts only if that is lost in its time."""
+        """The time of one image."""
         processes, predictor = self.state.num_processes, Predictor(self.model)
+        # After an install this compiles the kernels, which takes as long as dozens of images.
+        predictor.predict(Image.new("RGB", (64, 64)), threshold=0)
         for images in (1, _TIMED_IMAGES):
             few = limited(val, images * processes)
             with silenced():

@@ -1,5 +1,8 @@
 """`detr train auto` from end to end, on two tiny networks."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -8,6 +11,7 @@ from detr.checkpoints import load_model
 from detr.config import DataConfig, read_config
 from detr.data.datasets import limited, open_dataset
 from detr.data.synthetic import write_shapes
+from detr.inference.predictor import Predictor
 from tests.training.runs import assert_same_end, entries, train, train_auto
 
 
@@ -70,6 +74,22 @@ def test_a_fixed_size_need_not_be_a_multiple_of_the_strides(resize, few_shapes, 
 def test_a_batch_that_cannot_fit_is_refused_before_it_is_timed(few_shapes, stand_in_weights, tmp_path):
     with pytest.raises(detr.InputError, match="does not fit in memory"):
         train_auto(few_shapes, tmp_path, stand_in_weights | {"train.batch_size": 10**7})
+
+
+def test_compiling_the_kernels_is_not_taken_for_the_time_of_every_image(
+    few_shapes, stand_in_weights, tmp_path, monkeypatch
+):
+    clock, look = SimpleNamespace(compiling=0), Predictor.look
+
+    def slow_at_first(*arguments, **options):
+        clock.compiling = 1000
+        return look(*arguments, **options)
+
+    clock.perf_counter = lambda: clock.compiling + time.perf_counter()
+    monkeypatch.setattr("detr.training.auto.timings.time", clock)
+    monkeypatch.setattr(Predictor, "look", slow_at_first)
+    result = train_auto(few_shapes, tmp_path, stand_in_weights | {"train.minutes": 2, "train.max_steps": 1})
+    assert clock.compiling and read_config(result.folder / "config.yaml").data.val_limit is None
 
 
 def test_the_cache_respects_a_containers_limit(few_shapes, stand_in_weights, tmp_path, monkeypatch):

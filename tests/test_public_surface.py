@@ -43,6 +43,10 @@ def own_collate(samples, preprocessing):
     return Batch(images.permute(0, 3, 1, 2), torch.full((len(samples), 2), 64), targets)
 
 
+def own_callback(event):
+    given_to_own_code["callback event"] = event
+
+
 def arguments_of(name, function):
     yield name, ["callable"]
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
@@ -93,7 +97,7 @@ def returned_values(folder):
     }
     predictor = detr.load(model)
     values = {
-        "detr.train()": detr.train(RUN / "config.yaml", overrides),
+        "detr.train()": detr.train(RUN / "config.yaml", overrides, callbacks=[own_callback]),
         "detr.load()": predictor,
         "detr.load().predict()": predictor.predict(RUN / "exports" / "picture.png"),
         "detr.load().predict().classes": predictor.predict(RUN / "exports" / "picture.png").classes,

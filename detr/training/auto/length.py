@@ -12,7 +12,7 @@ from detr.structures.split import Split
 from detr.training.auto.choices import Choices
 from detr.training.auto.timings import Timings, Trial
 
-_USED = 0.96  # of the time; the rest is for a machine that slows down
+_USED = 0.92  # of the time; the rest is for a machine that is slower than it was timed
 _FIXED_SECONDS = 6  # starting Python, building the run, and closing it
 _SECONDS_TO_SAVE = 2  # the checkpoints, weights and plots around an evaluation
 _TRIAL_SHARE = 0.008

@@ -1,9 +1,13 @@
-"""A checkpoint of `auto`, which every later release must open. It is never written anew."""
+"""A checkpoint of `auto`, which every later release must open. It is never written anew.
+
+Its frozen weights repeat every 251 values, so that it packs to a twentieth of its size.
+"""
 
 import json
 import shutil
 from pathlib import Path
 
+import pytest
 from safetensors.torch import load_file
 
 import detr
@@ -13,18 +17,25 @@ from tests.training.runs import checkpoints
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-def test_its_weights_give_the_detections_that_they_gave():
-    expected = json.loads((FIXTURES / "auto" / "expected.json").read_text(encoding="utf-8"))
-    assert_finds(checkpoints(FIXTURES / "auto")[0], expected, score_tolerance=1e-4, pixel_tolerance=0.01)
-
-
-def test_it_resumes_under_its_own_config(tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def run(tmp_path):
     shutil.copytree(FIXTURES / "format_1" / "data", tmp_path / "format_1" / "data")
-    monkeypatch.chdir(shutil.copytree(FIXTURES / "auto", tmp_path / "auto"))
-    before = load_file(checkpoints(Path())[0])
+    folder = shutil.copytree(FIXTURES / "auto", tmp_path / "auto")
+    shutil.unpack_archive(folder / "checkpoints.zip", folder)
+    return folder
+
+
+def test_its_weights_give_the_detections_that_they_gave(run):
+    expected = json.loads((run / "expected.json").read_text(encoding="utf-8"))
+    assert_finds(checkpoints(run)[0], expected, score_tolerance=1e-4, pixel_tolerance=0.01)
+
+
+def test_it_resumes_under_its_own_config(run, monkeypatch, capsys):
+    monkeypatch.chdir(run)
+    before = load_file(checkpoints(run)[0])
     result = detr.train("config.yaml", ["train.resume=true", "train.max_steps=null"])
     assert result.steps == 2 and "not exact" not in capsys.readouterr().out
-    after = load_file(checkpoints(Path())[-1])
-    assert after.keys() == before.keys() | {"training/roster/train", "training/roster/val"}
+    after = load_file(checkpoints(run)[-1])
+    assert after.keys() == before.keys()
     assert any(name.endswith("/momentum") for name in before)
     assert {after[name].item() for name in after if name.endswith("/step")} == {2}

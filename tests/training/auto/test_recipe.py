@@ -93,6 +93,13 @@ def test_more_time_never_gives_a_smaller_plan_and_hours_or_a_gpu_train_everythin
         assert not backbone.freeze_context and not backbone.frozen_stride
 
 
+@pytest.mark.parametrize(("minutes", "width", "frozen"), [(90, 128, True), (150, 192, False)])
+def test_the_vit_stays_frozen_while_its_cached_features_buy_more(minutes, width, frozen):
+    split = dataset(images=400, size=(1024, 1024), box=200)
+    model = recipe(split, {"data.image_size": 224, "train.minutes": minutes}).config.model
+    assert (model.width, model.backbone.freeze_context) == (width, frozen)
+
+
 @given(
     images=st.integers(20, 3000),
     size=st.sampled_from([(267, 400), (720, 1280), (1080, 1920), (3000, 4000)]),
@@ -202,7 +209,7 @@ def test_the_schedule_fills_the_time_with_evaluations_and_caching_counted(times,
     from_the_cache = max(0, epochs - 1) * min(images, known.room_for_features)
     training = epochs * images / 4 * known.step + (epochs * images - from_the_cache) * known.features
     evaluating = math.ceil(epochs / config.train.eval_every) * 100 * known.evaluation
-    assert 0.88 < (10 + training + evaluating) / (60 * config.train.minutes) < 1
+    assert 0.85 < (10 + training + evaluating) / (60 * config.train.minutes) < 0.93
 
 
 def test_an_evaluation_of_very_slow_images_leaves_time_to_train():

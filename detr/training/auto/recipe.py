@@ -33,7 +33,7 @@ _FEWEST_PATCHES, _MOST_PATCHES = 196, 2304
 _CONTEXT_SHARE = 0.2  # of the arithmetic, for computing the frozen features once
 _FLOP_A_PIXEL = 1e5  # of a training step, without the ViT
 _WIDER_FROM = 2.5e14  # FLOP: about 40 minutes of two cores
-# A step that trains the ViT costs about four with cached features, so it only pays in a long run.
+# A step of the largest plan takes three to four times as long as one of the middle plan, so it needs a long run.
 _SAMPLES_TO_THAW, _EPOCHS_TO_THAW = 15_000, 12
 
 _TO_STRIDE_16 = {"model.backbone.last_stride": 16}

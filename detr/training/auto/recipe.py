@@ -33,7 +33,8 @@ _FEWEST_PATCHES, _MOST_PATCHES = 196, 2304
 _CONTEXT_SHARE = 0.2  # of the arithmetic, for computing the frozen features once
 _FLOP_A_PIXEL = 1e5  # of a training step, without the ViT
 _WIDER_FROM = 2.5e14  # FLOP: about 40 minutes of two cores
-# A step of the largest plan takes three to four times as long as one of the middle plan, so it needs a long run.
+# A step of the largest plan takes about four times as long as one of the middle plan. In equal times, it draws
+# level a little short of this many samples; see docs/auto.md.
 _SAMPLES_TO_THAW, _EPOCHS_TO_THAW = 15_000, 12
 
 _TO_STRIDE_16 = {"model.backbone.last_stride": 16}

@@ -16,11 +16,14 @@ class Checksum:
     algorithm: str
     value: str  # hexadecimal
 
-    def check(self, path: Path, origin: str) -> None:
-        """A file that fails is deleted, so that the next try fetches it anew."""
+    def fits(self, path: Path) -> bool:
         with path.open("rb") as file:
             found = hashlib.file_digest(file, lambda: hashlib.new(self.algorithm, usedforsecurity=False))
-        if found.hexdigest() != self.value:
+        return found.hexdigest() == self.value
+
+    def check(self, path: Path, origin: str) -> None:
+        """For a download of our own. One that fails is deleted, so that the next try fetches it anew."""
+        if not self.fits(path):
             path.unlink()
             raise RunError(
                 f"The download of {origin} is damaged: its {self.algorithm} is not the published one. "
@@ -41,11 +44,3 @@ def published_checksum(url: str, headers: Message | None) -> Checksum | None:
         if headers and (found := re.search(pattern, " ".join(headers.get_all(name, [])), re.ASCII)):
             return Checksum(algorithm, base64.urlsafe_b64decode(found[1]).hex())
     return None
-
-
-def checked_hub_file(path: str | Path) -> Path:
-    """In the Hugging Face cache, a large file is a link to one that is named after the hub's SHA-256 of it."""
-    blob = Path(path).resolve()
-    if re.fullmatch(r"[0-9a-f]{64}", blob.name):
-        Checksum("sha256", blob.name).check(blob, str(path))
-    return Path(path)

@@ -10,8 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+import timm
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from detr.checkpoints import load_model
 from detr.structures.resize import ShortSide
@@ -70,23 +71,55 @@ def test_the_hubs_layout_gives_the_model_of_the_authors_file(authors_tensors, fo
     assert (ours.classes.names, ours.preprocessing.resize) == (("", *"abcd"), ShortSide(96, 160))
 
 
+@pytest.fixture(scope="module")
+def repositories(folder, tmp_path_factory):
+    """Also the two networks of `auto`, with random weights."""
+    resnet, vit = (tmp_path_factory.mktemp(name) for name in ("resnet", "vit"))
+    save_file(timm.create_model("resnet18").state_dict(), resnet / "model.safetensors")
+    save_file(timm.create_model("vit_small_patch14_dinov2").state_dict(), vit / "model.safetensors")
+    return {
+        "xiuqhou/relation-detr-resnet50": folder,
+        "timm/resnet18.a1_in1k": resnet,
+        "facebook/dinov2-small": vit,
+    }
+
+
 @pytest.fixture
-def hub(folder):
+def hub(repositories):
     class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            repository, _, name = self.path.partition("/resolve/main/")
-            known = repository == "/xiuqhou/relation-detr-resnet50" and (folder / name).is_file()
-            status = hub.statuses.get(name, 200) if known else 404
-            body = (folder / name).read_bytes() if status == 200 else b""
+        def answer(self, status, body=b"", **headers):
             self.send_response(status)
-            self.send_header("X-Repo-Commit", "0" * 40)
-            self.send_header("ETag", hashlib.sha256(body).hexdigest())
-            self.send_header("Content-Length", str(len(body)))
-            if status == 404:
-                self.send_header("X-Error-Code", "EntryNotFound")
+            for name, value in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(name, str(value))
             self.end_headers()
             if self.command == "GET":
-                self.wfile.write(body[::-1] if name == hub.garbled else body)
+                self.wfile.write(body)
+
+        def do_HEAD(self):
+            if self.path.startswith("/api/models/"):
+                return self.describe(self.path.removeprefix("/api/models/").partition("?")[0])
+            repository, _, name = self.path[1:].partition("/resolve/main/")
+            headers = {"X-Repo-Commit": "0" * 40}
+            if repository not in repositories or not (repositories[repository] / name).is_file():
+                return self.answer(404, **headers, **{"X-Error-Code": "EntryNotFound"})
+            body = (repositories[repository] / name).read_bytes()
+            headers["ETag"] = hashlib.sha256(body).hexdigest()
+            if hub.xet and name.endswith(".safetensors"):
+                # Not the file's SHA-256, though it looks like one. The stubbed transfer fetches this route.
+                headers["X-Xet-Hash"] = hashlib.sha256(b"xet" + body).hexdigest()
+                headers["X-Xet-Refresh-Route"] = f"http://127.0.0.1:{hub.server_port}{self.path}"
+            if self.command == "GET" and name.endswith(".safetensors"):
+                hub.transfers += 1
+                body = body[:-4] + b"oops" if hub.transfers <= hub.garbled_transfers else body
+            return self.answer(hub.statuses.get(name, 200), body, **headers)
+
+        def describe(self, repository):
+            if not hub.has_api or repository not in repositories:
+                return self.answer(404)
+            body = (repositories[repository] / "model.safetensors").read_bytes()
+            lfs = {"size": len(body), "sha256": hashlib.sha256(body).hexdigest(), "pointerSize": 134}
+            files = [{"rfilename": "config.json"}, {"rfilename": "model.safetensors", "lfs": lfs}]
+            return self.answer(200, json.dumps({"id": repository, "siblings": files}).encode())
 
         def do_GET(self):
             self.do_HEAD()
@@ -95,33 +128,72 @@ def hub(folder):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as hub:
-        hub.statuses, hub.garbled = {}, None
+        hub.statuses, hub.xet, hub.has_api, hub.transfers, hub.garbled_transfers = {}, False, True, 0, 0
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         yield hub
         hub.shutdown()
 
 
-def test_a_failing_hub_is_not_taken_for_a_missing_file_nor_a_damaged_one_kept(hub, tmp_path):
-    def load(**variables):
-        """In a new process, since the hub's client reads its variables once."""
-        code = "from detr.checkpoints import load_model as load; print(load('relation_detr_r50_coco').preprocessing)"
-        variables |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
-        usual = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-        run = subprocess.run(
-            [sys.executable, "-X", "utf8", "-c", code],
-            env=usual | variables,
-            capture_output=True,
-            encoding="utf-8",
-            check=False,
-        )
-        return " ".join((run.stdout + run.stderr).split())
+XET_STUB = """
+import urllib.request, huggingface_hub.file_download
+def transfer(*, incomplete_path, xet_file_data, **_):
+    urllib.request.urlretrieve(xet_file_data.refresh_route, incomplete_path)
+huggingface_hub.file_download.xet_get = transfer
+"""
+LOAD = "from detr.checkpoints import load_model; print(load_model('relation_detr_r50_coco').preprocessing)"
+BUILD_AUTO = """
+from detr.config import read_config
+from detr.models import build_backbone
+for _ in range(2):
+    backbone = build_backbone(read_config("auto").model.backbone, pretrained=True)
+print(*(f"{each.double().sum():.6f}" for each in backbone.state_dict().values()))
+"""
 
-    hub.statuses["preprocessor_config.json"] = 501
-    assert "InputError: xiuqhou/relation-detr-resnet50 is no file or folder here, and could not be" in load()
+
+def run(code, hub, home, **variables):
+    """In a new process, since the hub's client reads its variables once."""
+    variables |= {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(home)}
+    usual = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    done = subprocess.run(
+        [sys.executable, "-X", "utf8", "-c", XET_STUB + code],
+        env=usual | variables,
+        capture_output=True,
+        encoding="utf-8",
+        check=False,
+    )
+    return " ".join((done.stdout + done.stderr).split())
+
+
+def cached_weights(home):
+    return [file.read_bytes() for file in home.glob("hub/models--*/snapshots/*/model.safetensors")]
+
+
+def test_a_failing_hub_is_not_taken_for_a_missing_file(hub, tmp_path):
+    hub.statuses["preprocessor_config.json"], hub.has_api = 501, False
+    assert "InputError: xiuqhou/relation-detr-resnet50" in run(LOAD, hub, tmp_path)
     hub.statuses.clear()
-    if sys.platform != "win32":  # where the cache may have no links, whose targets are named by the checksum
-        hub.garbled = "model.safetensors"
-        assert "model.safetensors is damaged" in load()
-        hub.garbled = None
-    assert repr(ShortSide(96, 160)) in load()
-    assert repr(ShortSide(96, 160)) in load(HF_HUB_OFFLINE="1")
+    assert repr(ShortSide(96, 160)) in run(LOAD, hub, tmp_path)
+    assert repr(ShortSide(96, 160)) in run(LOAD, hub, tmp_path, HF_HUB_OFFLINE="1")
+
+
+def test_autos_networks_come_once_from_a_hub_with_xet(hub, repositories, tmp_path):
+    hub.xet = True
+    sums = run(BUILD_AUTO, hub, tmp_path).split()
+    for repository, name in (
+        ("timm/resnet18.a1_in1k", "conv1.weight"),
+        ("facebook/dinov2-small", "cls_token"),
+    ):
+        file = repositories[repository] / "model.safetensors"
+        assert f"{load_file(file)[name].double().sum():.6f}" in sums
+        assert file.read_bytes() in cached_weights(tmp_path)
+    assert hub.transfers == 2
+
+
+@pytest.mark.parametrize("xet", [False, True])
+def test_damaged_weights_are_fetched_again_and_never_used_or_deleted(hub, folder, tmp_path, xet):
+    hub.xet, hub.garbled_transfers = xet, 2
+    sound = (folder / "model.safetensors").read_bytes()
+    assert "RunError" in run(LOAD, hub, tmp_path)
+    assert cached_weights(tmp_path) == [sound[:-4] + b"oops"]
+    assert repr(ShortSide(96, 160)) in run(LOAD, hub, tmp_path)
+    assert (cached_weights(tmp_path), hub.transfers) == ([sound], 3)

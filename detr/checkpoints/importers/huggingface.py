@@ -5,17 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+from huggingface_hub import hf_hub_download
 
 from detr.checkpoints.importers import original_detr, realtime, relation_detr, rf_detr
 from detr.checkpoints.importers.converted import Convert, Foreign, converted_by
 from detr.checkpoints.importers.image_processor import following_processor
 from detr.checkpoints.importers.tensors import read_file
 from detr.checkpoints.trained import TrainedModel
-from detr.checksums import checked_hub_file
 from detr.console import log
 from detr.errors import InputError, RunError, first_line
+from detr.hub import hub_file, hub_weights
 
 _MODEL_TYPES: dict[str, Convert] = {
     "detr": original_detr.convert,
@@ -31,23 +30,11 @@ _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 def download(name: str) -> Path:
     """The cached folder of a model on the hub."""
-
-    def fetch(file: str) -> bool:
-        try:
-            checked_hub_file(hf_hub_download(name, file))
-        except LocalEntryNotFoundError:  # the hub was not reached, so the file may well exist
-            if try_to_load_from_cache(name, file) is None:
-                raise
-            return False  # the cache remembers that it does not
-        except EntryNotFoundError:
-            return False
-        return True
-
     try:
         folder = Path(hf_hub_download(name, _CONFIG)).parent
         _settings(folder)  # refuses another kind of model before its weights are fetched
-        fetch(_PROCESSOR)
-        any(fetch(file) for file in _WEIGHTS)
+        hub_file(name, _PROCESSOR)
+        any(hub_weights(name, file) for file in _WEIGHTS)
     except (InputError, RunError):
         raise
     except Exception as error:

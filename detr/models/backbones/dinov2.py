@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from detr.checksums import checked_hub_file
 from detr.config import BackboneConfig
 from detr.errors import RunError
+from detr.hub import hub_weights
 from detr.models.backbones.timm_models import unavailable
 from detr.renaming import rename
 
@@ -30,11 +29,9 @@ RULES = [
 
 def load_published(body: nn.Module, config: BackboneConfig, key: str = "name") -> None:
     try:
-        file = (
-            Path(config.weights).expanduser()
-            if config.weights
-            else checked_hub_file(hf_hub_download(config.name, "model.safetensors"))
-        )
+        file = Path(config.weights).expanduser() if config.weights else hub_weights(config.name)
+        if file is None:
+            raise FileNotFoundError("the hub has no model.safetensors for it")
         tensors = with_packed_attention({rename(name, RULES): x for name, x in load_file(file).items()})
         tensors.pop("mask_token", None)
         body.load_state_dict(tensors)

@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import timm
-from huggingface_hub import try_to_load_from_cache
 
-from detr.checksums import checked_hub_file
 from detr.config import BackboneConfig
-from detr.errors import InputError, did_you_mean, first_line
+from detr.errors import InputError, RunError, did_you_mean, first_line
+from detr.hub import hub_weights
 
 _WEIGHTS_KEYS = {"name": "model.backbone.weights", "context": "model.backbone.context_weights"}
 _OTHER_CHOICES = {
@@ -34,28 +33,27 @@ def create(name: str, config: BackboneConfig, pretrained: bool, key: str = "name
         if not file.is_file():
             raise InputError(f"{_WEIGHTS_KEYS[key]}={file} does not exist. Correct the path.")
         options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
-    downloads = pretrained and not config.weights
     try:
-        model = timm.create_model(name, pretrained=pretrained, **options)
+        if pretrained and not config.weights:
+            _download(name)
+        return timm.create_model(name, pretrained=pretrained, **options)
+    except RunError:
+        raise
     except Exception as error:  # timm passes on whatever the network, the disk or the model raised
         if pretrained:
             create(name, config, False, **options)  # raises if the fault is the model's, and not its weights'
-            if downloads:
-                _check_download(name)
             raise unavailable(name, config, error, key) from error
         raise InputError(
             f"timm cannot build {name} as a backbone ({first_line(error)}). "
             "Change model.backbone.name, maps or dilated."
         ) from error
-    if downloads:
-        _check_download(name)
-    return model
 
 
-def _check_download(name: str) -> None:
-    repository = getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None)
-    if repository and isinstance(file := try_to_load_from_cache(repository, "model.safetensors"), str):
-        checked_hub_file(file)
+def _download(name: str) -> None:
+    """Into the hub's cache, where timm then finds weights that have been checked."""
+    published = timm.models.get_pretrained_cfg(name)
+    if published and published.hf_hub_id and not published.hf_hub_filename:
+        hub_weights(published.hf_hub_id)
 
 
 def unavailable(name: str, config: BackboneConfig, error: Exception, key: str) -> InputError:

@@ -7,7 +7,7 @@ use, so that `import detr` does not import torch.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from detr.api.deploy import calibration_loader, export, quantize

@@ -1,7 +1,8 @@
 """What a release made public stays, and goes on taking what it took. Additions pass.
 
 `public_surface.txt` lists it, one name to a line, with the facts that callers can rely on. A new release appends
-its lines, and no line is ever changed. Returned types are reached by calling, since their modules are not public.
+its lines, and a line changes only with an upgrade step in CHANGELOG.md.
+Returned types are reached by calling, since their modules are not public.
 """
 
 import argparse

@@ -9,9 +9,9 @@ from pathlib import Path
 from detr.api import ONE_PROCESS
 from detr.config import Config, load_config
 from detr.config.data import placeholder
-from detr.config.loading import Overrides, override_pairs, shipped_configs, stated_keys
+from detr.config.loading import Overrides, override_pairs, shipped_configs
 from detr.console import log, silenced
-from detr.data.datasets import training_splits
+from detr.data.datasets import training_pool
 from detr.data.formats import python_dataset
 from detr.data.formats.python_dataset import MapStyleDataset
 from detr.errors import InputError
@@ -71,7 +71,6 @@ def train(
         loaded,
         overrides,
         name=name,
-        stated=stated_keys(config),
         processes=processes,
         started=started,
         given=given,
@@ -121,7 +120,6 @@ def _resume(
         load_config(config, overrides),
         overrides,
         name=run.folder.path.name,
-        stated=stated_keys(run.folder.config),
         processes=processes,
         started=started,
         given=given,
@@ -166,7 +164,6 @@ def _start(
     overrides: Overrides,
     *,
     name: str,
-    stated: frozenset[str],
     processes: int,
     started: float,
     given: _FromPython,
@@ -178,20 +175,18 @@ def _start(
     # Read before torch is imported, so that a mistake is reported at once.
     with silenced(os.environ.get("RANK", "0") != "0"):
         drafts = [
-            python_dataset.read(data, split, f"{split}_data", config.data.contrast)
+            python_dataset.read(data, split, f"{split}_data", config.data.contrast_rule)
             for split, data in given.datasets.items()
         ]
         config = load_config(
             config, {f"data.{split}_annotations": placeholder(split) for split in given.datasets}
         )
-        train_split, val_split = training_splits(config.data, drafts, config.model.masks)
+        pool = training_pool(config.data, drafts, config.model.masks)
     request = Request(
         config=config,
         overridden=_keys(overrides),
-        stated=stated,
         name=name,
-        train=train_split,
-        val=val_split,
+        pool=pool,
         started=started,
     )
     with given.callbacks.listening(to_other_processes=processes > 1) as listener:

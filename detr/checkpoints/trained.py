@@ -1,7 +1,7 @@
 """A detector with everything that is needed to use it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from detr.config import ModelConfig
 from detr.errors import InputError
 from detr.models import Detector, build_model
 from detr.structures.classes import Classes
+from detr.structures.identity import Lineage
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.settings import InferenceSettings
 
@@ -21,6 +22,7 @@ class TrainedModel:
     module: Detector
     config: ModelConfig
     settings: InferenceSettings
+    lineage: Lineage | None = field(default_factory=Lineage)  # None for a file of an older release
 
     @property
     def classes(self) -> Classes:

@@ -19,6 +19,7 @@ from detr.config.loading import model_config_from
 from detr.errors import InputError, RunError, first_line
 from detr.files import replacing
 from detr.models.backbones.own import is_import_path
+from detr.structures.identity import Lineage
 from detr.structures.settings import InferenceSettings
 
 FORMAT_VERSION = 1
@@ -51,6 +52,8 @@ def save_weights(
         "model": asdict(config),
         **model.settings.to_json(),
     }
+    if model.lineage:
+        header["lineage"] = model.lineage.to_json()
     tensors = {**model.module.state_dict(), **(in_place_of_own or {})}
     if training:
         header[TRAINING] = training[0]
@@ -149,6 +152,13 @@ def read_settings(path: Path) -> InferenceSettings:
         raise damaged_header(path, error) from error
 
 
+def read_lineage(path: Path) -> Lineage | None:
+    try:
+        return Lineage.from_json(read_header(path))
+    except _FAULTS as error:
+        raise damaged_header(path, error) from error
+
+
 def load_weights(path: Path, backbone: str | None = None, kernels: str = "auto") -> TrainedModel:
     header, settings = read_header(path), read_settings(path)
     try:
@@ -164,7 +174,7 @@ def load_weights(path: Path, backbone: str | None = None, kernels: str = "auto")
         config.backbone.name = backbone
     verify(path)
     module = rebuild(config, len(settings.classes), read_tensors(path), path)
-    return TrainedModel(module, config, settings)
+    return TrainedModel(module, config, settings, read_lineage(path))
 
 
 def damaged_header(path: Path, error: Exception) -> DamagedFile:

@@ -1,15 +1,19 @@
 """The `data.*` keys."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+from detr.config.section import Section
 from detr.config.setting import setting
 from detr.structures.resize import Fit, Resize, ShortSide, Stretch
 from detr.structures.tiling import SMALLEST_TILE, InputScale
 
+if TYPE_CHECKING:
+    from detr.media.levels import Contrast
+
 
 @dataclass(slots=True)
-class DataConfig:
+class DataConfig(Section):
     root: str | list[str] = setting(
         "datasets/coco",
         "The dataset's folder, annotation file or data.yaml; or a list of datasets to join, as [a,b].",
@@ -27,9 +31,10 @@ class DataConfig:
     )
     train_split: str = setting("train", "The split to train on.")
     val_split: str = setting("val", "The split to validate on.")
-    hold_out: float = setting(
-        0.1,
-        "The fraction of images held out if there is no validation split; 0 validates on the training images.",
+    hold_out: float | Literal["auto"] = setting(
+        "auto",
+        "The fraction of images held out if there is no validation split. auto is a tenth, and up to a quarter of a "
+        "tiny set; 0 validates on the training images.",
         least=0,
         most=0.9,
     )
@@ -88,11 +93,26 @@ class DataConfig:
         None, "Train on at most this many images, the same ones every time.", least=1
     )
     val_limit: int | None = setting(None, "Likewise for the validation during training.", least=1)
-    contrast: Literal["stretch", "fixed"] = setting(
-        "stretch",
-        "For thermal, 12-bit, float and four-band images: stretch spreads a narrow range of values from black to "
-        "white; fixed goes by the file's type alone. It is saved with the weights.",
+    contrast: Literal["auto", "stretch", "fixed"] | list[float] = setting(
+        "auto",
+        "For thermal, 12-bit and float images: the values that become [black,white]. auto measures them on the "
+        "dataset, stretch on each image, and fixed goes by the file's type. It is saved with the weights.",
     )
+
+    def conflict(self) -> str | None:
+        """What is wrong with these values, and the remedy."""
+        if isinstance(scale := self.contrast, list) and (len(scale) != 2 or scale[0] >= scale[1]):
+            return (
+                f"data.contrast cannot be {scale}. Give black and then a higher white, such as [29000,37000]."
+            )
+        return None
+
+    @property
+    def contrast_rule(self) -> "Contrast":
+        """`stretch` while `auto` has not been measured."""
+        if isinstance(self.contrast, list):
+            return self.contrast[0], self.contrast[1]
+        return "stretch" if self.contrast == "auto" else self.contrast
 
     @property
     def roots(self) -> list[str]:

@@ -19,6 +19,14 @@ from detr.files import write_text
 Overrides = Sequence[str] | Mapping[str, Any]
 
 
+# By name, since users put configs of their own beside these in a checkout.
+_SHIPPED = """
+    auto dab_deformable_pp deformable_detr demo detr dfine_l dfine_m dfine_n dfine_s dfine_x dino_pp dn_deformable_pp
+    finetune relation_detr relation_detr_2x relation_detr_focalnet_l relation_detr_small relation_detr_swin_l
+    relation_detr_swin_l_2x rf_detr_l rf_detr_m rf_detr_n rf_detr_s rtdetr_v2_r18 rtdetr_v2_r50
+"""
+
+
 def shipped_configs() -> dict[str, Path]:
     here = Path(__file__).resolve().parent
     # A wheel has them inside the package, and a checkout beside it.
@@ -32,8 +40,11 @@ def load_config(source: str | Path | Config, overrides: Overrides = ()) -> Confi
     `overrides` is a list of `key=value`, or a dict from dotted keys to values.
     """
     config = read_config(source)
-    _update(config, override_pairs(overrides), as_text=not isinstance(overrides, Mapping))
-    if conflict := config.model.conflict() or config.train.conflict():
+    pairs = override_pairs(overrides)
+    _update(config, pairs, as_text=not isinstance(overrides, Mapping))
+    if config.train.minutes and {"train.minutes", "train.epochs"} & dict(pairs).keys() == {"train.minutes"}:
+        config.train.leave_open("epochs")  # both give the length, and the later one is meant
+    if conflict := config.data.conflict() or config.model.conflict() or config.train.conflict():
         raise InputError(conflict)
     return config
 
@@ -49,20 +60,19 @@ def override_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
 def read_config(source: str | Path | Config) -> Config:
     """The config to start from, for a config file that changes a few of its fields."""
     if isinstance(source, Config):
-        config = deepcopy(source)
+        config, is_shipped = deepcopy(source), False
     else:
         path = _find(str(source))
-        config = _run(path) if path.suffix.lower() == ".py" else _read_yaml(path)
+        config, is_shipped = (
+            _run(path) if path.suffix.lower() == ".py" else _read_yaml(path),
+            _is_shipped(path),
+        )
     for key in keys_of(config):
+        is_stated = key.is_stated and not is_shipped
         assign(key, key.value)
+        if not is_stated:
+            key.leave_open()
     return config
-
-
-def stated_keys(source: str | Path | Config) -> frozenset[str]:
-    """The keys that a YAML config spells out. They are meant even where they equal a default."""
-    if isinstance(source, Config) or (path := _find(str(source))).suffix.lower() == ".py":
-        return frozenset()
-    return frozenset(key for key, _ in _flattened(_yaml_values(path)))
 
 
 def save_config(config: Config, path: Path) -> None:
@@ -92,6 +102,12 @@ def _find(source: str) -> Path:
     )
 
 
+def _is_shipped(path: Path) -> bool:
+    """By its text, since a checkout's file may be given to an installed package."""
+    own = shipped_configs().get(path.stem) if path.stem in _SHIPPED.split() else None
+    return own is not None and own.read_bytes().split() == path.read_bytes().split()
+
+
 def _run(path: Path) -> Config:
     try:
         config = runpy.run_path(str(path)).get("config")
@@ -113,19 +129,15 @@ def _run(path: Path) -> Config:
 
 
 def _read_yaml(path: Path) -> Config:
-    config = Config()
-    _update(config, _flattened(_yaml_values(path)))
-    return config
-
-
-def _yaml_values(path: Path) -> dict[str, Any]:
     try:
         values = yaml.safe_load(path.read_text(encoding="utf-8-sig"))
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not UTF-8 YAML. Correct it: {error}") from error
     if not isinstance(values, dict):
         raise InputError(f"{path} is no config. It needs the sections data, model and train.")
-    return values
+    config = Config()
+    _update(config, _flattened(values))
+    return config
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from detr.config.section import Section
 from detr.config.setting import setting
 
 
 @dataclass(slots=True)
-class BackboneConfig:
+class BackboneConfig(Section):
     name: str = setting(
         "resnet50.tv2_in1k", "A timm model, swin_l, focalnet_l, or your own as module:function."
     )
@@ -52,7 +53,7 @@ class BackboneConfig:
 
 
 @dataclass(slots=True)
-class HybridEncoderConfig:
+class HybridEncoderConfig(Section):
     block: Literal["csp", "elan"] = setting(
         "csp", "For model.encoder=hybrid: the blocks that fuse two levels; RT-DETR's, or D-FINE's."
     )
@@ -65,7 +66,7 @@ class HybridEncoderConfig:
 
 
 @dataclass(slots=True)
-class DenoisingConfig:
+class DenoisingConfig(Section):
     kind: Literal["contrastive", "simple", "none"] = setting(
         "contrastive", "The denoising queries: contrastive as in DINO, or simple as in DN-DETR."
     )
@@ -83,7 +84,7 @@ class DenoisingConfig:
 
 
 @dataclass(slots=True)
-class LossConfig:
+class LossConfig(Section):
     classification: Literal["varifocal", "matchability", "focal", "softmax", "quality", "iou_aware"] = (
         setting("varifocal", "The classification loss. softmax is for the dense architecture.")
     )
@@ -114,7 +115,7 @@ class LossConfig:
 
 
 @dataclass(slots=True)
-class ModelConfig:
+class ModelConfig(Section):
     architecture: Literal["deformable", "dense"] = setting(
         "deformable", "The transformer's kind; dense is the original DETR."
     )

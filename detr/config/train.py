@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from detr.config.section import Section
 from detr.config.setting import setting
 
 _LEAST_EPOCHS = 4
 
 
 @dataclass(slots=True)
-class TrainConfig:
+class TrainConfig(Section):
     output_dir: str | None = setting(None, "The run folder; null makes a new one under runs/.")
     seed: int = setting(
         0, "Seeds the initial weights, the sample order, the augmentation and the denoising noise.", least=0

@@ -1,20 +1,19 @@
 """Everything that can be learnt about a dataset before training on it."""
 
-import hashlib
-import os
-import warnings
 from collections import ChainMap
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from detr.console import log, show_table, track
+from detr.console import log, show_table
 from detr.data.box_sizes import median_boxes
 from detr.data.datasets import Dataset
 from detr.data.problems import Problem, summarise
+from detr.data.splitting.copies import originals
+from detr.data.splitting.identifying import identified, on_threads
 from detr.media.images import UnreadableImage, read_image
 from detr.structures.split import Split
 
@@ -22,26 +21,24 @@ _SIZES = ("small", "medium", "large")
 _AREA_LIMITS = (32**2, 96**2)  # COCO's
 
 
-def examine(dataset: Dataset, queries: int) -> Dataset:
-    """The dataset with the problems that only a look at every pixel and box shows."""
+def examine(dataset: Dataset, queries: int | None) -> Dataset:
+    """The dataset with the problems that only a look at every pixel and box shows.
+
+    `queries` is the user's own limit. Any other rises to what the images need.
+    """
     problems, splits = list(dataset.problems), {}
-    first_seen: dict[bytes, tuple[str, str]] = {}
     for name, split in dataset.splits.items():
-        sound = []
-        for image, digest in enumerate(_digests(split)):
-            file = split.files[image]
-            if isinstance(digest, UnreadableImage):
-                problems.append(Problem("unreadable_image", name, file, digest.reason))
-                continue
-            sound.append(image)
-            if digest in first_seen and name != "trainval":  # which repeats two splits on purpose
-                other_split, other = first_seen[digest]
-                kind = "duplicate_image" if other_split == name else "leaked_image"
-                problems.append(Problem(kind, name, file, f"the same pixels as {other} in {other_split}"))
-            elif name != "trainval":
-                first_seen[digest] = name, file
-        splits[name] = split.select(sound)
+        faults = on_threads(partial(_fault, split), range(len(split)), f"Decoding {name} images")
+        problems += [
+            Problem("unreadable_image", name, file, fault)
+            for file, fault in zip(split.files, faults, strict=True)
+            if fault
+        ]
+        splits[name] = identified(split.select([image for image, fault in enumerate(faults) if not fault]))
         problems += _box_problems(splits[name], queries)
+    problems += _copies(
+        [split for name, split in splits.items() if name != "trainval"]
+    )  # which repeats two on purpose
     if "train" in splits:
         counts = {name: split.class_counts() for name, split in splits.items()}
         for label in np.flatnonzero((sum(counts.values()) > 0) & (counts["train"] == 0)):
@@ -87,7 +84,7 @@ def show_report(dataset: Dataset, examples: int) -> None:
             f"{outlined:,} of {objects:,} objects have an outline. model.masks=true trains on those too."
         )
     if "val" not in splits and "train" in splits:
-        log.info("There is no validation split. Training will hold out %g%%.", 100 * dataset.config.hold_out)
+        log.info("There is no validation split. Training will hold out a part of this one.")
     log.info(
         "%s", f"Problems:\n{summarise(dataset.problems, examples)}" if dataset.problems else "No problems."
     )
@@ -110,7 +107,7 @@ def _figures(split: Split) -> dict[str, Any]:
     }
 
 
-def _box_problems(split: Split, queries: int) -> list[Problem]:
+def _box_problems(split: Split, queries: int | None) -> list[Problem]:
     counts = split.box_counts()
     problems = [
         Problem(
@@ -119,7 +116,7 @@ def _box_problems(split: Split, queries: int) -> list[Problem]:
             split.files[image],
             f"{counts[image]:,} boxes for {queries:,} queries",
         )
-        for image in np.flatnonzero(counts > queries).tolist()
+        for image in np.flatnonzero(counts > (queries or np.inf)).tolist()
     ]
     rows, times = np.unique(np.c_[split.box_images(), split.labels, split.boxes], axis=0, return_counts=True)
     for image, label, *box in rows[times > 1].tolist():
@@ -128,20 +125,26 @@ def _box_problems(split: Split, queries: int) -> list[Problem]:
     return problems
 
 
-def _digests(split: Split) -> list[bytes | UnreadableImage]:
-    # The decoder changes the warning filters, which threads could leave changed.
-    with warnings.catch_warnings(action="ignore"):
-        pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
-        try:
-            results = pool.map(partial(_digest, split), range(len(split)))
-            return list(track(results, f"Decoding {split.name} images", len(split)))
-        finally:
-            pool.shutdown(cancel_futures=True)
+def _copies(splits: list[Split]) -> Iterator[Problem]:
+    """Each is reported once, with an earlier image that it repeats."""
+    for place, split in enumerate(splits):
+        reported = np.zeros(len(split), bool)
+        for earlier in (*splits[:place], split):
+            found = originals(split, None if earlier is split else earlier)
+            kind = "duplicate_image" if earlier is split else "leaked_image"
+            for image in np.flatnonzero((found >= 0) & ~reported).tolist():
+                yield Problem(
+                    kind,
+                    split.name,
+                    split.files[image],
+                    f"a copy of {earlier.files[found[image]]} in {earlier.name}",
+                )
+            reported |= found >= 0
 
 
-def _digest(split: Split, image: int) -> bytes | UnreadableImage:
+def _fault(split: Split, image: int) -> str | None:
     try:
-        picture = read_image(split.files[image], contrast=split.contrast)
+        read_image(split.files[image], contrast=split.contrast)
     except UnreadableImage as error:
-        return UnreadableImage(error.path, error.reason)  # without the traceback, which holds the pixels
-    return hashlib.sha256(picture.tobytes()).digest() + repr(picture.size).encode()
+        return error.reason
+    return None

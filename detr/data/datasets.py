@@ -1,8 +1,8 @@
 """Opening a dataset in any format, and choosing what to train and validate on."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from detr.config import DataConfig
-from detr.console import log, silenced
+from detr.console import log
 from detr.data.formats.class_lists import offered_classes
 from detr.data.formats.detect import home_of, read_drafts
 from detr.data.formats.draft import Draft
-from detr.data.formats.layout import REVIEW_FILE, stem_of, usual_name
+from detr.data.formats.layout import REVIEW_FILE, usual_name
 from detr.data.joining import join_datasets
 from detr.data.problems import BLOCKING, Problem, remedy, summarise, warn_of
 from detr.data.repair import build_split
+from detr.data.scale import measured_scale
+from detr.data.splitting.pool import NEVER, Pool, Sides
 from detr.errors import InputError, did_you_mean, some_of
 from detr.structures.classes import Classes
 from detr.structures.split import Split
@@ -33,22 +35,26 @@ class Dataset:
     splits: dict[str, Split]  # the usable images of each
     problems: list[Problem]
     lone_file: bool
+    joined: Pool | None = None  # of a list of datasets, before they were divided into `splits`
 
     def split(self, name: str) -> Split:
         """The split to evaluate or look at. Where `val` is lacking, it is what training holds out."""
+        own = self.name_of(name)
+        return self.pool().divide().val.with_classes(self.classes) if own is None else self.whole(own)
+
+    def name_of(self, name: str) -> str | None:
+        """The split of the files that `name` stands for; None for what training holds out."""
         if name == "val" and usual_name(self.config.val_split) == usual_name(self.config.train_split):
-            return self.split_of_a_run(name)
+            return None
         name = self.config.val_split if name == "val" else name
         name = name if name in self.splits else usual_name(name)
         if name in self.splits:
-            return self.whole(name)
+            return name
         if len(self.splits) == 1 and name in _ORDER:
             (only,) = self.splits
             if self.lone_file or (name == "val" and only == "test"):
-                return self.whole(only)
-        if name == "val" and (source := usual_name(self.config.train_split)) in self.splits:
-            return hold_out(self.whole(source), self.config.hold_out)[1]
-        return self.whole(name)
+                return only
+        return None if name == "val" and usual_name(self.config.train_split) in self.splits else name
 
     def training_names(self) -> tuple[str, str | None]:
         """The split that a run trains on, and the one it validates on; None if it holds out a part of the first."""
@@ -65,14 +71,19 @@ class Dataset:
         holds_out = checked == source or (checked == "val" and checked not in self.splits)
         return source, None if holds_out else checked
 
-    def split_of_a_run(self, name: str) -> Split:
-        """`train` and `val` are what a run with this config trains and validates on."""
-        if usual_name(name) not in ("train", "val"):
-            return self.whole(name if name in self.splits else usual_name(name))
-        (source, checked), is_val = self.training_names(), usual_name(name) == "val"
-        if checked is None:
-            return hold_out(self.whole(source), self.config.hold_out)[is_val]
-        return self.whole(checked if is_val else source)
+    def pool(self) -> Pool:
+        """What a run with this config trains and validates on. This reads every image."""
+        source, checked = self.training_names()
+        train, val = self.whole(source), self.whole(checked) if checked else None
+        pool = self.joined or Pool(
+            train=train,
+            val=val,
+            test=None if "test" in (source, checked) else self.splits.get("test"),
+            homes=np.full(len(train), NEVER),
+            share=self.config.hold_out,
+        )
+        classes = chosen_classes(self.classes, self.config.classes)
+        return pool if classes == self.classes else pool.with_each(lambda split: split.with_classes(classes))
 
     def whole(self, name: str) -> Split:
         """A split that the files hold, unless images of it are unusable and may not be skipped."""
@@ -110,7 +121,15 @@ def open_dataset(
                 "A dataset from Python cannot be joined to a list in data.root. Use torch's ConcatDataset."
             )
         return _open_joined(config, need_images, outlines)
-    return dataset_of(*read_drafts(config, given, outlines), config, need_images, outlines)
+    dataset = dataset_of(*read_drafts(config, given, outlines), config, need_images, outlines)
+    return replace(dataset, splits=_on_one_scale(dataset.splits, config, need_images))
+
+
+def _on_one_scale(splits: dict[str, Split], config: DataConfig, need_images: bool) -> dict[str, Split]:
+    """It is measured on the first split, which is the training split wherever there is one."""
+    measures = config.contrast == "auto" and need_images and splits
+    contrast = measured_scale(next(iter(splits.values()))) if measures else config.contrast_rule
+    return {name: replace(split, contrast=contrast) for name, split in splits.items()}
 
 
 def dataset_of(
@@ -138,31 +157,61 @@ def _open_joined(config: DataConfig, need_images: bool, outlines: bool = False) 
         ("train_annotations", "train_images", "val_annotations", "val_images")
     )
     configs = [replace(config, root=first), *(replace(config, root=root, **unset) for root in others)]
-    datasets = [open_dataset(each, need_images=need_images, outlines=outlines) for each in configs]
+    datasets = [dataset_of(*read_drafts(each, (), outlines), each, need_images, outlines) for each in configs]
     for wanted in {usual_name(config.train_split), usual_name(config.val_split)} - {"train", "val"}:
         if not any(wanted in map(usual_name, dataset.splits) for dataset in datasets):
             raise InputError(f"None of {config.root_name} has a split {wanted}. Correct its name.")
     roles = list(map(_roles, datasets))
     has_one_to_validate_on = any("val" in own and "train" not in own for own in roles)
-
-    parts, problems = [], []
-    for dataset, own in zip(datasets, roles, strict=True):
-        splits = {role: dataset.splits[name] for role, name in own.items()}
-        held_out = (
-            {}
-            if "val" in splits or has_one_to_validate_on
-            else _held_out_of(splits.get("train"), dataset.config)
-        )
-        splits |= held_out
-        counts = ", ".join(f"{len(split):,} {role}" for role, split in splits.items())
-        log.info("Images of %s: %s%s.", dataset.config.root_name, counts, " (held out)" * bool(held_out))
-        parts.append(splits)
-        problems += [
-            replace(each, split=role) for role in own for each in dataset.problems if each.split == own[role]
-        ]
-    classes, splits, withheld = join_datasets(parts, [offered_classes(_folder_of(each)) for each in configs])
+    # A model's own labels would flatter it, so a dataset that `detr label` wrote only trains.
+    holds_out = [
+        bool(config.hold_out)
+        and not has_one_to_validate_on
+        and "val" not in own
+        and not (_folder_of(each) / REVIEW_FILE).is_file()
+        for each, own in zip(configs, roles, strict=True)
+    ]
+    if not need_images and any(holds and "train" in own for holds, own in zip(holds_out, roles, strict=True)):
+        return _open_joined(config, True, outlines)  # their content decides what is held out
+    parts = [
+        {role: each.splits[name] for role, name in own.items()}
+        for each, own in zip(datasets, roles, strict=True)
+    ]
+    problems = [
+        replace(problem, split=role)
+        for dataset, own in zip(datasets, roles, strict=True)
+        for role, name in own.items()
+        for problem in dataset.problems
+        if problem.split == name
+    ]
+    classes, splits = join_datasets(parts, [offered_classes(_folder_of(each)) for each in configs])
+    splits, pool = _on_one_scale(splits, config, need_images), None
     config = replace(config, train_split="train", val_split="val")
-    return Dataset(config, classes, splits, problems + withheld, lone_file=False)
+    origins = np.repeat(np.arange(len(parts)), [len(own.get("train", ())) for own in parts])
+    held = np.zeros(len(origins), bool)
+    if len(origins) and need_images:
+        homes = np.where(np.array(holds_out)[origins], origins, NEVER)
+        pool = Pool(
+            train=splits["train"],
+            val=splits.get("val"),
+            test=splits.get("test"),
+            homes=homes,
+            share=config.hold_out,
+        )
+        if "val" in splits or any(holds_out):
+            with suppress(InputError):  # nothing can be held out, which only matters to a run
+                sides = pool.divide()
+                splits = {"train": sides.train, "val": sides.val} | {
+                    name: splits[name] for name in {"test"} & set(splits)
+                }
+                problems, held = problems + sides.copies, sides.held
+    for place, (each, own) in enumerate(zip(configs, parts, strict=True)):
+        counts = ", ".join(f"{len(split):,} {role}" for role, split in own.items())
+        taken = held[origins == place].sum()
+        log.info(
+            "Images of %s: %s%s.", each.root_name, counts, f", of which {taken:,} are held out" * bool(taken)
+        )
+    return Dataset(config, classes, splits, problems, lone_file=False, joined=pool)
 
 
 def _folder_of(config: DataConfig) -> Path:
@@ -187,33 +236,44 @@ def _roles(dataset: Dataset) -> dict[str, str]:
     return roles
 
 
-def _held_out_of(train: Split | None, config: DataConfig) -> dict[str, Split]:
-    """A model's own labels would flatter it, so a dataset that `detr label` wrote only trains."""
-    if train is None or not config.hold_out or (_folder_of(config) / REVIEW_FILE).is_file():
-        return {}
-    try:
-        with silenced():
-            train, val = hold_out(train, config.hold_out)
-    except InputError:  # it has one picture
-        return {}
-    return {"train": train, "val": val}
+def training_pool(config: DataConfig, given: Sequence[Draft] = (), outlines: bool = False) -> Pool:
+    dataset = open_dataset(config, given=given, outlines=outlines)
+    names = dataset.training_names()
+    if (
+        not dataset.whole(names[0])
+        .with_classes(chosen_classes(dataset.classes, config.classes))
+        .box_counts()
+        .any()
+    ):
+        raise InputError(
+            f"The {names[0]} split of {config.root_name} has no boxes to train on. Run `detr data check`."
+        )
+    pool = dataset.pool()
+    warn_of(
+        [
+            problem
+            for problem in dataset.problems
+            if problem.split in names and problem.kind != "withheld_image"
+        ]
+    )
+    return pool
 
 
 def training_splits(
     config: DataConfig, given: Sequence[Draft] = (), outlines: bool = False
 ) -> tuple[Split, Split]:
-    """What to train and to validate on, with the same classes."""
-    dataset = open_dataset(config, given=given, outlines=outlines)
-    source, checked = dataset.training_names()
-    train = dataset.whole(source)
-    train, val = hold_out(train, config.hold_out) if checked is None else (train, dataset.whole(checked))
-    if config.classes is not None:
-        classes = chosen_classes(dataset.classes, config.classes)
-        train, val = train.with_classes(classes), val.with_classes(classes)
-    counts = train.box_counts()
+    """What a run from scratch trains and validates on, with the same classes."""
+    return to_train_on(training_pool(config, given, outlines).divide(), config)
+
+
+def to_train_on(sides: Sides, config: DataConfig) -> tuple[Split, Split]:
+    """The two splits, as they are announced."""
+    sides.report()
+    train, val, counts = sides.train, sides.val, sides.train.box_counts()
     if not counts.any():
         raise InputError(
-            f"The {source} split of {config.root_name} has no boxes to train on. Run `detr data check`."
+            f"Every training image of {config.root_name} that has boxes is a copy of a validation or test image. "
+            "Add others, or remove those splits."
         )
     if not config.keep_empty:
         train = train.select(np.flatnonzero(counts))
@@ -223,13 +283,12 @@ def training_splits(
         f"Data: {kinds}; {len(train):,} training images with {counts.sum():,} boxes; "
         f"{len(val):,} validation images with {val.box_counts().sum():,} boxes."
     )
-    if outlines:
-        count_outlines(train, val, config)
-    warn_of([problem for problem in dataset.problems if problem.split in (source, checked)])
+    if train.annotations.outlines is not None:
+        _count_outlines(train, val, config)
     return train, val
 
 
-def count_outlines(train: Split, val: Split, config: DataConfig) -> None:
+def _count_outlines(train: Split, val: Split, config: DataConfig) -> None:
     outlined, objects = train.outlined().sum(), train.box_counts().sum()
     if not outlined:
         raise InputError(
@@ -242,26 +301,6 @@ def count_outlines(train: Split, val: Split, config: DataConfig) -> None:
         )
     if not val.outlined().any():
         log.warning("No validation object has an outline, so only the boxes are scored.")
-
-
-def hold_out(split: Split, share: float) -> tuple[Split, Split]:
-    """Divide a split by a hash of its file names, so that neither their order nor a seed matters."""
-    if share == 0:
-        log.warning("data.hold_out is 0, so validation uses the training images.")
-        return split, replace(split, name="val")
-    # Roboflow's augmented copies of a picture share the name before ".rf.", and stay on one side.
-    names = (stem_of(split.files[image]).partition(".rf.")[0] for image in range(len(split)))
-    hashes = np.array([hashlib.sha256(name.encode("utf-8", "surrogatepass")).digest()[:8] for name in names])
-    groups, group_of = np.unique(hashes, return_inverse=True)
-    if len(groups) < 2:
-        raise InputError("One picture cannot both train and validate. Add more, or set data.hold_out=0.")
-    held = group_of < min(max(1, round(share * len(groups))), len(groups) - 1)
-    log.info(
-        "There is no validation split, so %d of %d images are held out, the same every time.",
-        held.sum(),
-        len(held),
-    )
-    return split.select(np.flatnonzero(~held)), replace(split.select(np.flatnonzero(held)), name="val")
 
 
 def limited(split: Split, most: int | None) -> Split:

@@ -15,8 +15,10 @@ from detr.console import log, silenced
 from detr.data.datasets import dataset_of, open_dataset
 from detr.data.formats import python_dataset
 from detr.data.formats.detect import read_drafts
+from detr.data.formats.layout import usual_name
 from detr.data.formats.python_dataset import MapStyleDataset
 from detr.data.problems import warn_of
+from detr.data.splitting.pool import Pool, Sides
 from detr.errors import InputError, some_of
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.split import Split
@@ -74,23 +76,42 @@ def root_of(data: DatasetPaths) -> str | list[str]:
 
 
 def open_split(
-    config: DataConfig, name: str, need_images: bool, of_a_run: bool = False, outlines: bool = False
+    config: DataConfig,
+    name: str,
+    need_images: bool,
+    of_a_run: bool = False,
+    outlines: bool = False,
+    divide: Callable[[Pool], Sides] = Pool.divide,
 ) -> Split:
-    """The split, with the category ids of its own annotation file."""
-    dataset = open_dataset(config, need_images=need_images, outlines=outlines)
-    split = dataset.split_of_a_run(name) if of_a_run else dataset.split(name)
+    """The split, with the category ids of its own annotation file.
+
+    With `of_a_run`, train and val are what a run with this config trains and validates on. `divide` holds out images.
+    """
+    dataset, role = open_dataset(config, need_images=need_images, outlines=outlines), usual_name(name)
+    if of_a_run:
+        own = {"train": None, "val": dataset.training_names()[1]}.get(
+            role, name if name in dataset.splits else role
+        )
+    else:
+        own = dataset.name_of(name)
+    if own is None or (own == "val" and dataset.joined):
+        dataset = dataset if need_images else open_dataset(config, outlines=outlines)  # their content decides
+        sides = divide(dataset.pool())
+        split = (sides.train if role == "train" else sides.val).with_classes(dataset.classes)
+    else:
+        split = dataset.whole(own)
     problems = [problem for problem in dataset.problems if problem.split == split.name]
     warn_of(problems)
     if len(config.roots) == 1 and any(problem.kind == "renumbered_class" for problem in problems):
-        own = next(dict(draft.classes) for draft in read_drafts(config)[0] if draft.name == split.name)
-        free = count(max(number or 0 for number in own.values()) + 1)
-        ids = (next(free) if (number := own.get(name)) is None else number for name in split.classes.names)
+        listed = next(dict(draft.classes) for draft in read_drafts(config)[0] if draft.name == split.name)
+        free = count(max(number or 0 for number in listed.values()) + 1)
+        ids = (next(free) if (number := listed.get(name)) is None else number for name in split.classes.names)
         split = replace(split, classes=Classes(split.classes.names, tuple(ids)))
     return split
 
 
 def python_split(data: MapStyleDataset, config: DataConfig, name: str) -> Split:
-    draft = python_dataset.read(data, name, "data", config.contrast)
+    draft = python_dataset.read(data, name, "data", config.contrast_rule)
     dataset = dataset_of([draft], True, config, need_images=True)
     warn_of(dataset.problems)
     return dataset.whole(name)

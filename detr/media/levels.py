@@ -1,12 +1,35 @@
 """From the values of a thermal, 12-bit, float or four-band image to the 8-bit RGB that a model takes."""
 
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-Contrast = Literal["stretch", "fixed"]
-"""The rule, which travels with the weights. `fixed` goes by a file's type alone, and `stretch` by its values too."""
+
+class Span(NamedTuple):
+    """The values of one image."""
+
+    low: float
+    high: float
+    white: float  # of its type
+    is_float: bool
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.high - self.low <= _NARROW * self.white or self.low < _FAR_BELOW_BLACK * self.white
+
+
+@dataclass
+class Survey:
+    """The rule `stretch`, which also notes each image's span."""
+
+    spans: list[Span] = field(default_factory=list)
+
+
+Contrast = Literal["stretch", "fixed"] | tuple[float, float] | Survey
+"""The rule, which travels with the weights. `fixed` goes by a file's type alone, and `stretch` by its own values too.
+Two numbers are the values that become black and white."""
 
 _NARROW = 0.25  # of the type's range: what a 14-bit camera fills of a 16-bit file
 _FAR_BELOW_BLACK = -0.05  # of that range; resampling overshoots by less
@@ -51,9 +74,15 @@ def _in_8_bits(stored: np.ndarray, contrast: Contrast) -> np.ndarray:
     levels: np.ndarray = np.where(valid, values, 0) * np.float32(255 / white)
 
     is_8_bit_made_deeper = white != 255 and np.allclose(levels, np.rint(levels.clip(0)), rtol=0, atol=1e-4)
-    if contrast == "stretch" and not is_8_bit_made_deeper:
-        low, high = _range(values, valid)
-        if low < high and (high - low <= _NARROW * white or low < _FAR_BELOW_BLACK * white):
+    if contrast != "fixed" and not is_8_bit_made_deeper:
+        if isinstance(contrast, tuple):
+            low, high = contrast
+        else:
+            span = Span(*_range(values, valid), white, stored.dtype.kind == "f")
+            low, high = span[:2] if span.is_narrow else (0, 0)
+            if isinstance(contrast, Survey):
+                contrast.spans.append(span)
+        if low < high:
             levels = (np.where(valid, values, low) - low) * np.float32(255 / (high - low))
     return np.rint(levels.clip(0, 255)).astype(np.uint8)
 

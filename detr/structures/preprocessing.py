@@ -61,6 +61,7 @@ class Preprocessing:
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         resize: Resize
+        contrast = values["contrast"]
         if values["size"]:
             height, width = values["size"]
             resize = Stretch((height, width)) if values["stretch"] else Fit((height, width))
@@ -72,5 +73,5 @@ class Preprocessing:
             std=tuple(values["std"]),
             pad_multiple=values["pad_multiple"],
             antialias=values["antialias"],
-            contrast=values["contrast"],
+            contrast=contrast if isinstance(contrast, str) else tuple(contrast),  # type: ignore[arg-type]
         )

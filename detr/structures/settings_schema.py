@@ -1,10 +1,9 @@
 """What a weights file or an export may say about its way of predicting. Both are held against this."""
 
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from detr.media.levels import Contrast
 from detr.structures.tiling import SMALLEST_TILE
 
 SMALLEST_SIDE, LARGEST_SIDE = 16, 16_384
@@ -40,7 +39,10 @@ class _Preprocessing(Schema):
     std: Annotated[list[Annotated[float, Field(ge=1e-4, le=255)]], _Three]
     pad_multiple: Annotated[int, Field(ge=1, le=1024)]
     antialias: bool = True
-    contrast: Contrast = "fixed"  # the rule of files that do not say
+    # `fixed` is the rule of files that do not say.
+    contrast: Literal["stretch", "fixed"] | Annotated[list[float], Field(min_length=2, max_length=2)] = (
+        "fixed"
+    )
 
     @model_validator(mode="after")
     def _of_a_possible_size(self) -> Self:
@@ -49,6 +51,8 @@ class _Preprocessing(Schema):
             raise ValueError(f"short_side and long_side are both above {LARGEST_SIDE}")
         if self.stretch and self.size is None:
             raise ValueError("stretch needs a size")
+        if isinstance(self.contrast, list) and self.contrast[0] >= self.contrast[1]:
+            raise ValueError("contrast needs its black below its white")
         return self
 
 

@@ -12,6 +12,7 @@ from detr.errors import InputError
 from detr.media.images import read_reduced
 from detr.media.levels import Contrast
 from detr.structures.classes import Classes
+from detr.structures.identity import Identities
 from detr.structures.instances import Instances
 from detr.structures.outlines import NO_OUTLINE, Outlines
 
@@ -70,6 +71,7 @@ class Split:
     # (N, classes) bool: objects of the class may be on the image without a box. None if every class was looked for.
     unlabelled: np.ndarray | None = None
     pictures: PictureSource | None = None
+    identities: Identities | None = None  # only once they have been needed
 
     @classmethod
     def of_images(
@@ -172,6 +174,7 @@ class Split:
             sizes=self.sizes[images],
             upright=self.upright[images],
             unlabelled=None if self.unlabelled is None else self.unlabelled[images],
+            identities=None if self.identities is None else self.identities[images],
         )
 
     def with_classes(self, classes: Classes) -> "Split":

@@ -1,13 +1,11 @@
 """A checkpoint: a weights file that also holds all that a run needs to go on. See docs/formats.md."""
 
-import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
 from pydantic import Field, TypeAdapter
 from torch import Tensor
 
@@ -20,12 +18,14 @@ from detr.checkpoints.weights import (
     read_tensors,
     verify,
 )
-from detr.config import Config, load_config
-from detr.config.schema import values_of
+from detr.config import Config, DataConfig, load_config
+from detr.config.schema import stated_values, values_of
 from detr.console import log
+from detr.data.splitting.pool import Pool, Sides
 from detr.errors import InputError
 from detr.structures.settings_schema import Schema, validated
 from detr.structures.split import Split
+from detr.training.older_runs import fingerprint, hashes_by_name, sides_by_name
 from detr.training.position import Position
 from detr.training.request import Request
 from detr.training.roster import Roster
@@ -53,7 +53,7 @@ class _Header(Schema):
     asked: dict[str, Any]
     used: dict[str, Any]
     processes: int
-    data: list[str]
+    data: list[str] | None = None  # only where the roster goes by names, or is lacking
     # The default is what files without this entry measured.
     meter: list[str] = Field(["loss_class", "loss_l1", "loss_giou", "gradient_norm"])
 
@@ -61,11 +61,11 @@ class _Header(Schema):
 def provenance(
     request: Request, config: Config, processes: int, resumed: "Checkpoint | None"
 ) -> dict[str, Any]:
-    """What a later run is compared with: the settings as asked for and as planned, and the data."""
+    """What a later run is compared with: the settings as asked for and as planned."""
     asked, used = values_of(request.config), values_of(config)
     if resumed:  # so that the first command still resumes the run, after `detr resume` has spelled all out
         asked |= {name: resumed.asked[name] for name in asked if used[name] == resumed.used[name]}
-    return {"asked": asked, "used": used, "processes": processes, "data": _fingerprints(request)}
+    return {"asked": asked, "used": used, "processes": processes}
 
 
 def save_checkpoint(
@@ -108,29 +108,62 @@ class Checkpoint:
         """The state dict of one of the parts that `save_checkpoint` was given."""
         return read_tensors(self.path, f"{TRAINING}/{part}/")
 
-    def roster_for(self, request: Request, now: Roster) -> Roster:
-        """The images that the run began with. `now` is of the request's, which may lack some, and nothing else."""
-        first = Roster.restored(self.tensors("roster"))
-        if self._saved.data == _fingerprints(request):
-            return first or now
-        if first:
-            only_lacks = first.includes(now)
-        else:  # without a roster, only the circumstances tell; and pseudo-labels would land on other images
-            same_classes = request.train.classes == self.classes and not self.tensors("old_classes")
-            only_lacks = (
-                same_classes and request.config.data.skip_unreadable and not self.used["data.skip_unreadable"]
-            )
-        if not only_lacks:
+    def sides_in(self, pool: Pool, config: DataConfig) -> Sides:
+        """The images that the run began with, each on its side. The pool may lack some, and nothing else."""
+        roster, fingerprints = self._roster(), self._saved.data
+        if roster:
+            sides, is_whole, has_others = roster.sides_in(pool, hashes_by_name if fingerprints else None)
+            is_whole |= fingerprints is not None and fingerprints == [
+                fingerprint(sides.train),
+                fingerprint(sides.val),
+            ]
+            # An older roster does not tell which images the run left out, so those look like new ones.
+            has_changed = has_others and not (fingerprints and is_whole)
+            if has_changed and fingerprints and (named := self._with_labels_read_anew(pool, config, roster)):
+                return named
+        else:  # only the circumstances tell; and pseudo-labels would land on other images
+            sides = sides_by_name(pool, config)
+            is_whole = fingerprints == [fingerprint(sides.train), fingerprint(sides.val)]
+            same_classes = pool.train.classes == self.classes and not self.tensors("old_classes")
+            newly_skips = config.skip_unreadable and not self.used["data.skip_unreadable"]
+            has_changed = not (is_whole or (same_classes and newly_skips))
+        if has_changed:
             raise InputError(
                 f"The images, boxes or classes are not those that {self.path} was trained on. {_REMEDY}"
             )
-        if not request.config.data.skip_unreadable:
+        if not is_whole and not config.skip_unreadable:
             raise InputError(
                 f"Some images that {self.path} was trained with are gone. Restore them, or set "
                 "data.skip_unreadable=true to go on without."
             )
-        log.warning("This resume is not exact, since it goes on with other images left out than before.")
-        return first or now
+        for split in (sides.train, sides.val):
+            if not len(split):
+                raise InputError(
+                    f"None of the run's {split.name} images is left. Restore them, or start a new run."
+                )
+        if not is_whole:
+            log.warning("This resume is not exact, since it goes on with other images left out than before.")
+        return sides
+
+    def roster_of(self, train: Split, val: Split, pool: Pool) -> Roster:
+        """For later checkpoints, given what `sides_in` found. Images that are gone keep their places."""
+        roster = self._roster()
+        if roster is None or (self._saved.data and (len(train), len(val)) == roster.counts):
+            return Roster.of(train, val, pool)
+        return roster.continued(train, val, pool, hashes_by_name if self._saved.data else None)
+
+    def _with_labels_read_anew(self, pool: Pool, config: DataConfig, roster: Roster) -> Sides | None:
+        """An older release misread some labels, such as CVAT's masks. Its run goes on if the images are as many."""
+        sides, names = sides_by_name(pool, config), set(self.classes.names)
+        if (len(sides.train), len(sides.val)) != roster.counts or not names.issuperset(
+            pool.train.classes.names
+        ):
+            return None
+        log.warning("This resume is not exact, since the labels are not those that the run read.")
+        return sides
+
+    def _roster(self) -> Roster | None:
+        return Roster.restored(self.tensors("roster"))
 
     def continued_config(self, request: Request, processes: int) -> Config:
         """The request's config, in which whatever it leaves open is filled in as it was for the first start.
@@ -141,10 +174,14 @@ class Checkpoint:
         now = values_of(request.config)
         # An override counts even if it equals the config's own value, for which the first start chose another.
         insisted = {name for name in request.overridden if not _REPLACED.fullmatch(name)}
+        # An older run had a fixed default where today's is auto.
+        chosen = {name for name in now if asked[name] == "auto"} | (
+            now.keys() - stated_values(request.config).keys()
+        )
         left_open = {
             name: used[name]
             for name, value in now.items()
-            if value == asked[name] and (name not in insisted or value == "auto")
+            if (value == asked[name] and name not in insisted) or (value == "auto" and name in chosen)
         }
         changes = {
             name: f"{name}={value} in place of {used[name]}"
@@ -159,17 +196,3 @@ class Checkpoint:
         if inexact:
             log.warning("This resume is not exact, since the run had other settings: %s.", "; ".join(inexact))
         return load_config(request.config, left_open)
-
-
-def _fingerprints(request: Request) -> list[str]:
-    return [_fingerprint(request.train), _fingerprint(request.val)]
-
-
-def _fingerprint(split: Split) -> str:
-    """The same wherever the dataset lies, and on any system."""
-    digest = hashlib.sha256()
-    for text in (*split.classes.names, *(split.path(image).name for image in range(len(split)))):
-        digest.update(text.encode("utf-8", "surrogatepass") + b"\0")
-    for array in (split.sizes, split.offsets, split.boxes, split.labels, split.crowd):
-        digest.update(np.ascontiguousarray(array, "<f4").tobytes())
-    return digest.hexdigest()

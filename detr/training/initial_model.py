@@ -94,7 +94,7 @@ def resumed_model(config: Config, checkpoint: Checkpoint) -> TrainedModel:
 def _predicting_as_in(config: Config, model: TrainedModel) -> TrainedModel:
     return model.with_settings(
         preprocessing=replace(
-            model.preprocessing, resize=config.data.resize_rule(), contrast=config.data.contrast
+            model.preprocessing, resize=config.data.resize_rule(), contrast=config.data.contrast_rule
         ),
         tiling=Tiling(config.data.tile_side) if config.data.tile_side else None,
         nms=None if config.train.nms == "auto" else config.train.nms,

@@ -14,18 +14,19 @@ from detr.inference.predictor import Predictor
 from detr.inference.pseudo_labels import confident, with_pseudo_labels
 from detr.inference.splits import detect_split
 from detr.structures.classes import Classes
-from detr.structures.detections import DetectionTable
+from detr.structures.detections import DetectionTable, object_array
 from detr.structures.split import Split
 
 _SAME_OBJECT = 0.5  # IoU with a labelled box, which then has the last word
+_MASKS = "masks"  # in a checkpoint: COCO's compressed runs, a line for each
 _ON_VAL = "val/"  # before the names of those tensors in a checkpoint
 
 
 @dataclass(frozen=True)
 class OldClasses:
-    """The model's classes that the dataset lacks, and their boxes on its images.
+    """The model's classes that the dataset lacks, and their objects on its images.
 
-    Checkpoints hold the boxes, so a resume needs no old model.
+    Checkpoints hold the objects, so a resume needs no old model.
     """
 
     labels: list[int]
@@ -45,7 +46,12 @@ class OldClasses:
         if not labels:
             return cls.none()
         predictor = Predictor(source, device)
-        old = cls(labels, *(_found(predictor, split.with_classes(classes), labels) for split in (train, val)))
+        learns_masks = train.annotations.outlines is not None
+        old = cls(
+            labels,
+            found=_found(predictor, train.with_classes(classes), labels, masks=learns_masks),
+            on_val=_found(predictor, val.with_classes(classes), labels, masks=False),
+        )
         source.module.cpu()
         log.info(
             "The old model labelled %d objects of %d kept classes on the training images.",
@@ -65,6 +71,8 @@ class OldClasses:
         def table(prefix: str) -> DetectionTable:
             columns = {name: tensors.get(prefix + name) for name in DetectionTable.empty().columns()}
             present = {name: tensor.numpy() for name, tensor in columns.items() if tensor is not None}
+            if prefix + _MASKS in tensors:
+                present["masks"] = object_array(tensors[prefix + _MASKS].numpy().tobytes().split(b"\n"))
             return DetectionTable(**present) if present else DetectionTable.empty()
 
         return cls(_lacking(classes, train), table(""), table(_ON_VAL))
@@ -75,12 +83,13 @@ class OldClasses:
         return tuple(np.setdiff1d(self.labels, self.found.labels).tolist())
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {
-            prefix + name: column
-            for prefix, table in (("", self.found), (_ON_VAL, self.on_val))
-            if len(table)
-            for name, column in table.map(torch.from_numpy).columns().items()
-        }
+        tensors = {}
+        for prefix, table in (("", self.found), (_ON_VAL, self.on_val)):
+            columns = table.columns() if len(table) else {}
+            if "masks" in columns:
+                columns[_MASKS] = np.frombuffer(b"\n".join(columns[_MASKS]), np.uint8)
+            tensors |= {prefix + name: torch.tensor(column) for name, column in columns.items()}
+        return tensors
 
 
 def with_found(split: Split, found: DetectionTable, places: np.ndarray) -> Split:
@@ -93,8 +102,8 @@ def with_found(split: Split, found: DetectionTable, places: np.ndarray) -> Split
     return with_pseudo_labels(split, replace(found, images=images)[images >= 0])
 
 
-def _found(predictor: Predictor, split: Split, labels: list[int]) -> DetectionTable:
-    found = detect_split(predictor, split, batch_size=predictor.backend.batch_size, masks=False)
+def _found(predictor: Predictor, split: Split, labels: list[int], *, masks: bool) -> DetectionTable:
+    found = detect_split(predictor, split, batch_size=predictor.backend.batch_size, masks=masks)
     found = confident(found, split, predictor)
     found = found[np.isin(found.labels, labels)]
     free = [_is_free(box, split, image) for box, image in zip(found.boxes, found.images, strict=True)]

@@ -1,29 +1,33 @@
 """A run as its folder tells of it: its config, with paths that hold from anywhere, and the images it trained on."""
 
-import hashlib
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from detr.config import Config, load_config, read_config
 from detr.config.schema import values_of
 from detr.console import command, log, silenced
-from detr.data.datasets import limited, training_splits
+from detr.data.datasets import limited, training_pool
+from detr.data.splitting.identifying import identities_of
 from detr.errors import InputError, first_line
 from detr.files import write_json
+from detr.structures.identity import Identities, Lineage
 from detr.structures.settings_schema import Schema, validated
 from detr.structures.split import Split
+from detr.training.older_runs import keys_by_name, sides_by_name
 from detr.training.run_folder import RunFolder
 
 _INSIDE_THE_ROOT = [
     f"data.{split}_{what}" for split in ("train", "val") for what in ("annotations", "images")
 ]
 _PATHS = ["train.init_from", "model.backbone.weights", "model.backbone.context_weights"]
-_HASHED_BYTES = 4096
 
 
 class _Record(Schema):
@@ -31,7 +35,7 @@ class _Record(Schema):
 
     started_in: str | None = None
     processes: int = 1  # on one machine
-    trained_on: list[str] | None = None
+    trained_on: list[str] | None = None  # only where the weights have no lineage
     tracker_runs: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
 
 
@@ -72,15 +76,19 @@ class PastRun:
         paths = {key: found(values[key]) for key in (*_PATHS, *beside) if values[key]}
         return load_config(config, {"data.root": roots if len(roots) > 1 else roots[0], **paths})
 
-    def trained_on(self, split: Split) -> int:
-        """How many of these images the run has trained on."""
+    def lineage_among(self, splits: Sequence[Split]) -> Lineage:
+        """For a run whose weights have none: as far as it has trained on these images."""
         keys = self._record.trained_on
         if keys is None:
             with suppress(InputError), silenced():  # its data may be gone
                 data = self.config().data
-                keys = _keys(limited(training_splits(data)[0], data.train_limit))
-        seen = set(keys or ())
-        return sum(key in seen for key in _keys(split)) if seen else 0
+                keys = keys_by_name(limited(sides_by_name(training_pool(data), data).train, data.train_limit))
+        known = set(keys or ()) - {""}
+        seen = [
+            split.select(np.flatnonzero([key in known for key in keys_by_name(split)])) for split in splits
+        ]
+        trained = Identities.join([identities_of(split) for split in seen])
+        return Lineage().after_run(trained, trained[:0])
 
     def _start_by(self, config: Config) -> Path | None:
         """Where the run would have been started for `train.output_dir` to lead here. It moves with a project."""
@@ -105,13 +113,13 @@ class PastRun:
             return _Record()
 
 
-def write_record(folder: RunFolder, train: Split, resumed: RunFolder | None) -> dict[str, str]:
+def write_record(folder: RunFolder, resumed: RunFolder | None) -> dict[str, str]:
     """Returns the trackers' ids for the run, which it keeps only in its own folder."""
     earlier = PastRun(resumed)._record if resumed else _Record()
     record = _Record(
         started_in=str(Path.cwd()),
         processes=int(os.environ.get("LOCAL_WORLD_SIZE", "1")),
-        trained_on=sorted({*_keys(train), *(earlier.trained_on or ())}),
+        trained_on=earlier.trained_on,
         tracker_runs=earlier.tracker_runs if resumed == folder else {},
     )
     write_json(folder.record, record.model_dump(), indent=None)
@@ -141,14 +149,3 @@ def resume_command(folder: RunFolder, config: Config, *overrides: str) -> str:
         *(f"{key}={text}" for key, text in own_code(config).items()),
         *overrides,
     )
-
-
-def _keys(split: Split) -> list[str]:
-    """Each image by its name, its length and its first bytes, so that it is known after a move or a conversion."""
-    keys = []
-    for image in range(len(split)):
-        path = split.path(image)
-        with suppress(OSError), path.open("rb") as file:
-            name = f"{path.name} {path.stat().st_size} ".encode("utf-8", "surrogatepass")
-            keys.append(hashlib.sha256(name + file.read(_HASHED_BYTES)).hexdigest()[:16])
-    return keys

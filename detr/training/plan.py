@@ -4,26 +4,41 @@ import math
 import time
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
 from detr.checkpoints import TrainedModel, load_model
-from detr.config import Config, load_config, read_config
+from detr.checkpoints.weights import read_lineage
+from detr.config import Config, load_config
+from detr.config.schema import stated_values
 from detr.console import log, silenced
-from detr.data.datasets import count_outlines, limited, training_splits, within_limit
+from detr.data.datasets import limited, to_train_on, training_pool, within_limit
 from detr.data.loader import largest_input
+from detr.data.scale import suits
+from detr.data.splitting.identifying import identities_of
+from detr.data.splitting.pool import Pool
 from detr.errors import InputError
 from detr.losses import Criterion
+from detr.structures.identity import Lineage
 from detr.structures.split import Split
-from detr.training.auto import Choices, Machine, Trial, choose_recipe, choose_tile, fit_length
+from detr.training.auto import (
+    Choices,
+    Machine,
+    Trial,
+    choose_flip,
+    choose_recipe,
+    choose_tile,
+    fit_length,
+    make_room_for_boxes,
+)
 from detr.training.batch_norm import shares_batch_norm
 from detr.training.checkpoint import Checkpoint
 from detr.training.finetuning import choose_family_recipe, choose_frozen_norm, with_architecture_of
 from detr.training.initial_model import Origin, new_model, resumed_model
 from detr.training.memory import MemoryProbe, largest_fitting
 from detr.training.old_classes import OldClasses, with_found
+from detr.training.past_run import PastRun
 from detr.training.precision import training_precision
 from detr.training.request import Request
 from detr.training.roster import Roster
@@ -43,6 +58,7 @@ class Plan:
     val: Split
     pseudo_labelled_val: Split
     roster: Roster
+    lineage: Lineage
     origin: Origin
     reasons: tuple[str, ...]  # for the keys that were chosen, as lines to print
 
@@ -59,30 +75,32 @@ class Plan:
         return self.config.train.eval_every or math.ceil(self.epochs / _EVALUATIONS)
 
     def initial_model(self) -> TrainedModel:
-        if self.start.checkpoint:
-            return resumed_model(self.config, self.start.checkpoint)
-        return self.origin.model(self.config)
+        checkpoint = self.start.checkpoint
+        model = resumed_model(self.config, checkpoint) if checkpoint else self.origin.model(self.config)
+        return replace(model, lineage=self.lineage)
 
 
 def make_plan(request: Request, state: PartialState) -> Plan:
     """All processes call this together, and get equal plans."""
     start = agree_on_start(request, state)
-    present = Roster.of(request.train, request.val)
-    if start.checkpoint:
-        roster = start.checkpoint.roster_for(request, present)
-        choices, origin = _continued(request, start.checkpoint, state)
+    checkpoint = start.checkpoint
+    choices, source = (_continued(request, checkpoint, state), None) if checkpoint else _new(request, state)
+    pool = _with_outlines(request) if choices.config.model.masks else request.pool
+    choices, pool = _on_one_scale(choices, pool, source)
+    if checkpoint:
+        train, val = to_train_on(checkpoint.sides_in(pool, choices.config.data), choices.config.data)
+        roster, earlier = checkpoint.roster_of(train, val, pool), read_lineage(checkpoint.path)
+        old_classes = OldClasses.restored(checkpoint.classes, train, checkpoint.tensors("old_classes"))
+        origin = Origin(checkpoint.classes, old_classes)
     else:
-        roster, (choices, origin) = present, _new(request, state)
-    request = _with_outlines(request) if choices.config.model.masks else request
-    train_places, val_places = roster.places(present)
-    train, val = (
-        replace(
-            _on_the_roster(split, places).with_classes(origin.classes), contrast=choices.config.data.contrast
-        )
-        for split, places in ((request.train, train_places), (request.val, val_places))
-    )
-    train = with_found(train, origin.old_classes.found, train_places[train_places >= 0])
-    pseudo_labelled_val = with_found(val, origin.old_classes.on_val, val_places[val_places >= 0])
+        earlier = (source.lineage or _lineage_of_an_older(source, choices.config, pool)) if source else None
+        train, val = to_train_on(pool.divide(earlier), choices.config.data)
+        roster = Roster.of(train, val, pool)
+        choices, origin = _chosen(choices, source, train, val, state)
+    train_places, val_places = roster.places(train, val)
+    train, val = train.with_classes(origin.classes), val.with_classes(origin.classes)
+    train = with_found(train, origin.old_classes.found, train_places)
+    pseudo_labelled_val = with_found(val, origin.old_classes.on_val, val_places)
 
     config = choices.config
     precision = training_precision(config.train.precision, state.device)
@@ -99,7 +117,9 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         config = choices.config
     config = _settled(config, start)
     pseudo_labelled_val = pseudo_labelled_val.select(within_limit(val, config.data.val_limit))
-    train, val = _within_limits(train, val, config)
+    used = identities_of(limited(train, config.data.train_limit)), identities_of(val)
+    # Or every loading worker would be sent the thumbnails.
+    train, val = (replace(split, identities=None) for split in _within_limits(train, val, config))
     return Plan(
         request=request,
         config=config,
@@ -109,23 +129,49 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         val=val,
         pseudo_labelled_val=pseudo_labelled_val,
         roster=roster,
+        lineage=earlier if checkpoint and earlier else (earlier or Lineage()).after_run(*used),
         origin=origin,
         reasons=choices.reasons,
     )
 
 
-def _with_outlines(request: Request) -> Request:
+def _with_outlines(request: Request) -> Pool:
     """The dataset is read again if it is the model of `train.init_from`, and no key, that asks for masks."""
-    if request.train.annotations.outlines is not None:
-        return request
-    if request.train.pictures or request.val.pictures:
+    pool = request.pool
+    if pool.train.annotations.outlines is not None:
+        return pool
+    if pool.train.pictures or (pool.val and pool.val.pictures):
         raise InputError(
             "The model has masks, and a dataset from Python gives no outlines. Set model.masks=false."
         )
     with silenced():
-        train, val = training_splits(request.config.data, outlines=True)
-    count_outlines(train, val, request.config.data)
-    return replace(request, train=train, val=val)
+        return training_pool(request.config.data, outlines=True)
+
+
+def _on_one_scale(choices: Choices, pool: Pool, source: TrainedModel | None) -> tuple[Choices, Pool]:
+    """`data.contrast=auto` is what was measured on the dataset, or the source's own scale if that suits it."""
+    if choices.config.data.contrast == "auto":
+        scale = pool.train.contrast
+        scale = (
+            source.preprocessing.contrast if source and suits(source.preprocessing.contrast, scale) else scale
+        )
+        reason = (
+            "Images of more than 8 bits get these values as black and white."
+            if isinstance(scale, tuple)
+            else None
+        )
+        choices = choices.choose({"data.contrast": scale}, reason)
+    return choices, pool.with_each(lambda split: replace(split, contrast=choices.config.data.contrast_rule))
+
+
+def _lineage_of_an_older(source: TrainedModel, config: Config, pool: Pool) -> Lineage | None:
+    """Its run's folder tells. Without that, a model of this dataset's classes may well have trained on it."""
+    if run := PastRun.of(config.train.init_from):
+        return run.lineage_among([pool.train, *filter(None, [pool.val])])
+    if pool.val is None and source.classes.names == pool.train.classes.names:
+        sides = pool.divide_by_name()
+        return Lineage().after_run(identities_of(sides.train), identities_of(sides.val))
+    return None
 
 
 def _settled(config: Config, start: Start) -> Config:
@@ -141,50 +187,50 @@ def _settled(config: Config, start: Start) -> Config:
     return load_config(config, values)
 
 
-def _on_the_roster(split: Split, places: np.ndarray) -> Split:
-    """Without any image that has changed sides: it would be validated on after it was trained on."""
-    if (places < 0).all():
-        raise InputError(f"None of the run's {split.name} images is left. Restore them, or start a new run.")
-    return split if (places >= 0).all() else split.select(np.flatnonzero(places >= 0))
-
-
 def _within_limits(train: Split, val: Split, config: Config) -> tuple[Split, Split]:
     return limited(train, config.data.train_limit), limited(val, config.data.val_limit)
 
 
-def _continued(request: Request, checkpoint: Checkpoint, state: PartialState) -> tuple[Choices, Origin]:
+def _continued(request: Request, checkpoint: Checkpoint, state: PartialState) -> Choices:
     config = checkpoint.continued_config(request, state.num_processes)
     if config.train.minutes:
         raise InputError(
             "A resumed run keeps the schedule that it began with. Repeat its train.minutes; to make it longer, "
             "set train.epochs."
         )
-    old_classes = OldClasses.restored(checkpoint.classes, request.train, checkpoint.tensors("old_classes"))
-    return Choices(config, own=()), Origin(checkpoint.classes, old_classes)
+    return Choices(config, own=())
 
 
-def _new(request: Request, state: PartialState) -> tuple[Choices, Origin]:
+def _new(request: Request, state: PartialState) -> tuple[Choices, TrainedModel | None]:
     config, source = request.config, None
     if config.train.init_from:
         with state.local_main_process_first():  # one download for each machine
             source = load_model(config.train.init_from, backbone=config.model.backbone.name)
 
-    own = request.own_values(base=read_config("auto" if config.train.auto else Config()))
-    mode = config.train.init_mode
-    takes_architecture = mode == "architecture" or (config.train.auto and mode == "weights")
-    if source and takes_architecture:
+    own = stated_values(config)
+    if source and _takes_architecture(config):
         config = with_architecture_of(source, config, own)
-    keys = set(own) if config.train.auto else set(request.overridden)
-    choices = Choices(config, own=keys - {"data.tile"} if config.data.tile == "auto" else keys)
-    train, val = _within_limits(request.train, request.val, config)
-    if config.train.auto:
-        choices = choose_recipe(choices, train, val, Machine.measure(state), source)
-    if source and takes_architecture:
-        insisted = set(own if config.train.auto else request.own_values(base=read_config("finetune")))
-        choices = replace(choose_family_recipe(replace(choices, own=insisted), len(train)), own=choices.own)
-    choices = choose_tile(choices, train)
+    asks_for_a_choice = {key for key in ("data.tile", "data.contrast") if own.get(key) == "auto"}
+    return Choices(config, own=own.keys() - asks_for_a_choice), source
 
-    origin = Origin.of(source, choices.config, request.train, request.val, state.device)
+
+def _takes_architecture(config: Config) -> bool:
+    return config.train.init_mode == "architecture" or (
+        config.train.auto and config.train.init_mode == "weights"
+    )
+
+
+def _chosen(
+    choices: Choices, source: TrainedModel | None, train: Split, val: Split, state: PartialState
+) -> tuple[Choices, Origin]:
+    config, splits = choices.config, _within_limits(train, val, choices.config)
+    if config.train.auto:
+        choices = choose_recipe(choices, *splits, Machine.measure(state), source)
+    if source and _takes_architecture(config):
+        choices = choose_family_recipe(choices, len(splits[0]))
+    choices = make_room_for_boxes(choose_tile(choose_flip(choices, train), splits[0]), *splits)
+
+    origin = Origin.of(source, choices.config, train, val, state.device)
     if not origin.inherits_backbone:
         choices = replace(choices, config=_without_frozen_random_layers(choices.config))
     return choices, origin

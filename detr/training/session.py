@@ -165,7 +165,7 @@ def _open_folder(plan: Plan, accelerator: Accelerator, stack: ExitStack) -> Reco
     stack.enter_context(folder.claimed(plan.start.contents))
     resumed = plan.start.moved_from or (folder if plan.start.checkpoint else None)
     # First, since by it a later start knows the folder as a run's.
-    tracker_runs = write_record(folder, plan.train, resumed)
+    tracker_runs = write_record(folder, resumed)
     stack.enter_context(logging_to(folder.log))
     log.info("Run folder: %s", folder.path)
     for damaged in plan.start.damaged:  # or pruning would keep it, as the newest, in place of a sound one
@@ -192,13 +192,6 @@ def _describe(plan: Plan, model: TrainedModel, loader: TrainLoader, state: Parti
         f"Schedule: {plan.epochs:g} epochs of {loader.steps_per_epoch:,} steps, "
         f"at a total batch of {loader.total_batch}."
     )
-    most_boxes = int(plan.train.box_counts().max())
-    if most_boxes > config.model.queries and not config.data.tile:
-        log.warning(
-            "An image has %d boxes, but the model has %d queries and cannot find more. Raise model.queries.",
-            most_boxes,
-            config.model.queries,
-        )
 
 
 def _summarise(engine: Engine) -> None:

@@ -64,17 +64,16 @@ def test_an_unknown_split_lists_the_splits(shapes_root):
         splits(shapes_root, val_split="test")
 
 
-def test_hold_out_is_the_same_every_time_and_for_evaluation(tmp_path, messages):
-    train, val = splits(write_shapes(tmp_path / "one", train=30, val=0, size=(16, 16)))
-    assert (len(train), len(val)) == (27, 3)
+def test_hold_out_is_the_same_every_time_and_for_evaluation(tmp_path):
+    root = write_shapes(tmp_path, train=30, val=0, size=(32, 32))
+    train, val = splits(root)
+    assert (len(train), len(val)) == (22, 8)
     assert not set(content(train)) & set(content(val))
-    assert "3 of 30 images are held out" in messages[0]
-    assert content(load(tmp_path / "one").split("val")) == content(val)
-    elsewhere = write_shapes(tmp_path / "two", train=30, val=0, size=(16, 16), seed=1)
-    assert set(content(splits(elsewhere)[1])) == set(content(val))
-    assert [len(split) for split in splits(elsewhere, hold_out=0)] == [30, 30]
+    assert content(load(root).split("val")) == content(val)
+    assert [len(split) for split in splits(root, hold_out=0.1)] == [27, 3]
+    assert [len(split) for split in splits(root, hold_out=0)] == [30, 30]
 
-    lone = tmp_path / "one/annotations/instances_train.json"
+    lone = root / "annotations/instances_train.json"
     assert len(load(lone).split("val")) == 30
     assert content(splits(lone)[1]) == content(val)
 

@@ -63,8 +63,8 @@ def test_lists_on_the_command_line(tmp_path, pets, capsys):
     assert load_config(Config(), [f"data.root=[{pets},{other}]"]).data.roots == [str(pets), str(other)]
     assert main(["data", "check", f"[{pets},{other}]", "--json", str(tmp_path / "check.json")]) == 0
     splits = json.loads((tmp_path / "check.json").read_bytes())["splits"]
-    assert (splits["train"]["images"], splits["val"]["images"]) == (11, 3)
-    assert "9 train, 1 val (held out)" in capsys.readouterr().out
+    assert (splits["train"]["images"], splits["val"]["images"]) == (10, 4)
+    assert "10 train, of which 2" in capsys.readouterr().out
     with pytest.raises(InputError, match="nowhere"):
         open_dataset(joined(pets, tmp_path / "nowhere"))
 

@@ -134,7 +134,8 @@ def test_steps_that_stay_not_finite_end_the_run_and_name_the_images(few_shapes, 
 
 def test_more_boxes_than_queries_brings_a_warning(few_shapes, tmp_path, capsys):
     train(few_shapes, tmp_path, {"model.queries": 1, "train.max_steps": 1})
-    assert "An image has 2 boxes, but the model has 1 queries" in capsys.readouterr().out
+    assert "model.queries=1," in capsys.readouterr().out
+    assert detr.config.read_config(tmp_path / "config.yaml").model.queries == 1
 
 
 def test_a_validation_split_without_boxes_still_gives_weights(few_shapes, tmp_path):

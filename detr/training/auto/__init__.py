@@ -3,7 +3,17 @@
 from detr.training.auto.choices import Choices
 from detr.training.auto.length import fit_length
 from detr.training.auto.machine import Machine
-from detr.training.auto.recipe import choose_recipe, choose_tile
+from detr.training.auto.queries import make_room_for_boxes
+from detr.training.auto.recipe import choose_flip, choose_recipe, choose_tile
 from detr.training.auto.timings import Trial
 
-__all__ = ["Choices", "Machine", "Trial", "choose_recipe", "choose_tile", "fit_length"]
+__all__ = [
+    "Choices",
+    "Machine",
+    "Trial",
+    "choose_flip",
+    "choose_recipe",
+    "choose_tile",
+    "fit_length",
+    "make_room_for_boxes",
+]

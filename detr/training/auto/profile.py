@@ -20,7 +20,6 @@ class DataProfile:
     most_aspect: float  # that of the more oblong ones
     small_box: float  # the side of a smaller box, as a fraction of its image's side
     large_box: float  # the long side of one of the largest boxes, likewise
-    most_boxes: int  # on one image
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -39,7 +38,6 @@ class DataProfile:
             most_aspect=float(np.quantile(aspects, 0.9)),
             small_box=_quantile(np.sqrt(boxes.prod(1)), weights, 0.2),
             large_box=_quantile(boxes.max(1), weights, 0.98),
-            most_boxes=int(split.box_counts().max()),
         )
 
 

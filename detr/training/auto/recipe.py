@@ -4,6 +4,7 @@ These choices need only rough costs. `length.py` then times the chosen model, an
 """
 
 import math
+import re
 from bisect import bisect_right
 from typing import Any
 
@@ -18,6 +19,7 @@ from detr.structures.tiling import OVERLAP
 from detr.training.auto.choices import Choices
 from detr.training.auto.machine import Machine
 from detr.training.auto.profile import DataProfile
+from detr.training.auto.queries import choose_queries
 from detr.training.precision import launchers_precision
 
 # A "side" is the square root of an area, in pixels.
@@ -40,7 +42,8 @@ _SAMPLES_TO_THAW, _EPOCHS_TO_THAW = 15_000, 12
 _TO_STRIDE_16 = {"model.backbone.last_stride": 16}
 _THAWED = {"model.backbone.frozen_stride": 0, "model.backbone.freeze_context": False}
 
-_SPARE_QUERIES, _MOST_QUERIES = 50, 900
+_SIDED = re.compile(r"(?<![A-Za-z])(left|right|LEFT|RIGHT)(?![a-z])|(Left|Right)(?![a-z])|[左右]")
+_MIRRORED_LETTERS = {"b": "d", "p": "q"}
 _LEAST_CROP = 160
 _PIXELS_A_STEP = 220_000
 _MOST_CACHE_GB = 8
@@ -64,12 +67,12 @@ def choose_recipe(
     if source and choices.config.train.init_mode != "backbone":
         if source.config.query_source != read_config("auto").model.query_source:
             return _as_finetune(choices)
-        choices = _choose_queries(choose_tile(choices, train), data, least=source.config.queries)
+        choices = choose_queries(choose_tile(choices, train), train, val, least=source.config.queries)
         choices = _choose_what_is_frozen(choices, data, _side(train, choices.config.data), budget)
     else:
         if not choices.leaves_open("data.image_size"):
             choices = choose_tile(choices, train)
-        choices = _choose_queries(_choose_input(choices, data, budget / (len(train) + len(val))), data)
+        choices = choose_queries(_choose_input(choices, data, budget / (len(train) + len(val))), train, val)
         choices = _choose_capacity(choices, data, _side(train, choices.config.data), budget)
     return _choose_samples(choices, data, _side(train, choices.config.data), machine.processes)
 
@@ -93,6 +96,15 @@ def choose_tile(choices: Choices, train: Split) -> Choices:
         {"data.tile": tile, "data.tile_scale": round(config.image_size / tile, 4)},
         f"The smaller boxes have {box * scale:.0f} pixels in tiles, and would have {seen:.1f} in whole images.",
     )
+
+
+def choose_flip(choices: Choices, train: Split) -> Choices:
+    """In a mirror, a left hand is a right one and a b is a d, and they would keep their labels."""
+    names = train.classes.names
+    sided = [name for name in names if _SIDED.search(name) or _MIRRORED_LETTERS.get(name) in names]
+    if not sided or not choices.config.data.flip:
+        return choices
+    return choices.choose({"data.flip": False}, f"A mirror would change the class {sided[0]}.")
 
 
 def _choose_input(choices: Choices, data: DataProfile, flop_an_image: float) -> Choices:
@@ -157,15 +169,6 @@ def _tiles(length: int, scale: float) -> dict[str, Any]:
     count = 1 + max(0, math.ceil((length * scale - _TILE_INPUT) / (_TILE_INPUT * (1 - OVERLAP))))
     tile = math.ceil(length / (1 + (count - 1) * (1 - OVERLAP))) + 1
     return {"data.tile": tile, "data.tile_scale": round(_multiple(tile * scale, 32) / tile, 4)}
-
-
-def _choose_queries(choices: Choices, data: DataProfile, least: int = 0) -> Choices:
-    wanted = _multiple(1.5 * data.most_boxes + _SPARE_QUERIES, 10, math.ceil)
-    queries = max(least, min(wanted, _MOST_QUERIES))
-    return choices.choose(
-        {"model.queries": queries, "model.detections": max(300, queries)},
-        f"An image has up to {data.most_boxes:,} boxes.",
-    )
 
 
 def _choose_capacity(choices: Choices, data: DataProfile, side: float, budget: float) -> Choices:

@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from detr.config import load_config
 from detr.data.box_sizes import median_boxes
 from detr.structures.classes import Classes
 from detr.structures.split import Annotations, Split, Strings
-from detr.training.auto import Choices, Machine, choose_recipe, choose_tile, fit_length
+from detr.training.auto import Choices, Machine, choose_flip, choose_recipe, choose_tile, fit_length
 from detr.training.auto.timings import Timings
 from tests.tiny import tiny_model
 
@@ -225,3 +226,18 @@ def test_a_dataset_too_large_for_the_time_is_used_in_part():
 
 def test_a_few_images_are_not_trained_on_without_end():
     assert length(KnownTimes(step=0.01), images=8).train.epochs == 300
+
+
+@pytest.mark.parametrize(
+    ("names", "own", "flips"),
+    [
+        (["turn_left", "stop"], {}, False),
+        (["TurnRight"], {}, False),
+        (["Left hand"], {"data.flip": True}, True),
+        (["a", "b", "c", "d"], {}, False),
+        (["a", "b", "upright piano", "leftovers", "BRIGHT"], {}, True),
+    ],
+)
+def test_images_are_not_mirrored_if_that_would_change_a_class(names, own, flips):
+    split = SimpleNamespace(classes=SimpleNamespace(names=tuple(names)))
+    assert choose_flip(Choices(load_config("relation_detr", own), own), split).config.data.flip == flips

@@ -1,0 +1,124 @@
+"""A model is not validated or scored on what it, or a model before it, has trained on."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from safetensors.torch import load_file
+
+import detr
+from detr.checkpoints import load_model
+from detr.cli import main
+from detr.config import DataConfig
+from detr.data.datasets import open_dataset
+from detr.data.splitting.identifying import identities_of
+from tests.data.test_splitting import dataset, photos
+from tests.training.runs import train
+
+OLDER_RUN = (
+    Path(__file__).parents[1] / "fixtures" / "split_by_name.zip"
+)  # of release 0.2.0; never written anew
+SHORT = {"train.max_steps": 1}
+
+
+def scored(model, data=None, **options):
+    """The stems of the images."""
+    return {Path(file).stem for file in detr.evaluate(model, data, **options).split.files}
+
+
+def validated(model, root):
+    split = open_dataset(DataConfig(root=str(root))).splits["train"]
+    own = load_model(model).lineage.validated_on(identities_of(split))
+    return {Path(file).stem for file, is_own in zip(split.files, own, strict=True) if is_own}
+
+
+@pytest.fixture(scope="module")
+def parent(tmp_path_factory):
+    """Weights away from their run, and the images that they trained on."""
+    folder = tmp_path_factory.mktemp("parent")
+    run = train(dataset(folder / "data", photos(range(20))), folder / "run", SHORT | {"data.hold_out": 0.1})
+    return shutil.copy(run.best, folder / "copy.safetensors"), set(map(str, range(20))) - scored(run.folder)
+
+
+def test_children_and_grandchildren_hold_out_only_unseen_images(parent, tmp_path):
+    weights, trained = parent
+    assert len(trained) == 18
+    for size in (30, 44):
+        root = dataset(tmp_path / f"data{size}", photos(range(size), "{}.jpg"))  # and so compressed anew
+        run = train(root, tmp_path / f"run{size}", SHORT | {"train.init_from": weights})
+        held = validated(run.best, root)
+        assert len(held) >= 8 and not held & trained
+        assert scored(run.folder) == scored(shutil.copy(run.best, tmp_path), root) == held
+        weights, trained = run.best, set(map(str, range(size))) - held
+
+
+def test_a_given_split_loses_the_images_that_the_parent_trained_on(parent, tmp_path):
+    weights, trained = parent
+    dataset(tmp_path, photos(range(100, 104)))
+    dataset(tmp_path, photos(range(10, 26)), split="val")
+    unseen = set(map(str, range(10, 26))) - trained
+    run = train(tmp_path, tmp_path / "run", SHORT | {"train.init_from": weights})
+    assert scored(run.folder) == scored(weights, tmp_path) == unseen
+    assert f"{len(unseen)} images" in (run.folder / "train.log").read_text(encoding="utf-8")
+
+
+def test_a_comparison_is_on_images_that_neither_model_has_seen(parent, tmp_path):
+    weights, trained = parent
+    other = train(
+        dataset(tmp_path / "other", photos(range(20, 24))), tmp_path / "run", SHORT | {"data.hold_out": 0}
+    )
+    root = dataset(tmp_path / "new", photos(range(28)), split="val")
+    results = detr.evaluate([weights, other.best], root)
+    assert {each["images"] for each in results["models"].values()} == {28 - len(trained) - 4}
+
+
+def test_with_nothing_unseen_a_run_is_refused_unless_that_is_meant(tmp_path):
+    root = dataset(tmp_path / "data", photos(range(4)))
+    keys = SHORT | {"train.init_from": train(root, tmp_path / "first", SHORT | {"data.hold_out": 0}).best}
+    with pytest.raises(detr.InputError, match=r"data\.hold_out=0"):
+        train(root, tmp_path / "second", keys)
+    assert train(root, tmp_path / "second", keys | {"data.hold_out": 0}).steps == 1
+
+
+def test_a_resume_survives_renaming_and_the_copies_that_were_left_out(tmp_path):
+    def lay_out(name):
+        shutil.rmtree(tmp_path / "data", ignore_errors=True)
+        dataset(tmp_path / "data", photos(range(6), name))
+        return dataset(tmp_path / "data", photos(range(4, 8), name), split="val")
+
+    whole = train(lay_out("{}.png"), tmp_path / "whole")
+    train(tmp_path / "data", tmp_path / "run", SHORT)
+    resumed = train(lay_out("photo {}.png"), tmp_path / "run", {"train.resume": True})
+    assert whole.steps == 4 and resumed.last.read_bytes() == whole.last.read_bytes()
+
+
+@pytest.fixture(params=["with run.json", "without"])
+def older(request, tmp_path, monkeypatch):
+    shutil.unpack_archive(OLDER_RUN, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    if request.param == "without":
+        Path("run/run.json").unlink()
+    expected = json.loads(Path("expected.json").read_bytes())
+    return expected | {"val": {Path(name).stem for name in expected["val"]}}
+
+
+def test_an_older_run_resumes_exactly_and_scores_on_its_own_split(older, capsys):
+    assert scored("run") == older["val"]
+    assert (
+        scored(shutil.copy("run/best.safetensors", "."), "data", overrides={"data.hold_out": 0.25})
+        == older["val"]
+    )
+    for limit in (3, "null"):
+        assert main(["resume", "run", f"train.max_steps={limit}"]) == 0
+    assert "not exact" not in capsys.readouterr().out
+    bias = load_file("run/last.safetensors")["decoder.norm.bias"][:8].tolist()
+    assert bias == pytest.approx(older["decoder.norm.bias"], abs=1e-4)
+    assert scored("run/last.safetensors") == older["val"]
+
+
+@pytest.mark.parametrize("in_its_folder", [True, False])
+def test_a_child_of_an_older_run_validates_on_what_that_has_not_seen(older, in_its_folder):
+    weights = "run" if in_its_folder else shutil.copy("run/best.safetensors", ".")
+    run = train("data", "child", SHORT | {"train.init_from": weights})
+    assert validated(run.best, "data") <= older["val"]

@@ -123,7 +123,7 @@ class _FilePredictor:
                     self.tally.frames += 1
                     self._record(found)
                     if film:
-                        film(found.draw(captions=self.captions), found.time)
+                        film(found.draw(captions=self.captions), found.time, video.pixel_shape)
         except UnreadableVideo as error:
             self._skip(source, error)
 

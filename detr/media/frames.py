@@ -15,7 +15,7 @@ from detr.media.images import read_pages
 from detr.media.levels import Contrast
 from detr.media.pictures import Picture, as_picture
 from detr.media.sources import Source, find_sources
-from detr.media.video import VIDEO_SUFFIXES, Video
+from detr.media.video import Video, is_video
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def holds_many(value: object) -> bool:
     """Whether this is the path of a video or a folder."""
     if not isinstance(value, str | os.PathLike):
         return False
-    return Path(value).suffix.lower() in VIDEO_SUFFIXES or os.path.isdir(value)  # noqa: PTH112 (a name may be too long)
+    return os.path.isdir(value) or is_video(Path(value))  # noqa: PTH112 (a name may be too long)
 
 
 def as_frames(values: Iterable[Picture | Frame], contrast: Contrast) -> Iterator[Frame]:

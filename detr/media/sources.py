@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 from detr.console import log
 from detr.errors import InputError
 from detr.media.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES, without_heic_twins
-from detr.media.video import VIDEO_SUFFIXES
+from detr.media.video import VIDEO_SUFFIXES, is_video
 
 _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | UNREAD_SUFFIXES
 
@@ -22,7 +23,7 @@ class Source:
 
     @property
     def is_video(self) -> bool:
-        return self.path.suffix.lower() in VIDEO_SUFFIXES
+        return is_video(self.path)
 
 
 def find_sources(names: Sequence[str]) -> list[Source]:
@@ -57,7 +58,7 @@ def _expand(name: str) -> Iterator[Source]:
         root = Path(*takewhile(lambda part: not set(part) & set("*?["), path.parts))
         for match in matches:
             files = _inside(match) if match.is_dir() else [match]
-            yield from (Source(file, root) for file in files if file.suffix.lower() in _SUFFIXES)
+            yield from (Source(file, root) for file in files if _is_media(file))
     elif "://" in name:
         raise InputError(f"{name} is a URL. Download it, and name the file.")
     else:
@@ -74,4 +75,11 @@ def _inside(top: Path) -> Iterator[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         paths = (Path(folder, name) for name in without_heic_twins(sorted(files)) if not name.startswith("."))
-        yield from (path for path in paths if path.suffix.lower() in _SUFFIXES)
+        yield from filter(_is_media, paths)
+
+
+def _is_media(path: Path) -> bool:
+    if path.suffix.lower() in (".ts", ".mts"):  # TypeScript has these suffixes too
+        with suppress(OSError), path.open("rb") as file:
+            return b"\0" in file.read(2**12)
+    return path.suffix.lower() in _SUFFIXES

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from fractions import Fraction
 from itertools import count
 from pathlib import Path
@@ -13,30 +13,21 @@ from PIL import Image, ImageOps
 
 from detr.console import log
 from detr.errors import InputError, RunError, some_of
+from detr.media.images import IMAGE_SUFFIXES, UnreadableImage, opened
 from detr.media.levels import Contrast, from_values
 
 if TYPE_CHECKING:
     import av
 
 VIDEO_SUFFIXES = frozenset(
-    {
-        ".mp4",
-        ".m4v",
-        ".mov",
-        ".avi",
-        ".mkv",
-        ".webm",
-        ".mpg",
-        ".mpeg",
-        ".wmv",
-        ".flv",
-        ".mts",
-        ".m2ts",
-        ".3gp",
-    }
+    {".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".avi", ".mkv", ".webm", ".ogv", ".flv", ".wmv"}
+    | {".asf", ".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2t", ".m2ts", ".mxf", ".dv", ".dav", ".y4m"}
+    | {".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"}
 )
 # FFmpeg picks a format by content, and a playlist under a video's name would have it open other files and URLs.
-_CONTAINERS = "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,h264,hevc,m4v,mjpeg,ogg,gif"
+_CONTAINERS = (
+    "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,h264,hevc,m4v,mjpeg,ogg,gif,mxf,dv,dhav,yuv4mpegpipe"
+)
 _USUAL_RATE = 25.0
 _TICK = Fraction(1, 90_000)  # seconds
 _BT601 = 6  # the matrix by which FFmpeg turns RGB into YUV. Untagged, a browser would assume another.
@@ -72,6 +63,8 @@ class Video:
         rate = float(stream.average_rate or stream.guessed_rate or 0)
         self.rate = rate if 0 < rate < 1000 else _USUAL_RATE
         self.length: int | None = self._stream.frames or None  # what the file declares
+        # A pixel's width over its height, in the pictures given so far. Players stretch by it.
+        self.pixel_shape = Fraction(1)
 
     def __iter__(self) -> Iterator[tuple[int, float, Image.Image]]:
         """Each frame's number, its time in seconds, and its upright picture. Bad frames keep their numbers."""
@@ -127,7 +120,20 @@ class Video:
             picture = from_values(frame.to_ndarray(format="gray16le"), self._contrast)
         else:
             picture = frame.to_image()
+        shape = self._stream.sample_aspect_ratio or Fraction(1)
+        self.pixel_shape = 1 / shape if frame.rotation % 180 == 90 else shape
         return picture.rotate(frame.rotation, expand=True) if frame.rotation else picture
+
+
+def is_video(path: Path) -> bool:
+    """By its suffix; or by its content, where the suffix is neither a video's nor an image's."""
+    if (suffix := path.suffix.lower()) in VIDEO_SUFFIXES | IMAGE_SUFFIXES:
+        return suffix in VIDEO_SUFFIXES
+    with suppress(UnreadableImage), opened(path):
+        return False
+    with suppress(UnreadableVideo), closing(Video(path)):
+        return True
+    return False
 
 
 @contextmanager
@@ -137,13 +143,14 @@ def writing_video(path: Path, rate: float) -> Iterator[Callable[..., None]]:
 
     numbers, last_tick = count(), -1
 
-    def add(picture: Image.Image, time: float | None = None) -> None:
+    def add(picture: Image.Image, time: float | None = None, pixel_shape: Fraction = Fraction(1)) -> None:
         nonlocal last_tick
         number = next(numbers)
         # 4:2:0 needs even sides.
         picture = ImageOps.expand(picture, (0, 0, picture.width % 2, picture.height % 2))
         if number == 0:
             stream.width, stream.height = picture.size
+            stream.codec_context.sample_aspect_ratio = pixel_shape
         frame = av.VideoFrame.from_image(picture)
         last_tick = max(last_tick + 1, round((number / rate if time is None else time) / _TICK))
         frame.pts, frame.time_base = last_tick, _TICK

@@ -4,6 +4,7 @@ import runpy
 import struct
 from contextlib import closing
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -77,6 +78,36 @@ def test_a_phones_video_comes_upright_and_odd_sides_can_be_drawn(tmp_path):
     (found,) = Predictor(BlockFinder()).stream(path)
     assert found.image.size == (128, 160)
     assert found.boxes.tolist() == [pytest.approx([108, 0, 128, 40], abs=1)]
+
+
+def recording(path, container, pixel_shape=Fraction(1)):
+    path.parent.mkdir(exist_ok=True)
+    with av.open(str(path), "w", format=container) as file:
+        stream = file.add_stream("libx264", 5)
+        stream.width, stream.height = sliding(0).size
+        stream.codec_context.sample_aspect_ratio = pixel_shape
+        for frame in range(5):
+            file.mux(stream.encode(av.VideoFrame.from_image(sliding(frame))))
+        file.mux(stream.encode())
+
+
+@pytest.mark.parametrize(
+    ("name", "container", "source"),
+    [("v.ts", "mpegts", "in"), ("v.h264", "h264", "in"), ("v.rec", "mpegts", "in/v.rec")],
+)
+def test_a_cameras_recording_is_a_video_and_typescript_is_not(run, name, container, source):
+    recording(Path("in", name), container)
+    Path("in/app.ts").write_text("export {};", encoding="utf-8")
+    assert run(source, "--json", "found.json", "--classes", "red") == 0
+    assert [row["frame"] for row in rows()] == list(range(5))
+
+
+@pytest.mark.parametrize(("name", "container"), [("v.mp4", "mp4"), ("v.mkv", "matroska")])
+def test_the_drawn_video_keeps_the_shape_of_the_pixels(run, name, container):
+    recording(Path("in", name), container, Fraction(4, 3))
+    assert run("in", "--output", "out") == 0
+    with av.open("out/v.mp4") as drawn:
+        assert drawn.streams.video[0].sample_aspect_ratio == Fraction(4, 3)
 
 
 def test_a_playlist_is_no_video(tmp_path):

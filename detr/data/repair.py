@@ -1,5 +1,7 @@
 """From a draft to a split: find each image, hold its declared size against it, and repair the boxes."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from detr.config import DataConfig
@@ -15,6 +17,8 @@ from detr.structures.split import Annotations, Split, Strings
 ROUNDING = 0.02  # pixels: a box that juts out by less was rounded, and is scored as it is written
 _UNREMARKABLE = 1.01  # pixels: by as much a box juts out where a tool counts from 1, or rounds its sides
 _FAR = 1e5  # pixels
+# An outline may jut out of a box that was drawn apart from it, and be a small part of a half-hidden object's box.
+_LOOSE_SHARE, _LOOSE_PIXELS, _LEAST_SHARE = 0.25, 2, 1 / 3
 
 
 def build_split(
@@ -25,8 +29,10 @@ def build_split(
     known = np.asarray(((declared >= 1) & (declared < 2**31)).all(1))
     declared = np.rint(np.where(known[:, None], declared, 0)).astype(np.int64)
     required = (need_images or draft.relative) and not draft.pictures
-    files = _find_images(draft, ~known | required, required)
+    listed = ~np.isin(np.arange(len(known)), list(draft.left_out))
+    files = _find_images(draft, listed & (~known | required), required)
     sizes, upright, usable = _measure(draft, files, declared, required, config)
+    usable &= listed
 
     rows = np.frombuffer(draft.boxes).reshape(-1, 7)
     images = rows[:, 0].astype(np.int64)
@@ -40,13 +46,38 @@ def build_split(
         areas *= scales.prod(1)
     if draft.unnamed_numbers and not draft.relative:
         _check_form(draft, boxes, sizes[images])
-    kept = _repair_boxes(draft, files, images, boxes, areas, sizes)
-
-    outlines = _outlines(draft, order, scales, sizes[images])[kept] if with_outlines else None
-
     label_of = {name: label for label, name in enumerate(classes.names)}
     labels = np.array([label_of[name] for name, _ in draft.classes], np.int64)
-    chosen, order = np.flatnonzero(usable).tolist(), order[kept]
+    unread = np.asarray(~(np.abs(boxes) < 1e100).all(1))
+    for image, label in rows[order[unread], :2].astype(int).tolist():
+        draft.lose(image, draft.classes[label][0])
+    kept = _repair_boxes(draft, files, images, boxes, areas, sizes, unread)
+
+    # An image that had objects is no example of their absence.
+    counts = np.bincount(images[kept], minlength=len(usable))
+    emptied = usable & (counts == 0) & np.isin(np.arange(len(usable)), [*images[~kept], *draft.lost])
+    for image in np.flatnonzero(emptied).tolist():
+        draft.note(
+            "emptied_image", draft.sources[image], f"{_name(draft, files, image)} would pass for empty"
+        )
+        draft.lose(image, None)
+    if need_images:  # else it stays, with no class looked for, since a file of results may name it
+        usable &= ~emptied
+
+    chosen, order, images = np.flatnonzero(usable).tolist(), order[kept], images[kept]
+    boxes, crowd, outlines = boxes[kept], rows[order, 6] > 0, None
+    if len(crowd) and crowd.all():
+        detail = (
+            f"every box of {draft.name} is marked iscrowd or difficult; clear that mark on single objects"
+        )
+        draft.note("empty_split", draft.sources[0], detail)
+    if with_outlines:
+        outlines, faults = _outlines(
+            draft, order, boxes, None if scales is None else scales[kept], sizes[images]
+        )
+        for row, fault in faults.items():
+            detail = f"the outline of {_box_on(draft, files, images[row], boxes[row])} {fault}"
+            draft.note("bad_outline", draft.sources[images[row]], detail)
     return Split(
         name=draft.name,
         classes=classes,
@@ -57,32 +88,49 @@ def build_split(
         upright=upright[usable],
         contrast=config.contrast,
         pictures=draft.pictures,
-        unlabelled=None
-        if draft.exhaustive is None
-        else _unlabelled(draft.exhaustive, labels, len(classes))[usable],
-        offsets=np.concatenate([[0], np.bincount(images[kept], minlength=len(usable))[usable].cumsum()]),
+        unlabelled=_unlabelled(draft, usable, labels, classes),
+        offsets=np.concatenate([[0], counts[usable].cumsum()]),
         annotations=Annotations(
-            boxes=boxes[kept],
+            boxes=boxes,
             labels=labels[rows[order, 1].astype(np.int64)],
-            crowd=rows[order, 6] > 0,
+            crowd=crowd,
             areas=areas[kept],
             outlines=outlines,
         ),
     )
 
 
-def _outlines(draft: Draft, order: np.ndarray, scales: np.ndarray | None, sizes: np.ndarray) -> Outlines:
-    """In pixels. `scales` and `sizes` have a height and a width for each box of `order`."""
+def _outlines(
+    draft: Draft, order: np.ndarray, boxes: np.ndarray, scales: np.ndarray | None, sizes: np.ndarray
+) -> tuple[Outlines, dict[int, str]]:
+    """The sound outlines in pixels, and by row what is wrong with the others.
+
+    `scales` and `sizes` have a height and a width for each box of `order`.
+    """
     if not draft.outlines.wanted:  # the format has none
-        return Outlines.of([NO_OUTLINE] * len(order))
-    outlines = draft.outlines.column()[order]
-    points = outlines.points  # a copy
+        return Outlines.of([NO_OUTLINE] * len(order)), {}
+    outlines, canvases = (
+        draft.outlines.column()[order],
+        np.frombuffer(draft.outlines.canvases).reshape(-1, 2)[order],
+    )
     if scales is not None:
-        points *= np.repeat(scales[:, ::-1], outlines.counts, axis=0)
-    # Drawing an edge takes memory for its whole length.
-    reach = 2.0 * sizes.max(initial=0) or _FAR
-    points.clip(-reach, reach, out=points)
-    return outlines
+        outlines, canvases = outlines.moved(np.repeat(scales[:, ::-1], outlines.counts, 0)), canvases * scales
+    (low, high), limits = outlines.extents(), np.where(sizes > 0, sizes, _FAR)[:, ::-1]
+    corner, sides = boxes[:, :2], boxes[:, 2:]
+    start, end, slack = low.clip(0, limits), high.clip(0, limits), _LOOSE_SHARE * sides + _LOOSE_PIXELS
+    juts = ((start < corner - slack) | (end > corner + sides + slack)).any(1)
+    is_speck = (end - start + _LOOSE_PIXELS < _LEAST_SHARE * sides).all(1)
+    checks = {
+        "does not fit that box": juts | is_speck,
+        # Drawing an edge also takes memory for its whole length.
+        "reaches far outside the image": ((low < -limits) | (high > 2 * limits)).any(1),
+        "is a mask for an image of another size": ((canvases * sizes > 0) & (abs(canvases - sizes) > 1)).any(
+            1
+        ),
+        "cannot be read": np.frombuffer(draft.outlines.given, bool)[order] & (outlines.counts == 0),
+    }
+    faults = {row: fault for fault, rows in checks.items() for row in np.flatnonzero(rows).tolist()}
+    return outlines.cleared(list(faults)), dict(sorted(faults.items()))
 
 
 def _check_form(draft: Draft, boxes: np.ndarray, sizes: np.ndarray) -> None:
@@ -97,11 +145,16 @@ def _check_form(draft: Draft, boxes: np.ndarray, sizes: np.ndarray) -> None:
         )
 
 
-def _unlabelled(exhaustive: list[list[int]], labels: np.ndarray, classes: int) -> np.ndarray:
-    mask = np.ones((len(exhaustive), classes), bool)
-    for row, own in zip(mask, exhaustive, strict=True):
+def _unlabelled(draft: Draft, usable: np.ndarray, labels: np.ndarray, classes: Classes) -> np.ndarray | None:
+    """(usable images, classes) bool: objects of the class may be on the image without a box."""
+    if draft.exhaustive is None and not draft.lost:
+        return None
+    mask = np.full((len(usable), len(classes)), draft.exhaustive is not None)
+    for row, own in zip(mask, draft.exhaustive or (), strict=False):
         row[labels[own]] = False
-    return mask
+    for image, names in draft.lost.items():
+        mask[image] |= None in names or np.array([name in names for name in classes.names], bool)
+    return mask[usable] if draft.exhaustive is not None or mask[usable].any() else None
 
 
 def _find_images(draft: Draft, wanted: np.ndarray, required: bool) -> list[str | None]:
@@ -119,7 +172,8 @@ def _find_images(draft: Draft, wanted: np.ndarray, required: bool) -> list[str |
         if len(found) == 1 and owners.get(found[0], names) == names:
             guesses.setdefault(found[0], []).append(image)
         elif required:
-            why = f"may be {found[0]} or {found[1]}" if len(found) > 1 else f"is not under {finder.root}"
+            absent = f"is not under {finder.root}{draft.where_images_are}"
+            why = f"may be {found[0]} or {found[1]}" if len(found) > 1 else absent
             draft.note("missing_image", draft.sources[image], f"the image {names[-1]} {why}")
     for file, claimants in guesses.items():
         alone = len({draft.files[image] for image in claimants}) == 1
@@ -172,18 +226,17 @@ def _repair_boxes(
     boxes: np.ndarray,
     areas: np.ndarray,
     sizes: np.ndarray,
+    unread: np.ndarray,
 ) -> np.ndarray:
     """Repair `boxes` and `areas` in place, and say which to keep. A sound box is not touched."""
 
     def note(kind: str, rows: np.ndarray) -> None:
         for image, box in zip(images[rows].tolist(), boxes[rows].tolist(), strict=True):
-            name = (files[image] or draft.files[image][0]).replace("\\", "/").rpartition("/")[2]
-            detail = "the box x={:g} y={:g} w={:g} h={:g} on ".format(*box) + name
-            draft.note(kind, draft.sources[image], detail)
+            draft.note(kind, draft.sources[image], _box_on(draft, files, image, box))
 
-    kept = (np.abs(boxes) < 1e100).all(1)
-    note("invalid_box", ~kept)
-    boxes[~kept] = 1
+    kept = ~unread
+    note("invalid_box", unread)
+    boxes[unread] = 1
     corner, sides = boxes[:, :2], boxes[:, 2:]
     empty = (np.abs(sides) < 1e-6).any(1)
     note("empty_box", empty)
@@ -210,3 +263,11 @@ def _repair_boxes(
     np.copyto(areas, whole, where=~((areas > 0) & np.isfinite(areas)))
     np.minimum(areas, whole, out=areas, where=clipped)  # mere rounding must not change an object's size class
     return kept
+
+
+def _box_on(draft: Draft, files: list[str | None], image: int, box: Iterable[float]) -> str:
+    return "the box x={:g} y={:g} w={:g} h={:g} on ".format(*box) + _name(draft, files, image)
+
+
+def _name(draft: Draft, files: list[str | None], image: int) -> str:
+    return (files[image] or draft.files[image][0]).replace("\\", "/").rpartition("/")[2]

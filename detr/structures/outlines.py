@@ -55,6 +55,19 @@ class Outlines:
     def each(self) -> list[np.ndarray]:
         return np.split(self.points, self.offsets[1:-1]) if len(self) else []
 
+    def extents(self) -> tuple[np.ndarray, np.ndarray]:
+        """(n, 2) each outline's least x and y, and (n, 2) its greatest. NaN where there is none."""
+        ends, drawn = np.full((2, len(self), 2), np.nan), self.counts > 0
+        for end, extreme in zip(ends, (np.fmin, np.fmax), strict=True):
+            end[drawn] = extreme.reduceat(self.points, self.offsets[:-1][drawn])
+        return ends[0], ends[1]
+
+    def cleared(self, rows: Any) -> Self:
+        """These objects lose their outlines."""
+        kept = np.ones(len(self), bool)
+        kept[rows] = False
+        return type(self)(self.points[kept.repeat(self.counts)], np.append(0, (self.counts * kept).cumsum()))
+
     def moved(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
         return replace(self, points=self.points * scale + shift)
 

@@ -8,6 +8,8 @@ from PIL import Image
 
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
+from detr.structures.outlines import rle_of
+from detr.structures.rle import bitmap_of
 
 WIDTH, HEIGHT = 80, 40
 CLEAN = {"a": [("cat", 10, 10, 20, 10), ("dog", 40, 5, 30, 30)], "b": [("dog", 0, 0, 40, 20)]}
@@ -90,8 +92,17 @@ def write_yolo(root, change=lambda text: text, labels="labels/train", images="im
         write(root / labels / f"{name}.txt", change(yolo_text(name)))
 
 
-def load(root, **keys):
-    return open_dataset(DataConfig(root=str(root), **keys))
+def load(root, outlines=False, **keys):
+    return open_dataset(DataConfig(root=str(root), **keys), outlines=outlines)
+
+
+def masks(split):
+    pairs = zip(split.annotations.outlines.each(), split.sizes[split.box_images()].tolist(), strict=True)
+    return [bitmap_of(rle_of(*pair)) for pair in pairs]
+
+
+def mask_areas(split):
+    return [int(mask.sum()) for mask in masks(split)]
 
 
 def content(split):

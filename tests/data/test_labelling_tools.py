@@ -1,5 +1,6 @@
 """labelme, CVAT, Label Studio, CSV and metadata.jsonl, and the formats that are only named."""
 
+import base64
 import json
 import math
 
@@ -10,7 +11,18 @@ from hypothesis import strategies as st
 
 from detr import InputError
 from detr.cli import main
-from tests.data.files import CLEAN, HEIGHT, WIDTH, assert_clean, content, kinds, load, picture, write
+from tests.data.files import (
+    CLEAN,
+    HEIGHT,
+    WIDTH,
+    assert_clean,
+    content,
+    kinds,
+    load,
+    mask_areas,
+    picture,
+    write,
+)
 
 
 def labelme(name, shapes=None):
@@ -289,3 +301,100 @@ def test_one_table_for_two_splits_whose_images_have_the_same_names(tmp_path, nam
     train, val = load(table if naming == "file" else tmp_path, **keys).splits.values()
     assert (train.path(0).parent.name, content(train)) == ("june", {"a": [("cat", 1, 1, 8, 8)]})
     assert (val.path(0).parent.name, content(val)) == ("july", {"a": [("dog", 2, 2, 6, 6)]})
+
+
+def corners(x, y, w, h):
+    return [[x, y], [x + w, y], [x + w, y + h], [x, y + h]]
+
+
+def grouped_files(name):
+    """A box around two polygons, all of a cat; a dog in that group; and a cat of its own."""
+    parts = [
+        ("cat", (9, 9, 32, 12), False, 1),
+        ("cat", (10, 10, 10, 10), True, 1),
+        ("cat", (30, 10, 10, 10), True, 1),
+    ]
+    parts += [("dog", (50, 5, 10, 10), False, 1), ("cat", (60, 20, 10, 10), False, None)]
+    shapes = []
+    for place, (label, (x, y, w, h), is_polygon, group) in enumerate(parts):
+        points = corners(x, y, w, h)
+        if name == "labelme":
+            kind = "polygon" if is_polygon else "rectangle"
+            shapes.append({"label": label, "points": points, "shape_type": kind, "group_id": group})
+        elif name == "cvat":
+            text = ";".join(f"{x},{y}" for x, y in points)
+            shape = (
+                f'polygon points="{text}"'
+                if is_polygon
+                else f'box xtl="{x}" ytl="{y}" xbr="{x + w}" ybr="{y + h}"'
+            )
+            shapes.append(f'<{shape} label="{label}" group_id="{group or 0}"/>')
+        else:
+            value = {"points": (100 * np.array(points) / (WIDTH, HEIGHT)).tolist(), "polygonlabels": [label]}
+            shapes.append(
+                ({"value": value} if is_polygon else region(label, x, y, w, h)) | {"id": f"r{place}"}
+            )
+            if name == "parents" and group and place:
+                shapes[-1]["parentID"] = "r0"
+            elif place:
+                link = {"type": "relation", "from_id": f"r{place}", "to_id": f"r{place - 1}"}
+                shapes.append(link | {"labels": [] if group else ["follows"]})
+    if name in FORMATS:
+        return {"a.json": labelme("a", shapes)} if name == "labelme" else {"a.xml": cvat("".join(shapes))}
+    return {"project.json": [{"data": {"image": "a.jpg"}, "annotations": [{"result": shapes}]}]}
+
+
+@pytest.mark.parametrize("name", ["labelme", "cvat", "parents", "relations"])
+def test_shapes_of_one_class_in_a_group_are_one_object(tmp_path, name):
+    split = load(dataset(tmp_path, grouped_files(name)), outlines=True).splits["train"]
+    assert content(split)["a"] == [("cat", 9, 9, 32, 12), ("dog", 50, 5, 10, 10), ("cat", 60, 20, 10, 10)]
+    assert mask_areas(split)[:3] == [200, 0, 0]
+
+
+def test_labelmes_background_cuts_what_was_drawn_before_it(tmp_path):
+    def polygon(label, *box):
+        return {"label": label, "points": corners(*box)}
+
+    shapes = [
+        polygon("holed", 10, 10, 20, 20),
+        polygon("shortened", 40, 10, 20, 20),
+        polygon("_background_", 15, 15, 10, 10),
+        polygon("_background_", 50, 0, 20, 40) | {"shape_type": "rectangle"},
+        polygon("later", 15, 15, 5, 5),
+    ]
+    found = load(dataset(tmp_path, FORMATS["labelme"] | {"a.json": labelme("a", shapes)}), outlines=True)
+    expected = [("holed", 10, 10, 20, 20), ("shortened", 40, 10, 10, 20), ("later", 15, 15, 5, 5)]
+    assert (content(found.splits["train"])["a"], found.problems) == (expected, [])
+    assert mask_areas(found.splits["train"]) == [300, 200, 25, 0]
+
+
+def test_a_picture_that_is_only_inside_its_labels(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
+    for name in CLEAN:
+        data = base64.b64encode(picture(tmp_path / f"{name}.jpg").read_bytes()).decode()
+        write(tmp_path / "pets" / f"{name}.json", labelme(name) | {"imageData": data})
+    found = load(tmp_path / "pets")
+    assert_clean(found)
+    assert found.splits["train"].path(1).read_bytes() == (tmp_path / "b.jpg").read_bytes()
+    assert sorted(path.name for path in (tmp_path / "pets").iterdir()) == ["a.json", "b.json"]
+
+
+def test_two_cvat_entries_for_one_file_are_not_mixed(tmp_path):
+    again = '<image name="b.jpg"><box label="cat" xtl="1" ytl="1" xbr="9" ybr="9"/></image></annotations>'
+    found = load(dataset(tmp_path, {"annotations.xml": cvat().replace("</annotations>", again)}))
+    assert (content(found.splits["train"]), kinds(found)) == ({"a": CLEAN["a"]}, ["repeated_image"])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [{"annotations.xml": cvat().replace(".jpg", "")}, {"project.json": tasks("/data/local-files/?d={}.jpg")}],
+)
+def test_exports_in_two_folders_may_use_the_same_names(tmp_path, files):
+    for name in ("first", "second", "third"):
+        dataset(tmp_path / name, files, "images")
+    found = load(tmp_path)
+    assert (len(set(found.splits["train"].files)), len(found.splits["train"].boxes), found.problems) == (
+        6,
+        9,
+        [],
+    )

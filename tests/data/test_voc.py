@@ -1,7 +1,10 @@
 import re
+from itertools import compress
 
 import pytest
 
+from detr.config import DataConfig
+from detr.data.datasets import open_dataset
 from detr.errors import InputError
 from tests.data.files import CLEAN, assert_clean, content, kinds, load, picture, voc_text, write, write_voc
 
@@ -139,3 +142,25 @@ def test_ten_thousand_objects_on_an_image_are_read_and_a_larger_file_is_refused(
     write_voc(tmp_path, repeated(40_000))
     with pytest.raises(InputError, match=r"a\.xml is larger than"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# label:color_rgb:parts:actions\ncat:1,2,3::\nbird, small:4,5,6::\n",
+        '\ufeff"# label:color_rgb:parts:actions",,\r\n"cat:1,2,3::",,\r\n,,\r\n"bird, small:4,5,6::",,\r\n',
+        '# label,color_rgb\r\ncat,"1,2,3",,\r\n"bird, small","4,5,6",,\r\n',
+        "cat;1,2,3;;\r\n;;;\r\nbird, small;4,5,6;;\r\n",
+        'cat\t\t\r\n"bird, small"\t\t\r\n'.encode("utf-16"),
+    ],
+)
+def test_a_labelmap_as_a_spreadsheet_saves_it(tmp_path, text):
+    birds = write(
+        tmp_path / "birds/boxes.csv",
+        'image,class,x1,y1,x2,y2\nc.jpg,"bird, small",1,1,9,9\nc.jpg,owl,2,2,9,9',
+    )
+    picture(tmp_path / "birds/c.jpg")
+    write_voc(tmp_path / "pets")
+    write(tmp_path / "pets/labelmap.txt", text)
+    split = open_dataset(DataConfig(root=[str(tmp_path / "pets"), str(birds)], hold_out=0)).splits["train"]
+    assert list(compress(split.classes.names, split.unlabelled[0])) == ["owl"]

@@ -1,7 +1,21 @@
+import json
+
 import pytest
 
 from detr.errors import InputError
-from tests.data.files import CLEAN, assert_clean, content, kinds, load, picture, write, write_coco, write_yolo
+from tests.data.files import (
+    CLEAN,
+    assert_clean,
+    content,
+    kinds,
+    load,
+    mask_areas,
+    picture,
+    voc_text,
+    write,
+    write_coco,
+    write_yolo,
+)
 
 NAMES = "names: [cat, dog]\n"
 
@@ -139,10 +153,24 @@ def test_images_and_labels_that_lack_each_other(tmp_path):
     picture(tmp_path / "images/train/empty.jpg")
     write(tmp_path / "labels/train/empty.txt", "")
     picture(tmp_path / "images/train/new.jpg")
-    write(tmp_path / "labels/train/gone.txt", "0 .5 .5 .1 .1")
     dataset = load(path)
     assert content(dataset.split("train")) == {**CLEAN, "empty": [], "new": []}
-    assert kinds(dataset) == ["orphan_labels", "unlabelled_image"]
+    assert kinds(dataset) == ["unlabelled_image"]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "problems"),
+    [
+        ("labels/train/new (1).txt", "0 .5 .5 .1 .1", ["orphan_labels", "unlisted_image"]),
+        ("more_labels/new.txt", "0 .5 .5 .1 .1", ["orphan_labels", "unlisted_image"]),
+        ("images/train/new.xml", voc_text("a"), ["unlisted_image"]),
+    ],
+)
+def test_an_image_whose_labels_may_be_elsewhere_is_no_negative(tmp_path, file, text, problems):
+    picture(tmp_path / "images/train/new.jpg")
+    write(tmp_path / file, text)
+    dataset = load(described(tmp_path))
+    assert (content(dataset.split("train")), kinds(dataset)) == (CLEAN, problems)
 
 
 def test_a_folder_without_any_labels_is_not_trained_on(tmp_path):
@@ -209,3 +237,112 @@ def test_two_formats_in_one_folder(tmp_path, messages):
     assert load(tmp_path).classes.ids == (0, 1)
     assert "data.format" in messages[0]
     assert load(tmp_path, format="coco").classes.ids == (1, 2)
+
+
+BOX = "0 0.25 0.375 0.25 0.25"  # the cat
+ROWS = {
+    "box": (BOX, "", 0),
+    "triangle": ("0 0.125 0.25 0.375 0.25 0.125 0.5", "", 100),
+    "polygon": ("0 0.125 0.25 0.25 0.25 0.375 0.25 0.375 0.5 0.125 0.5", "", 200),
+    "rotated": ("0 0.125 0.25 0.375 0.25 0.375 0.5 0.125 0.5", "", 200),
+    "pose": (f"{BOX} 0.2 0.3 0.3 0.4", "kpt_shape: [2, 2]", 0),
+    "pose, not described": (f"{BOX} 0.2 0.3 2 0.3 0.4 1", "", 0),
+    "predicted pose, not described": (f"{BOX} 0.2 0.3 0.9 0.3 0.4 0.8 0.2 0.4 0.7", "", 0),
+}
+
+
+@pytest.mark.parametrize("tail", ["", "0.87", "1", "7", "0.87 1", "0.87 2", "0.87 31", "31 0.87"])
+@pytest.mark.parametrize("name", ROWS)
+def test_any_row_may_end_in_a_confidence_and_a_track(tmp_path, name, tail):
+    row, described, area = ROWS[name]
+    picture(tmp_path / "images/a.jpg")
+    write(tmp_path / "labels/a.txt", f"{row} {tail}\n")
+    write(tmp_path / "data.yaml", NAMES + described)
+    dataset = load(tmp_path, outlines=True)
+    assert content(dataset.split("train")) == {"a": CLEAN["a"][:1]}
+    assert mask_areas(dataset.split("train")) == [pytest.approx(area, abs=10)]
+    assert "not described" in name or kinds(dataset) == ["guessed_columns"] * ("." in tail)
+
+
+def test_a_corner_on_the_images_edge_is_no_track(tmp_path):
+    rows = "0 0 0.5 0.5 0.5 0.25 1\n0 0.5 0 1 0 0.75 0.5\n"
+    split = load(described(tmp_path, change=lambda _: rows), outlines=True).split("train")
+    assert content(split)["a"] == [("cat", 0, 20, 40, 20), ("cat", 40, 0, 40, 20)]
+
+
+def test_rows_with_and_without_a_track_in_one_file(tmp_path):
+    rows = f"{BOX} 0.9\n{BOX} 0.9 1\n{ROWS['triangle'][0]} 0.8 12\n"
+    assert content(load(described(tmp_path, change=lambda _: rows)).split("train"))["a"] == CLEAN["a"][:1] * 3
+
+
+@pytest.mark.parametrize("names", [("classes.txt", "dog\ncat\n"), ("data.yaml", "names: [dog, cat]")])
+def test_label_studios_own_numbers_name_the_rows(tmp_path, names):
+    write_yolo(tmp_path, labels="labels", images="images")
+    write(tmp_path / names[0], names[1])
+    write(tmp_path / "notes.json", {"categories": [{"id": 1, "name": "dog"}, {"id": 0, "name": "cat"}]})
+    assert_clean(load(tmp_path))
+    write(tmp_path / "notes.json", {"categories": [{"id": 0, "name": "cat"}, {"id": 1, "name": "dog"}]})
+    with pytest.raises(InputError, match=r"notes\.json number the classes differently"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("image", "labels"),
+    [
+        ("my cat", "0a1b2c3d-my_cat"),
+        ("my cat", "0a1b2c3d__my%20cat"),
+        ("0a1b2c3d-cat", "cat"),
+        ("labels", "labels"),
+    ],
+)
+def test_labels_find_their_image_under_another_name(tmp_path, image, labels):
+    picture(tmp_path / f"images/{image}.jpg")
+    write(tmp_path / f"labels/{labels}.txt", BOX)
+    write(tmp_path / "classes.txt", '"cat",,\r\n,,\r\ndog,,\r\n')  # from a spreadsheet
+    dataset = load(tmp_path)
+    assert (content(dataset.split("train")), dataset.problems) == ({image: CLEAN["a"][:1]}, [])
+
+
+def ndjson(root, task, annotations, **header):
+    lines = [{"type": "dataset", "task": task, "class_names": {"0": "cat", "1": "dog"}, **header}]
+    lines += [
+        {
+            "type": "image",
+            "file": "a.jpg",
+            "url": "https://x.invalid/a.jpg",
+            "split": split,
+            "annotations": own,
+        }
+        for split, own in (("train", annotations), ("test", {}))
+    ]
+    return write(root / "pets.ndjson", "\n".join(map(json.dumps, lines)))
+
+
+@pytest.mark.parametrize("place", [".", "../pictures"])
+@pytest.mark.parametrize(
+    ("task", "key", "name"),
+    [
+        ("detect", "boxes", "box"),
+        ("segment", "segments", "polygon"),
+        ("obb", "obb", "rotated"),
+        ("pose", "pose", "pose"),
+    ],
+)
+def test_ndjson(tmp_path, task, key, name, place):
+    for split in ("train", "test"):
+        picture((tmp_path / "pets" / place).resolve() / "images" / split / "a.jpg")
+    rows = {key: [list(map(float, ROWS[name][0].split()))]}
+    path = ndjson(tmp_path / "pets", task, rows, **({} if place == "." else {"path": place}))
+    for root in (path, path.parent):
+        dataset = load(root, outlines=True)
+        train, test = dataset.splits.values()
+        assert (content(train), content(test), dataset.problems) == ({"a": CLEAN["a"][:1]}, {"a": []}, [])
+        assert (mask_areas(train), test.path(0).parent.name) == ([ROWS[name][2]], "test")
+        assert (dataset.classes.names, dataset.classes.ids) == (("cat", "dog"), (0, 1))
+
+
+def test_ndjson_without_its_images_or_without_boxes_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"a\.jpg is not under .* never fetched"):
+        load(ndjson(tmp_path, "detect", {"boxes": [[0, 0.5, 0.5, 0.1, 0.1]]})).split("train")
+    with pytest.raises(InputError, match="classify"):
+        load(ndjson(tmp_path, "classify", {"classification": [0]}))

@@ -14,11 +14,13 @@ import numpy as np
 from detr.data.formats.draft import Draft, OutlineList
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.foreign import refuse_foreign
-from detr.data.formats.layout import Listing, split_of, suffix_of, with_sister_files
+from detr.data.formats.layout import Listing, child, split_of, suffix_of, with_sister_files
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
 from detr.data.formats.shapes import NO_BOX, Box, around_segmentation, outline_of_segmentation, turned
 from detr.data.formats.text import MAX_JSON_BYTES, class_name, invalid_json, is_set, number, peek, read_text
+from detr.data.headers import read_header
 from detr.errors import InputError
+from detr.media.images import UnreadableImage
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
 _SECTION = re.compile(rb'"(images|annotations)"\s*:\s*\[')
@@ -49,6 +51,10 @@ def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
     unnamed = by_split.pop("", [])
     if unnamed and "train" not in by_split and "trainval" not in by_split:
         by_split["train"], unnamed = unnamed, []
+    for path in list(unnamed):  # a split of any other name is known by its folder of images
+        name = path.stem.removeprefix("instances_")
+        if name not in (path.stem, "default") and child(root, name):
+            by_split[name] = [unnamed.pop(unnamed.index(path))]
     drafts = []
     for split, paths in by_split.items():
         if split in request.skip:
@@ -57,7 +63,7 @@ def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
         if len(paths) > 1 and split in ("train", "val"):
             raise InputError(
                 f"Both {paths[0]} and {paths[1]} may hold the {split} split. Name one file in place of "
-                "the folder, or set data.train_annotations and data.val_annotations."
+                "the folder, or both as [a,b] to join them; or set data.train_annotations and data.val_annotations."
             )
         for path in paths:
             name = split if len(paths) == 1 else "-".join(path.relative_to(root).with_suffix("").parts)
@@ -92,6 +98,8 @@ def read(path: Path, split: str, root: Path, images: Path | None = None, outline
     if len(listed) != len(annotations.areas):
         raise InputError(f'{path} has entries with an "image_id" outside "annotations". Remove them.')
     labels = _read_classes(draft, path, categories, set(map(_key, annotations.categories)))
+    if isinstance(info := document.get("info"), dict) and info.get("contributor") == "Label Studio":
+        _as_label_studio_means(draft, annotations, places)
     annotations.move_to(draft, path, places, labels)
     if any("neg_category_ids" in image for image in document["images"]):
         draft.exhaustive = _exhaustive_labels(draft, document["images"], places, labels)
@@ -106,6 +114,7 @@ class _Annotations:
         self.images: dict[Any, int] = {}  # each id in use, as it is written, and its place in this dict
         self.categories: dict[Any, int] = {}
         self.boxes, self.areas = array("d"), array("d")
+        self.segmented = array("b")
         self.needs_outlines = False
 
     def take(self, entry: dict[str, Any]) -> Any:
@@ -122,10 +131,13 @@ class _Annotations:
         except (LookupError, TypeError, struct.error):
             box = _unusual_box(entry)
             self.needs_outlines |= entry.get("segmentation") is True and not (box[2] > 0 or box[3] > 0)
-            row = _ROW(image, category, *box, is_set(crowd))
+            row = _ROW(image, category, *box, is_set(crowd) and not _is_cvat_mask(entry))
         self.boxes.frombytes(row)
+        segmentation = entry.get("segmentation")
+        self.segmented.append(bool(segmentation) and segmentation != [[]])
         if self.outlines.wanted:
-            self.outlines.add(partial(outline_of_segmentation, entry.get("segmentation")))
+            read = partial(outline_of_segmentation, segmentation) if self.segmented[-1] else None
+            self.outlines.add(read, _canvas(segmentation))
         area = entry.get("area")
         self.areas.append(area if type(area) is float else number(area))
         return _Annotations
@@ -141,12 +153,60 @@ class _Annotations:
             rows[:, column] = np.array([known.get(_key(key), -1) for key in used], float)[written]
             for row in np.flatnonzero(kept & (rows[:, column] < 0)):
                 draft.note(kind, path, f"annotation {row + 1} has the {field} {used[written[row]]!r}")
+                if column:  # a class that is not listed is none of those that are
+                    draft.lose(int(rows[row, 0]), None if used[written[row]] is None else "")
             kept &= rows[:, column] >= 0
         draft.boxes, draft.areas, draft.outlines = self.boxes, self.areas, self.outlines
         if not kept.all():
             draft.outlines = self.outlines.only(kept)
             draft.boxes = array("d", rows[kept].tobytes())
             draft.areas = array("d", np.frombuffer(self.areas)[kept].tobytes())
+
+
+def _is_cvat_mask(entry: dict[str, Any]) -> bool:
+    """CVAT sets iscrowd on whatever it writes as RLE. It is known by the attribute that it gives every shape."""
+    attributes = entry.get("attributes")
+    return (
+        isinstance(entry.get("segmentation"), dict)
+        and isinstance(attributes, dict)
+        and "occluded" in attributes
+        and not any(is_set(attributes.get(key)) for key in ("is_crowd", "iscrowd"))
+    )
+
+
+def _canvas(segmentation: Any) -> tuple[float, float]:
+    match segmentation:
+        case {"size": [height, width]}:
+            return number(height), number(width)
+    return 0, 0
+
+
+def _as_label_studio_means(draft: Draft, annotations: _Annotations, places: dict[Any, int]) -> None:
+    """It lists an image once for each annotation, the newest first.
+
+    It also declares a phone photo's size as stored, and scales polygons by that, though it shows the photo upright.
+    """
+    sizes = np.frombuffer(draft.sizes).reshape(-1, 2)
+    scales, first = (
+        np.ones((len(sizes) + 1, 2)),
+        dict[tuple[str, ...], int](),
+    )  # the last is for unlisted images
+    for image, names in enumerate(draft.files):
+        if first.setdefault(names, image) != image:
+            draft.left_out.add(image)
+            draft.note("several_annotations", draft.sources[image], f"an older annotation, on {names[0]}")
+        with suppress(UnreadableImage, ValueError):  # it is reported with the other images
+            (file,) = [exact] if (exact := draft.finder.exact(names[0])) else draft.finder.search(names[0])
+            height, width, sideways, _ = read_header(file)
+            if sideways and sizes[image].tolist() == [height, width]:
+                sizes[image], scales[image] = (width, height), (height / width, width / height)
+    rows = np.frombuffer(annotations.boxes).reshape(-1, 7)
+    images = np.array([places.get(_key(key), -1) for key in annotations.images], int)[rows[:, 0].astype(int)]
+    scales = np.where(np.frombuffer(annotations.segmented, bool)[:, None], scales[images], 1)
+    rows[:, 2:6] *= np.tile(scales, 2)
+    if annotations.outlines.wanted:
+        outlines = annotations.outlines.column()
+        outlines.points[:] *= scales.repeat(outlines.counts, 0)
 
 
 def _unusual_box(entry: dict[str, Any]) -> Box:

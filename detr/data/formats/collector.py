@@ -2,8 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from detr.data.formats.draft import Draft, OutlineList, ReadOutline
 from detr.data.formats.finder import ImageFinder
@@ -18,7 +21,7 @@ from detr.data.formats.layout import (
     with_sister_files,
 )
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
-from detr.data.formats.shapes import Box
+from detr.data.formats.shapes import Box, around_all, union
 from detr.data.formats.text import class_name
 from detr.data.formats.yolo_config import find_names
 from detr.errors import InputError
@@ -27,30 +30,64 @@ _MOST_SUBSETS = 100
 _TRIED_IN_A_FOLDER = 50
 
 
+class Shape(NamedTuple):
+    name: Any  # of its class
+    box: Box | None  # None if it encloses nothing, or cannot be read
+    kind: str  # for messages
+    outline: ReadOutline | None = None
+    group: Hashable = None
+    crowd: bool = False
+
+
 class Collector:
     """Gathers the files of one split into a draft."""
 
-    def __init__(self, request: SplitRequest) -> None:
+    def __init__(self, request: SplitRequest, title: str) -> None:
         split, base = request.split, request.images or request.root
         self.draft = Draft(split, ImageFinder(base, [base], split), outlines=OutlineList(request.outlines))
         self.numbered = False  # the classes' names may be numbers that stand for names
-        self._root, self._request = request.root, request
+        self.names: dict[int, str] = {}  # of such numbers, if the file has them
+        self._root, self._request, self._title = request.root, request, title
         self._labels: dict[str, int] = {}
-        self._images: dict[tuple[str, str], int] = {}
+        self._images: dict[tuple[str, str, Path | None], int] = {}
         self._nearby: dict[tuple[Path, str], ImageFinder] = {}
 
-    def image(self, name: str, source: Path, height: float = 0, width: float = 0, subset: str = "") -> int:
-        """The image's place. `subset` is the split that the file gives it, if any."""
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (AttributeError, LookupError, TypeError, ValueError) as error:  # JSON of another shape
+            raise InputError(
+                f"{path} is not laid out as {self._title} is ({error!r:.80}). Export it again."
+            ) from error
+
+    def image(
+        self,
+        name: str,
+        source: Path,
+        height: float = 0,
+        width: float = 0,
+        subset: str = "",
+        once: bool = False,
+    ) -> int:
+        """The image's place. `subset` is the split that the file gives it, if any.
+
+        With `once`, the format has one entry for each image, and so a second is about another picture.
+        """
         draft, file = self.draft, self.nearby(name, source, subset)
         split = self._split_of(subset)
-        key = split, file or name
+        key = split, file or name, None if file else source.parent
         if key not in self._images:
             self._images[key] = draft.add_image((file or name,), str(source), name, height, width)
             draft.subsets.append(split)
         elif (other := draft.sources[self._images[key]]) != str(source):
-            raise InputError(
-                f"Both {other} and {source} label {name}. Name one file in place of the folder, or remove the other."
+            raise _labelled_twice(name, other, source)
+        elif once:
+            draft.left_out.add(self._images[key])
+            detail = (
+                f"{name} has several entries, and one file; rename the pictures, or export each task apart"
             )
+            draft.note("repeated_image", source, detail)
         return self._images[key]
 
     def nearby(self, name: str, source: Path, subset: str = "") -> str | None:
@@ -74,13 +111,35 @@ class Collector:
     def label(self, name: str) -> int:
         return self._labels.setdefault(class_name(name), len(self._labels))
 
+    def has_class(self, name: str) -> bool:
+        return class_name(name) in self._labels
+
     def box(
         self, image: int, name: object, box: Box, crowd: bool = False, outline: ReadOutline | None = None
     ) -> None:
         if name is None or not class_name(str(name)):
             self.note("unknown_class", image, "a box has no class")
+            self.draft.lose(image, None)
         else:
             self.draft.add_box(image, self.label(str(name)), box, crowd, outline=outline)
+
+    def shapes(self, image: int, shapes: Iterable[Shape]) -> None:
+        """Shapes of one class that share a group are one object: the box around them all, and their outlines."""
+        objects: dict[Hashable, list[Shape]] = {}
+        for place, shape in enumerate(shapes):
+            objects.setdefault(place if shape.group is None else (shape.name, shape.group), []).append(shape)
+        for parts in objects.values():
+            name, boxes = parts[0].name, [part.box for part in parts if part.box]
+            for part in parts:
+                if not part.box:
+                    self.note("unread_shape", image, f"a {part.kind} of {name}")
+            if not boxes:
+                self.draft.lose(image, class_name(str(name or "")))
+                continue
+            drawn = [part.outline for part in parts if part.outline]
+            outline = partial(union, (read() for read in drawn)) if drawn else None
+            box = around_all(boxes) if len(boxes) > 1 else boxes[0]
+            self.box(image, name, box, any(part.crowd for part in parts), outline)
 
     def note(self, kind: str, image: int, detail: str) -> None:
         self.draft.note(kind, self.draft.sources[image], f"{detail}, on {self.draft.ids[image]}")
@@ -91,6 +150,7 @@ class Collector:
             raise InputError(
                 f"{draft.sources[0]} names over {_MOST_SUBSETS} splits. Give train, val and test."
             )
+        self._tell_namesakes_apart()
         stems = [stem_of(str(name)) for name in draft.ids]
         if len(set(zip(stems, draft.subsets, strict=True))) == len(stems):
             draft.ids = [*stems]
@@ -99,13 +159,37 @@ class Collector:
             draft.ids = [names[0].removeprefix(inside).replace("\\", "/") for names in draft.files]
         draft.classes = [(name, None) for name in self._labels]
         if self.numbered and all(re.fullmatch(r"[0-9]{1,9}", name) for name in self._labels):
-            numbers, names = list(map(int, self._labels)), find_names(self._root)
+            numbers, names = list(map(int, self._labels)), self.names or find_names(self._root)
             if not names.keys() >= set(numbers):
                 names = {}
                 for number in numbers:
                     draft.note("unnamed_class", draft.sources[0], f"class {number} is in no classes.txt")
             draft.classes = [(names.get(n, name), n) for name, n in zip(self._labels, numbers, strict=True)]
+            for image, lost in draft.lost.items():
+                draft.lost[image] = {
+                    names.get(int(each), each) if each and each.isdecimal() else each for each in lost
+                }
         return draft
+
+    def _tell_namesakes_apart(self) -> None:
+        """Exports in two folders may use one name, as every video's frames do. Each means the image below it."""
+        draft, first = self.draft, dict[tuple[str, str], int]()
+        below = cache(lambda folder: ImageFinder(folder, [folder, folder / "images"], ""))
+        for (split, name, _), image in self._images.items():
+            if (other := first.setdefault((split, name), image)) != image:
+                found = [below(Path(draft.sources[each]).parent).search(name) for each in (other, image)]
+                if found[0] == found[1] or any(len(files) != 1 for files in found):
+                    raise _labelled_twice(name, draft.sources[other], draft.sources[image])
+                draft.files[other], draft.files[image] = map(tuple, found)
+
+
+def file_by_file(collect: Callable[[Path, Collector], None]) -> Callable[[Sequence[Path], Collector], None]:
+    def collect_all(files: Sequence[Path], collector: Collector) -> None:
+        for path in files:
+            with collector.reading(path):
+                collect(path, collector)
+
+    return collect_all
 
 
 def collecting_reader(
@@ -114,10 +198,10 @@ def collecting_reader(
     precedence: int,
     suffixes: tuple[str, ...],
     claims: Callable[[Path], bool],
-    collect: Callable[[Path, Collector], None],
+    collect: Callable[[Sequence[Path], Collector], None],
     one_for_each_image: bool = False,
 ) -> Reader:
-    """The reader of a format, from a test of one file's content, and a function that reads one file."""
+    """The reader of a format, from a test of one file's content, and a function that reads a split's files."""
 
     def find(_: Path, listing: Listing) -> list[Path]:
         found: list[Path] = []
@@ -130,14 +214,8 @@ def collecting_reader(
         return found if one_for_each_image else with_sister_files(found, listing)
 
     def read(files: Sequence[Path], request: SplitRequest) -> Draft:
-        collector = Collector(request)
-        for path in files:
-            try:
-                collect(path, collector)
-            except (AttributeError, KeyError, TypeError, ValueError) as error:  # JSON of another shape
-                raise InputError(
-                    f"{path} is not laid out as {title} is ({error!r:.80}). Export it again."
-                ) from error
+        collector = Collector(request, title)
+        collect(files, collector)
         return collector.finished()
 
     def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
@@ -164,9 +242,16 @@ def collecting_reader(
         find=find,
         read_dataset=read_dataset,
         precedence=precedence,
-        split_suffixes=suffixes,
+        split_suffixes=tuple(filter(None, suffixes)),
         read_split_file=lambda request: read([request.labels], request),
         read_split_folder=read_split_folder,
+    )
+
+
+def _labelled_twice(name: str, first: object, second: object) -> InputError:
+    return InputError(
+        f"Both {first} and {second} label {name}. Name one file in place of the folder. "
+        "If they are about different pictures, put each beside its own."
     )
 
 

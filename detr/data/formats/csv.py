@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from detr.data.formats.collector import Collector, collecting_reader
+from detr.data.formats.collector import Collector, collecting_reader, file_by_file
 from detr.data.formats.shapes import NO_BOX, Box, around, between
 from detr.data.formats.text import coordinate, is_set, number, peek, read_text
 from detr.errors import InputError
@@ -100,11 +100,16 @@ def collect(path: Path, collector: Collector) -> None:
         islice(lines, header.line, None), delimiter=header.delimiter, skipinitialspace=True, strict=True
     )
     images: dict[tuple[str, str], int] = {}
+    unboxed: list[tuple[int, str]] = []
     try:
         for row in rows:
-            _collect_row(row, header, f"{path}, line {header.line + rows.line_num}", path, collector, images)
+            where = f"{path}, line {header.line + rows.line_num}"
+            _collect_row(row, header, where, path, collector, images, unboxed)
     except csv.Error as error:
         raise InputError(f"{path}, line {header.line + rows.line_num}: {error}. Repair its quotes.") from None
+    for image, label in unboxed:
+        if collector.has_class(label):
+            collector.box(image, label, NO_BOX)
     if "class" not in header.columns:
         draft.note(
             "unnamed_class", path, f"there is no column class or label, so all are called {_ONLY_CLASS}"
@@ -126,6 +131,7 @@ def _collect_row(
     path: Path,
     collector: Collector,
     images: dict[tuple[str, str], int],
+    unboxed: list[tuple[int, str]],
 ) -> None:
     row = [cell.strip() for cell in row]
     if not any(row) or (row[0][:1] == "#" and not any(row[1:])):
@@ -151,9 +157,12 @@ def _collect_row(
         images[key] = collector.image(
             key[0], path, number(cells.get("height")), number(cells.get("width")), key[1]
         )
+    label = re.sub(r"^(\d+)[.,]0+$", r"\1", cells.get("class", _ONLY_CLASS))  # pandas writes 1.0 beside a gap
     if not any(cell.strip("[] ") and cell.lower() not in ("nan", "na", "n/a", "null") for cell in numbers):
         if is_short and cells.get("class"):
             raise InputError(f"{where} has a class and no box, and may be cut off. Repair the file.")
+        if cells.get("class"):  # a word such as "no finding", or else the class of a box that is missing
+            unboxed.append((images[key], label))
         return  # an image without boxes
     if is_short:
         raise InputError(f"{where} has too few cells, and may be cut off. Repair the file.")
@@ -162,7 +171,6 @@ def _collect_row(
             f"{where} has a rotation, whose unit and pivot a table does not say. Give the box's four corners, "
             f"as {','.join(_QUADRILATERAL)}."
         )
-    label = re.sub(r"^(\d+)[.,]0+$", r"\1", cells.get("class", _ONLY_CLASS))  # pandas writes 1.0 beside a gap
     collector.box(images[key], label, _box(numbers, header, where), is_set(cells.get("crowd")))
 
 
@@ -194,5 +202,7 @@ def _place(names: list[str], choices: str, taken: tuple[int, ...]) -> int:
 
 
 READERS = (
-    collecting_reader(title="CSV", precedence=80, suffixes=(".csv", ".tsv"), claims=claims, collect=collect),
+    collecting_reader(
+        title="CSV", precedence=80, suffixes=(".csv", ".tsv"), claims=claims, collect=file_by_file(collect)
+    ),
 )

@@ -8,17 +8,15 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from detr.data.formats.collector import Collector, collecting_reader
+from detr.data.formats.collector import Collector, Shape, collecting_reader, file_by_file
 from detr.data.formats.shapes import (
     Box,
     around,
-    around_all,
     around_ellipse,
     between,
     outline_of_ellipse,
     outline_of_segmentation,
     turned,
-    union,
 )
 from detr.data.formats.text import MAX_TEXT_BYTES, coordinate, number, peek
 from detr.data.formats.xml_text import elements, text_of
@@ -50,23 +48,16 @@ def collect(path: Path, collector: Collector) -> None:
 
 def _collect_image(element: Element, path: Path, collector: Collector) -> None:
     height, width = (number(element.get(side)) for side in ("height", "width"))
-    image = collector.image(element.attrib["name"].strip(), path, height, width, element.get("subset", ""))
-    # Outlines of one class that share a group are the parts of one object.
-    objects: dict[Any, list[tuple[Element, Box]]] = {}
-    for place, shape in enumerate(element):
-        if box := _box(shape, path):
-            group = shape.get("group_id", "0") if shape.tag in ("polygon", "mask") else "0"
-            objects.setdefault((shape.get("label"), place if group == "0" else group), []).append(
-                (shape, box)
-            )
-        elif shape.tag != "tag":  # which describes the whole image
-            collector.note("unread_shape", image, f"a {shape.tag} of {shape.get('label')}")
-    for (name, _), parts in objects.items():
-        shapes, boxes = zip(*parts, strict=True)
-        outline = (
-            None if shapes[0].tag == "box" else partial(union, (_outline(each, path) for each in shapes))
-        )
-        collector.box(image, name, around_all(boxes) if len(boxes) > 1 else boxes[0], outline=outline)
+    name, subset = element.attrib["name"].strip(), element.get("subset", "")
+    image = collector.image(name, path, height, width, subset, once=True)
+    # A tag describes the whole image.
+    collector.shapes(image, (_shape(each, path) for each in element if each.tag != "tag"))
+
+
+def _shape(shape: Element, path: Path) -> Shape:
+    box, group = _box(shape, path), shape.get("group_id", "").strip()
+    outline = partial(_outline, shape, path) if box and shape.tag != "box" else None
+    return Shape(shape.get("label"), box, shape.tag, outline, None if group in ("", "0") else group)
 
 
 def _box(shape: Element, path: Path) -> Box | None:
@@ -105,5 +96,7 @@ def _points(shape: Element) -> list[str]:
 
 
 READERS = (
-    collecting_reader(title="CVAT XML", precedence=60, suffixes=(".xml",), claims=claims, collect=collect),
+    collecting_reader(
+        title="CVAT XML", precedence=60, suffixes=(".xml",), claims=claims, collect=file_by_file(collect)
+    ),
 )

@@ -77,13 +77,18 @@ def has_labels(folder: Path) -> bool:
     return any(reader.find(folder, listing) for _, reader in readers())
 
 
-def _read_folder(request: DatasetRequest, wanted: str) -> list[Draft]:
-    root, listing = request.root, label_files(request.root)
+def formats_in(root: Path, listing: Listing, wanted: str = "auto") -> dict[str, tuple[Reader, Any]]:
+    """By name and precedence, each format in the folder, with its reader and what that found."""
     present: dict[str, tuple[Reader, Any]] = {}
     for name, reader in readers(wanted):
         if name not in present and (found := reader.find(root, listing)):
             present[name] = reader, found
-    if not present:
+    return present
+
+
+def _read_folder(request: DatasetRequest, wanted: str) -> list[Draft]:
+    root, listing = request.root, label_files(request.root)
+    if not (present := formats_in(root, listing, wanted)):
         refuse_any_foreign(listing)
         *others, last = (readers_of(name)[0].title for name in format_names())
         kind = f"{', '.join(others)} or {last}" if wanted == "auto" else readers_of(wanted)[0].title

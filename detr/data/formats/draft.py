@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,14 @@ class OutlineList:
 
     def __init__(self, wanted: bool = False) -> None:
         self.wanted = wanted
+        self.given = array("b")  # whether the file has one. If it has no points all the same, it is damaged.
+        self.canvases = array("d")  # height and width of the picture that a mask covers; 0 for a polygon
         self._points, self._offsets = array("d"), array("q", [0])
 
-    def add(self, read: ReadOutline | None) -> None:
+    def add(self, read: ReadOutline | None, canvas: tuple[float, float] = (0, 0)) -> None:
         if self.wanted:
+            self.canvases.extend(canvas)
+            self.given.append(read is not None)
             self._points.frombytes((read() if read else NO_OUTLINE).tobytes())
             self._offsets.append(len(self._points) // 2)
 
@@ -36,6 +41,8 @@ class OutlineList:
         kept = OutlineList(self.wanted)
         if self.wanted:
             column = self.column()[rows]
+            kept.given = array("b", compress(self.given, rows))
+            kept.canvases = array("d", compress(self.canvases, rows.repeat(2)))
             kept._points, kept._offsets = (
                 array("d", column.points.tobytes()),
                 array("q", column.offsets.tolist()),
@@ -52,6 +59,7 @@ class Draft:
     classes: list[tuple[str, int | None]] = field(default_factory=list)  # name, and id if the format has one
     problems: list[Problem] = field(default_factory=list)
     pictures: PictureSource | None = None
+    where_images_are: str = ""  # advice for an image that is not found
 
     # One entry for each image.
     files: list[tuple[str, ...]] = field(default_factory=list)  # what it may be called, likeliest first
@@ -61,6 +69,10 @@ class Draft:
     subsets: list[str] = field(default_factory=list)  # its split, where one file holds several; or else empty
     # Where classes were only looked for on some images, as in LVIS: the labels of which all boxes are there.
     exhaustive: list[list[int]] | None = None
+
+    # By the image's place.
+    left_out: set[int] = field(default_factory=set)  # for a reason that the reader has noted
+    lost: dict[int, set[str | None]] = field(default_factory=dict)  # the classes of objects that gave no box
 
     # Seven numbers for each box, in any order of images: no Python object outlives the reading.
     boxes: array = field(default_factory=lambda: array("d"))  # image, label, x, y, width, height, crowd
@@ -92,6 +104,10 @@ class Draft:
     def note(self, kind: str, file: object, detail: str) -> None:
         self.problems.append(Problem(kind, self.name, str(file), detail))
 
+    def lose(self, image: int, name: str | None) -> None:
+        """The image has an object that could not be read, of this class or, with None, of any."""
+        self.lost.setdefault(image, set()).add(name)
+
     def by_subset(self, image_folders: Mapping[str, Path]) -> list["Draft"]:
         """One draft for each split that its images name. `image_folders` are those that the user gave."""
         drafts: list[Draft] = []
@@ -101,6 +117,7 @@ class Draft:
             own, images = chosen[rows[:, 0].astype(int)], np.flatnonzero(chosen).tolist()
             boxes, folder = rows[own], image_folders.get(name)
             boxes[:, 0] = (chosen.cumsum() - 1)[boxes[:, 0].astype(int)]
+            places = {image: place for place, image in enumerate(images)}
             drafts.append(
                 replace(
                     self,
@@ -112,6 +129,8 @@ class Draft:
                     ids=[self.ids[image] for image in images],
                     sizes=array("d", np.frombuffer(self.sizes).reshape(-1, 2)[chosen].tobytes()),
                     subsets=[],
+                    left_out={places[image] for image in self.left_out & places.keys()},
+                    lost={places[image]: self.lost[image] for image in self.lost.keys() & places.keys()},
                     boxes=array("d", boxes.tobytes()),
                     areas=array("d", np.frombuffer(self.areas)[own].tobytes()),
                     outlines=self.outlines.only(own),

@@ -14,8 +14,14 @@ from detr.media.images import IMAGE_SUFFIXES
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts one before each file's name
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold()  # macOS stores accents apart from their letters
+
+
+def names_before_upload(stem: str) -> list[str]:
+    """What a file may have been called before Label Studio stored it, which also turns spaces into underscores."""
+    bare = _UPLOAD_PREFIX.sub("", stem)
+    return [] if bare == stem else [bare, bare.replace("_", " ")]
 
 
 class ImageFinder:
@@ -32,19 +38,22 @@ class ImageFinder:
 
     def exact(self, name: str) -> str | None:
         """The file that is where its name says."""
-        name = name.replace("\\", "/").replace("/", os.sep)
-        if name.startswith(os.sep) and is_remote(name, self.root):
+        native = name.replace("\\", "/").replace("/", os.sep)
+        if native.startswith(os.sep) and is_remote(native, self.root):
             return None
-        for folder in ("",) if os.path.isabs(name) else self._folders:  # noqa: PTH117
-            if os.path.isfile(folder + name):  # noqa: PTH113 (Paths would triple the time)
-                return folder + name
+        # Outside Windows, a backslash may be a part of the name.
+        for spelling in dict.fromkeys((native, name)):
+            for folder in ("",) if os.path.isabs(spelling) else self._folders:  # noqa: PTH117
+                if os.path.isfile(folder + spelling):  # noqa: PTH113 (Paths would triple the time)
+                    return folder + spelling
         return None
 
     def search(self, name: str) -> list[str]:
         """The files that fit `name` best, when its folders, letter case or extension are off."""
-        plain = unquote(name.partition("?d=")[2] or name.partition("?")[0])
-        for spelling in (name, plain, _UPLOAD_PREFIX.sub("", stem_of(plain))):
-            if candidates := self._by_stem.get(_folded(stem_of(spelling))):
+        served = unquote(name.partition("?d=")[2])  # Label Studio's address of a local file
+        plain = served or unquote(name.partition("?")[0])
+        for spelling in (served or name, plain, *names_before_upload(stem_of(plain))):
+            if candidates := self._by_stem.get(folded(stem_of(spelling))):
                 fits = [self._fit(spelling, *candidate) for candidate in candidates]
                 best = max(fits)
                 return [str(Path(*found)) for found, fit in zip(candidates, fits, strict=True) if fit == best]
@@ -54,11 +63,11 @@ class ImageFinder:
         *wanted, wanted_file = name.replace("\\", "/").split("/")
         shared = 0
         for one, other in zip(reversed(wanted), reversed(folder.parts), strict=False):
-            if _folded(one) != _folded(other):
+            if folded(one) != folded(other):
                 break
             shared += 1
         likely = f"{folder}{os.sep}" in self._folders
-        return shared, likely, _folded(file) == _folded(wanted_file), file == wanted_file
+        return shared, likely, folded(file) == folded(wanted_file), file == wanted_file
 
     @cached_property
     def _by_stem(self) -> dict[str, list[tuple[Path, str]]]:
@@ -74,5 +83,5 @@ class ImageFinder:
         for folder, split, images in folders:
             if not has_own or split in (self._split, None):
                 for name in images:
-                    index.setdefault(_folded(stem_of(name)), []).append((folder, name))
+                    index.setdefault(folded(stem_of(name)), []).append((folder, name))
         return index

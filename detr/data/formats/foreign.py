@@ -27,7 +27,6 @@ _FORMATS = (
     (".json .vott", rb'"boundingBox"\s*:|"securityToken"', "in VoTT's format", _EXPORT),
     (".json .geojson", rb'"FeatureCollection"', "GeoJSON", "Convert it to COCO, in the images' pixels."),
     (".json .jsonl .ndjson", rb'"data_row"|"External ID"', "in Labelbox's format", _EXPORT),
-    (".jsonl .ndjson", rb'"type"\s*:\s*"dataset"', "in Ultralytics' NDJSON format", _EXPORT),
     (".json .jsonl .manifest", rb'"source-ref"', "a SageMaker Ground Truth manifest", _EXPORT),
     (".jsonl", rb'"boundingBoxAnnotations"', "in Vertex AI's format", _EXPORT),
     (".csv .tsv", rb"(rectangle|polygon)labels", "Label Studio's CSV", "Export the project as JSON or COCO."),

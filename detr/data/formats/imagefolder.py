@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from detr.data.formats.collector import Collector, collecting_reader
+from detr.data.formats.collector import Collector, collecting_reader, file_by_file
 from detr.data.formats.objects import BOX_KEYS, objects_in
 from detr.data.formats.text import json_values, number, peek
 
@@ -27,6 +27,10 @@ def collect(path: Path, collector: Collector) -> None:
 
 READERS = (
     collecting_reader(
-        title="metadata.jsonl", precedence=90, suffixes=(".jsonl",), claims=claims, collect=collect
+        title="metadata.jsonl",
+        precedence=90,
+        suffixes=(".jsonl",),
+        claims=claims,
+        collect=file_by_file(collect),
     ),
 )

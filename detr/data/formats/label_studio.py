@@ -1,24 +1,35 @@
-"""Label Studio's JSON and JSON-MIN: a list of tasks, with shapes in percent of the image."""
+"""Label Studio's JSON and JSON-MIN, and the files of its target storage: tasks, their images and their annotations."""
 
+import json
 import re
-from collections.abc import Iterator
-from functools import partial
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import NamedTuple
 
 from detr.data.formats.collector import Collector, collecting_reader
+from detr.data.formats.label_studio_regions import Entry, is_region, shapes_in
 from detr.data.formats.layout import suffix_of
-from detr.data.formats.shapes import Box, around, around_ellipse, outline_of_ellipse, turned
 from detr.data.formats.text import json_values, number, peek
+from detr.data.formats.xml_text import elements
 from detr.errors import InputError
 from detr.media.images import IMAGE_SUFFIXES
-from detr.structures.outlines import outline_of
 
-Entry = dict[str, Any]
-_SIGNS = re.compile(rb'"(rectangle|polygon|ellipse|brush|keypoint)labels"\s*:|"result"\s*:\s*\[\s*[{\]]')
+INTERFACE_FILE, MAX_INTERFACE_BYTES = "label_config.xml", 8 * 2**20
+_SIGNS = re.compile(
+    rb'"(rectangle|polygon|ellipse|brush|keypoint)labels"\s*:|"result"\s*:\s*\[\s*[{\]]'
+    rb'|"annotator"\s*:[^,]*,\s*"annotation_id"|"labels"\s*:\s*\[[^\]]*\]\s*,\s*"original_width"'
+)
 _TASK = re.compile(rb'"(data|annotation_id|original_width)"\s*:')
+_PLACE = ("x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points", "rle")
+
+
+class _Version(NamedTuple):
+    """What one annotation says of one image."""
+
+    rank: tuple[bool, str, float]
+    path: Path
+    result: list[Entry]
 
 
 def claims(path: Path) -> bool:
@@ -26,106 +37,150 @@ def claims(path: Path) -> bool:
     return bool(_SIGNS.search(start) and (_TASK.search(start) or _TASK.search(peek(path, -(2**20)))))
 
 
-def collect(path: Path, collector: Collector) -> None:
+def collect(files: Sequence[Path], collector: Collector) -> None:
+    """All files at once, since a storage has one for each annotation."""
     collector.draft.relative = True
-    tasks = [task for value in json_values(path) for task in (value if isinstance(value, list) else [value])]
-    tasks = list(map(_in_full_form, tasks))
-    # Predictions count only in a file that nobody has worked on yet, such as `detr label` writes.
-    section = "annotations" if any(task.get("annotations") for task in tasks) else "predictions"
-    versions: dict[tuple[str, str], list[Entry]] = {}
-    for task in tasks:
-        entries = [each for each in task.get(section) or () if isinstance(each, dict)]
-        key = _image_name(task["data"], path), str(task["data"].get("split") or "")
-        versions.setdefault(key, []).extend(each for each in entries if not each.get("was_cancelled"))
-
-    for (name, subset), entries in versions.items():
-        if not entries:
+    for (name, subset, _), (path, versions) in _versions(files, collector).items():
+        if not versions:
             collector.draft.note("unlisted_image", path, f"the task of {name} is skipped or not done")
             continue
-        image = collector.image(name, path, subset=subset)
-        if len(entries) > 1:
-            collector.note("several_annotations", image, f"{len(entries)} annotations")
-        chosen = max(
-            reversed(entries), key=lambda each: (bool(each.get("ground_truth")), each.get("updated_at") or "")
-        )
-        for region in _regions(chosen.get("result") or []):
-            names = [name for key, names in region.items() if key.endswith("labels") for name in names]
-            if box := _box(region):
-                outline = partial(_outline, region) if region.keys() & {"points", "radiusX"} else None
-                for label in names or region.get("choices") or [None]:
-                    collector.box(image, label, box, outline=outline)
-            elif names:
-                collector.note("unread_shape", image, f"a brush stroke, point or track of {names[0]}")
+        chosen = max(reversed(versions), key=lambda version: version.rank)
+        image = collector.image(name, chosen.path, subset=subset)
+        if len(versions) > 1:
+            collector.note("several_annotations", image, f"{len(versions)} annotations")
+        with collector.reading(chosen.path):
+            collector.shapes(image, shapes_in(chosen.result))
+
+
+def _versions(
+    files: Sequence[Path], collector: Collector
+) -> dict[tuple[str, str, Path], tuple[Path, list[_Version]]]:
+    """By an image's name, its split and its labels' folder: the first file to list it, and its annotations."""
+    tasks: list[tuple[Path, Entry]] = []
+    for path in files:
+        with collector.reading(path):
+            listed = (
+                each
+                for value in json_values(path)
+                for each in (value if isinstance(value, list) else [value])
+            )
+            tasks += [(path, _in_full_form(task)) for task in listed]
+    # Predictions count only where nobody has begun to work, as in what `detr label` writes.
+    section = "annotations" if any(task.get("annotations") for _, task in tasks) else "predictions"
+    targets: dict[str, None] = {}  # the interface's images that were drawn on
+    for path, task in tasks:
+        with collector.reading(path):
+            regions = [
+                item for each in _done(task, section) for item in each.get("result") or () if is_region(item)
+            ]
+            targets |= dict.fromkeys(item.get("to_name", "") for item in regions)
+            if any("sequence" in item["value"] for item in regions):
+                raise InputError(
+                    f"{path} holds the tracks of a video, which are not read. Label its frames as images: "
+                    "`detr label` writes them as a project."
+                )
+
+    found: dict[tuple[str, str, Path], tuple[Path, list[_Version]]] = {}
+    shown = {folder: _shown_fields(folder) for folder in {path.parent for path in files}}
+    for path, task in tasks:
+        with collector.reading(path):
+            data, done = task["data"], _done(task, section)
+            fields = _fields(data, list(targets) or [""], shown[path.parent], path)
+            for field in dict.fromkeys(fields.values()):
+                pages = data[field] if isinstance(data[field], list) else [data[field]]
+                for page, name in enumerate(pages):
+                    key = name.strip(), str(data.get("split") or ""), path.parent
+                    found.setdefault(key, (path, []))[1].extend(
+                        _Version(
+                            _rank(each), path, list(_on_page(each, fields, field, page, len(pages), path))
+                        )
+                        for each in done
+                    )
+    return found
+
+
+def _done(task: Entry, section: str) -> list[Entry]:
+    entries = (each for each in task.get(section) or () if isinstance(each, dict))
+    return [each for each in entries if not each.get("was_cancelled") and not each.get("skipped")]
+
+
+def _rank(annotation: Entry) -> tuple[bool, str, float]:
+    time = annotation.get("updated_at") or annotation.get("created_at") or ""
+    return bool(annotation.get("ground_truth")), str(time), max(0, number(annotation.get("id")))
 
 
 def _in_full_form(task: Entry) -> Entry:
-    """From JSON-MIN's, or from an annotation that cloud storage holds in a file of its own."""
+    """From JSON-MIN's, or from an annotation that a storage holds in a file of its own."""
     if "task" in task and "result" in task:
         return {"data": task["task"]["data"], "annotations": [task]}
     if isinstance(task.get("data"), dict):
         return task | {"annotations": task.get("annotations") or task.get("completions")}
-    shapes = [shape for value in task.values() if isinstance(value, list) for shape in value]
-    result = [{"value": shape} for shape in shapes if isinstance(shape, dict)]
-    return {"data": task, "annotations": [{"result": result}] if result or task.get("annotation_id") else []}
+    result = []
+    for tool, values in task.items():
+        # JSON-MIN has no ids. A shape and its labels, where they are two tools, are at the same place.
+        seen: Counter[str] = Counter()
+        for value in values if isinstance(values, list) else ():
+            if isinstance(value, dict):
+                seen[place := json.dumps([value.get(key) for key in _PLACE])] += 1
+                result.append({"id": (place, seen[place]), "to_name": f"({tool})", "value": value})
+    annotation = task | {"id": task.get("annotation_id"), "result": result}
+    return {"data": task, "annotations": [annotation] if result or task.get("annotation_id") else []}
 
 
-def _image_name(data: Entry, path: Path) -> str:
-    texts = [value for value in (data.get("image"), *data.values()) if isinstance(value, str)]
-    images = [text for text in texts if any(suffix_of(part) in IMAGE_SUFFIXES for part in text.split("?"))]
-    if not (name := next(iter(images), data.get("image"))) or not isinstance(name, str):
-        raise InputError(f"{path} has a task without an image. Export the images' project, as JSON or COCO.")
-    return name.strip()
+def _shown_fields(folder: Path) -> dict[str, str]:
+    """By the name of each image in the interface, the field of a task's data that it shows."""
+    file = folder / INTERFACE_FILE
+    return {
+        each.get("name", ""): (each.get("value") or each.get("valueList") or "").lstrip("$")
+        for each in (elements(file, MAX_INTERFACE_BYTES) if file.is_file() else ())
+        if each.tag == "image"
+    }
 
 
-def _regions(result: list[Entry]) -> Iterator[Entry]:
-    """A shape, its labels and its attributes can be separate results under one id."""
-    regions: dict[Any, Entry] = {}
-    for place, item in enumerate(result):
-        size = {key: item[key] for key in ("original_width", "original_height") if key in item}
-        regions.setdefault(item.get("id") or place, {}).update(item.get("value") or {}, **size)
-    yield from regions.values()
+def _fields(data: Entry, targets: list[str], shown: Mapping[str, str], path: Path) -> dict[str, str]:
+    """For each of the interface's images, the field of `data` that holds its address, or a list of them."""
+    texts = {key: value[0] if isinstance(value, list) and value else value for key, value in data.items()}
+    texts = {key: text for key, text in texts.items() if isinstance(text, str)}
+    images = [
+        key for key, text in texts.items() if IMAGE_SUFFIXES & set(map(suffix_of, text.strip().split("?")))
+    ]
+    # A bare name beside an address is a note about the picture.
+    images = [key for key in images if "/" in texts[key]] or images
+    if "image" in texts and (len(targets) == 1 or not images):
+        images = ["image"]
+    fields = {}
+    for target in targets:
+        if (field := shown.get(target, target)) not in texts and len(images) != 1:
+            if images:
+                raise InputError(
+                    f"{path} has a task with the images {' and '.join(images)}, and does not say which was drawn on. "
+                    f"Export it as JSON, and save the labelling interface beside it as {INTERFACE_FILE}."
+                )
+            raise InputError(
+                f"{path} has a task without an image. Export the images' project, as JSON or COCO."
+            )
+        fields[target] = field if field in texts else images[0]
+    return fields
 
 
-def _degrees_and_scales(region: Entry) -> tuple[float, tuple[float, ...]]:
-    """A turn is one in pixels, so it needs the image's shape: width, height, width, height."""
-    degrees = number(region.get("rotation") or 0)
-    return degrees, tuple(
-        number(region.get(f"original_{side}")) if degrees else 1 for side in ("width", "height")
-    ) * 2
-
-
-def _outline(region: Entry) -> np.ndarray:
-    """As fractions of the image."""
-    if "points" in region:
-        return outline_of([region["points"]]) / 100
-    degrees, scales = _degrees_and_scales(region)
-    x, y, radius_x, radius_y = np.multiply(
-        [number(region.get(key)) for key in ("x", "y", "radiusX", "radiusY")], scales
-    )
-    return outline_of_ellipse(x, y, radius_x, radius_y, degrees) / [100 * scale or 1 for scale in scales[:2]]
-
-
-def _box(region: Entry) -> Box | None:
-    """As fractions of the image."""
-    degrees, scales = _degrees_and_scales(region)
-
-    def pixels(*keys: str) -> Box:
-        return tuple(number(region.get(key)) * scale for key, scale in zip(keys, scales, strict=True))
-
-    if "points" in region:
-        return tuple(value / 100 for value in around(region["points"]))
-    if "radiusX" in region:
-        x, y, radius_x, radius_y = pixels("x", "y", "radiusX", "radiusY")
-        box = around_ellipse(x, y, radius_x, radius_y, degrees)
-    elif "height" in region:
-        box = turned(pixels("x", "y", "width", "height"), degrees, about_corner=True)
-    else:
-        return None
-    return tuple(value / (100 * scale or float("nan")) for value, scale in zip(box, scales, strict=True))
+def _on_page(
+    annotation: Entry, fields: Mapping[str, str], field: str, page: int, pages: int, path: Path
+) -> Iterator[Entry]:
+    for item in annotation.get("result") or ():
+        if not is_region(item):  # a relation, or a region's attribute
+            yield item
+        elif fields[item.get("to_name", "")] == field:
+            if (index := item.get("item_index", 0 if pages == 1 else None)) not in range(pages):
+                raise InputError(
+                    f"{path} has a task with a list of images, and a shape that does not say which of them it is on. "
+                    "Export the project as JSON, not JSON-MIN."
+                )
+            if index == page:
+                yield item
 
 
 READERS = (
     collecting_reader(
-        title="Label Studio JSON", precedence=70, suffixes=(".json",), claims=claims, collect=collect
+        title="Label Studio JSON", precedence=70, suffixes=(".json", ""), claims=claims, collect=collect
     ),
 )

@@ -1,6 +1,7 @@
 """labelme's JSON, a file for each image. AnyLabeling and X-AnyLabeling write it too."""
 
 import base64
+import hashlib
 import io
 import math
 import re
@@ -9,16 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 from PIL import Image
 
-from detr.data.formats.collector import Collector, collecting_reader
-from detr.data.formats.shapes import Box, around, around_all, around_ellipse, outline_of_ellipse, union
+from detr.data.formats.collector import Collector, Shape, collecting_reader, file_by_file
+from detr.data.formats.shapes import Box, around, around_ellipse, around_outline, outline_of_ellipse, without
 from detr.data.formats.text import is_set, json_values, number, peek
+from detr.files import make_writable_folder, replacing
 from detr.structures.outlines import NO_OUTLINE, outline_of, traced
 
 _SHAPES = re.compile(rb'"shapes"\s*:\s*\[')
-_OUTLINED = ("rectangle", "polygon", "mask", "rotation", "oriented_rectangle", "quadrilateral")
-_NO_CLASS = ("__ignore__", "_background_")
+_ENCLOSING = ("rectangle", "polygon", "circle", "mask", "rotation", "oriented_rectangle", "quadrilateral")
+_IGNORED, _BACKGROUND = "__ignore__", "_background_"
 
 
 def claims(path: Path) -> bool:
@@ -31,26 +34,47 @@ def collect(path: Path, collector: Collector) -> None:
     # The tool pairs the two files by name. imagePath goes stale when they are renamed.
     paired = path.stem + Path(written).suffix
     name = written if not collector.nearby(paired, path) and collector.nearby(written, path) else paired
+    if document.get("imageData") and not (
+        collector.nearby(name, path) or collector.draft.finder.search(name)
+    ):
+        name = str(_unpacked(base64.b64decode(document["imageData"]), paired))
     image = collector.image(
         name, path, number(document.get("imageHeight")), number(document.get("imageWidth"))
     )
+    # From the top down, since the background cuts holes in what was drawn before it.
+    shapes, holes = [], NO_OUTLINE
+    for shape in reversed(document["shapes"]):
+        if shape.get("label") != _BACKGROUND:
+            shapes.append(_shape(shape, holes))
+        elif _kind(shape) in _ENCLOSING:
+            holes = np.concatenate([holes, _outline(shape)])
+    collector.shapes(image, reversed(shapes))
 
-    # Outlines of one class that share a group are the parts of one object.
-    objects: dict[Any, list[tuple[dict[str, Any], Box]]] = {}
-    for place, shape in enumerate(document["shapes"]):
-        kind, group = _kind(shape), shape.get("group_id")
-        if kind not in (*_OUTLINED, "circle") or shape.get("label") in _NO_CLASS:
-            collector.note("unread_shape", image, f"a {kind} of {shape.get('label')}")
-            continue
-        key = (shape.get("label"), group) if group is not None and kind in ("polygon", "mask") else place
-        objects.setdefault(key, []).append((shape, _box(kind, shape["points"])))
-    for parts in objects.values():
-        shape, box = parts[0]
-        box = around_all(box for _, box in parts) if len(parts) > 1 else box
-        outline = (
-            None if _kind(shape) == "rectangle" else partial(union, (_outline(part) for part, _ in parts))
-        )
-        collector.box(image, shape.get("label"), box, is_set(shape.get("difficult")), outline)
+
+def _unpacked(picture: bytes, name: str) -> Path:
+    """A file of the picture that is only inside its labels. It goes beside our downloads, not into the dataset."""
+    from torch.hub import get_dir
+
+    path = Path(get_dir(), "relation-detr", "labelme", hashlib.sha256(picture).hexdigest()[:32], name)
+    if not path.is_file():
+        make_writable_folder(path.parent)
+        with (
+            FileLock(path.with_name(".lock")),
+            replacing(path) as unfinished,
+        ):  # a run's processes all come here
+            unfinished.write_bytes(picture)
+    return path.absolute()
+
+
+def _shape(shape: dict[str, Any], holes: np.ndarray) -> Shape:
+    kind, name = _kind(shape), shape.get("label")
+    read = Shape(name, None, kind, None, shape.get("group_id"), is_set(shape.get("difficult")))
+    if kind not in _ENCLOSING or name == _IGNORED:
+        return read
+    if kind != "rectangle" and len(holes) and (rest := without(_outline(shape), holes)) is not None:
+        return read._replace(box=around_outline(rest), outline=lambda: rest)
+    outline = None if kind == "rectangle" else partial(_outline, shape)
+    return read._replace(box=_box(kind, shape["points"]), outline=outline)
 
 
 def _kind(shape: dict[str, Any]) -> str:
@@ -61,6 +85,8 @@ def _outline(shape: dict[str, Any]) -> np.ndarray:
     x, y, width, height = _box(_kind(shape), shape["points"])
     if _kind(shape) == "circle":
         return outline_of_ellipse(x + width / 2, y + height / 2, width / 2, height / 2)
+    if _kind(shape) == "rectangle":
+        return outline_of([[x, y, x + width, y, x + width, y + height, x, y + height]])
     if _kind(shape) != "mask":
         return outline_of([shape["points"]])
     try:  # a PNG of the box's pixels
@@ -71,6 +97,9 @@ def _outline(shape: dict[str, Any]) -> np.ndarray:
 
 
 def _box(kind: str, points: list[Any]) -> Box:
+    if kind == "mask":  # its points are its first pixel and its last
+        x, y, width, height = around(points)
+        return x, y, width + 1, height + 1
     if kind != "circle":
         return around(points)
     centre, edge = (list(map(number, point)) for point in points)
@@ -83,7 +112,7 @@ READERS = (
         precedence=50,
         suffixes=(".json",),
         claims=claims,
-        collect=collect,
+        collect=file_by_file(collect),
         one_for_each_image=True,
     ),
 )

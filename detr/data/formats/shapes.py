@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from pycocotools import mask
 
-from detr.structures.outlines import NO_OUTLINE, outline_of, traced_rle
-from detr.structures.rle import checked_rle
+from detr.structures.outlines import NO_OUTLINE, outline_of, rle_of, traced, traced_rle
+from detr.structures.rle import bitmap_of, checked_rle
 
 Box = tuple[float, ...]  # x, y, width, height
 NO_BOX: Box = (math.nan,) * 4
 _ELLIPSE_POINTS = 64
-_MOST_PIXELS = 2**29  # of a mask, which a few letters can declare
+MOST_PIXELS = 2**29  # of a mask, which a few letters can declare
 
 
 def between(left: float, top: float, right: float, bottom: float) -> Box:
@@ -53,19 +53,16 @@ def around_ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees
 def around_segmentation(segmentation: Any) -> Box:
     """COCO's: a list of polygons, or a run-length encoded mask."""
     if isinstance(segmentation, list):
-        is_nested = bool(segmentation) and isinstance(segmentation[0], list)
-        return around_all(map(around, filter(None, segmentation))) if is_nested else around(segmentation)
+        return around_all(map(around, filter(None, _polygons(segmentation))))
     rle = checked_rle(segmentation)
     return tuple(mask.toBbox(rle).tolist()) if rle else NO_BOX
 
 
 def outline_of_segmentation(segmentation: Any) -> np.ndarray:
     if isinstance(segmentation, list):
-        return outline_of(
-            segmentation if segmentation and isinstance(segmentation[0], list) else [segmentation]
-        )
+        return outline_of(_polygons(segmentation))
     rle = checked_rle(segmentation)
-    return traced_rle(rle) if rle and math.prod(rle["size"]) <= _MOST_PIXELS else NO_OUTLINE
+    return traced_rle(rle) if rle and math.prod(rle["size"]) <= MOST_PIXELS else NO_OUTLINE
 
 
 def outline_of_ellipse(
@@ -77,7 +74,31 @@ def outline_of_ellipse(
 
 
 def union(parts: Iterable[np.ndarray]) -> np.ndarray:
-    return np.concatenate(list(parts))
+    """One part that cannot be read spoils the whole."""
+    outlines = list(parts)
+    return np.concatenate(outlines) if all(map(len, outlines)) else NO_OUTLINE
+
+
+def without(outline: np.ndarray, holes: np.ndarray) -> np.ndarray | None:
+    """The pixels of `outline` that are not in `holes`. None if that is all of them, or they cannot be drawn."""
+    if not len(outline) or not len(holes):
+        return None
+    corner = np.floor(np.nanmin(outline, 0))
+    width, height = (np.ceil(np.nanmax(outline, 0)) - corner + 1).tolist()
+    if max(width * height, np.nanmax(abs(holes - corner)) ** 2, max(width, height) ** 2) > MOST_PIXELS:
+        return None
+    whole, cut = (bitmap_of(rle_of(each - corner, (int(height), int(width)))) for each in (outline, holes))
+    return traced(whole & ~cut, corner) if (whole & cut).any() else None
+
+
+def around_outline(outline: np.ndarray) -> Box:
+    return around(outline[~np.isnan(outline[:, 0])]) if len(outline) else (0, 0, 0, 0)
+
+
+def _polygons(segmentation: list[Any]) -> list[Any]:
+    """Some tools write a lone polygon without the list around it: flat, or as pairs of x and y."""
+    is_lone = all(not isinstance(part, list) or (len(part) == 2) for part in segmentation)
+    return [segmentation] if is_lone else segmentation
 
 
 def _direction(degrees: float) -> tuple[float, float]:

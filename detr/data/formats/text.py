@@ -13,6 +13,7 @@ from detr.errors import InputError
 MAX_JSON_BYTES = 16 * 2**30
 MAX_TEXT_BYTES = 2**30
 _NOT_SPACE = re.compile(r"\S")
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
@@ -92,6 +93,12 @@ def invalid_json(path: Path, error: json.JSONDecodeError) -> InputError:
 def class_name(text: str) -> str:
     """One spelling for names that look the same, which would otherwise be two classes."""
     return " ".join(unicodedata.normalize("NFC", text).replace("\u200b", "").replace("\0", "").split())
+
+
+def lone_cell(line: str) -> str:
+    """A line of a list, less the quotes and the empty cells that a spreadsheet saves with it."""
+    line = line.strip().rstrip(",;\t ")
+    return line[1:-1].replace('""', '"') if _QUOTED.fullmatch(line) else line
 
 
 def number(value: Any) -> float:

@@ -2,10 +2,11 @@
 
 import math
 import re
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
-from detr.data.formats.draft import Draft
+from detr.data.formats.draft import Draft, OutlineList
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import (
     Listing,
@@ -24,6 +25,7 @@ from detr.data.formats.xml_text import elements, text_of
 from detr.data.problems import Problem
 from detr.errors import InputError
 from detr.media.images import IMAGE_SUFFIXES
+from detr.structures.outlines import outline_of
 
 MAX_XML_BYTES = 8 * 2**20  # about 25,000 objects on one image. Parsing can take 50 times a file's size.
 _POINT = re.compile(r"[xy]\d*")
@@ -58,7 +60,9 @@ def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
                 absent.append(Problem("unused_labels", "train", str(path), "in no list of a split"))
             else:
                 by_split.setdefault(split_of(path.parent, root) or "train", []).append(path)
-    drafts = [read(paths, split, root, folders.get(split)) for split, paths in by_split.items()]
+    drafts = [
+        read(paths, split, root, folders.get(split), request.outlines) for split, paths in by_split.items()
+    ]
     drafts[0].problems += absent
     return drafts
 
@@ -69,19 +73,19 @@ def read_split_file(request: SplitRequest) -> Draft:
     absent: list[Problem] = []
     if suffix_of(request.labels.name) == ".txt":
         files = _listed_files(request.labels, find(label_files(request.root)), request.split, absent)
-    draft = read(files, request.split, request.root, request.images)
+    draft = read(files, request.split, request.root, request.images, request.outlines)
     draft.problems += absent
     return draft
 
 
 def read_split_folder(request: SplitRequest) -> Draft | None:
     files = find(label_files(request.labels))
-    return read(files, request.split, request.root, request.images) if files else None
+    return read(files, request.split, request.root, request.images, request.outlines) if files else None
 
 
-def read(files: list[Path], split: str, root: Path, images: Path | None = None) -> Draft:
+def read(files: list[Path], split: str, root: Path, images: Path | None, outlines: bool) -> Draft:
     base = (images or root).absolute()
-    draft = Draft(split, ImageFinder(base, [base], split))
+    draft = Draft(split, ImageFinder(base, [base], split), outlines=OutlineList(outlines))
     labels: dict[str, int] = {}
     neighbours: dict[Path, dict[str, str]] = {}
     unique = len({path.stem for path in files}) == len(files)
@@ -99,12 +103,22 @@ def read(files: list[Path], split: str, root: Path, images: Path | None = None) 
         key = path.stem if unique or not path.is_relative_to(root) else path.relative_to(root).as_posix()[:-4]
         size = (number(text_of(annotation, f"size/{side}")) for side in ("height", "width"))
         image = draft.add_image(names, str(path), key, *size)
-        for item in annotation.iterfind("object"):
+        for item in annotation.iter("object"):
+            if is_set(text_of(item, "deleted")):  # LabelMe's XML keeps them
+                continue
             if name := class_name(text_of(item, "name")):
                 label = labels.setdefault(name, len(labels))
-                draft.add_box(image, label, _box(item, path), is_set(text_of(item, "difficult")))
+                outline = (
+                    None
+                    if item.find("polygon") is None
+                    else partial(outline_of, map(_points, item.iterfind("polygon")))
+                )
+                draft.add_box(
+                    image, label, _box(item, path), is_set(text_of(item, "difficult")), outline=outline
+                )
             elif len(item):
                 draft.note("unknown_class", path, "an <object> has no <name>")
+                draft.lose(image, None)
     draft.classes = [(name, None) for name in labels]
     return draft
 
@@ -121,7 +135,7 @@ def _listed_files(listing: Path, files: list[Path], split: str, absent: list[Pro
         for name in (line, line.split()[0]):
             stem = stem_of(name).removesuffix(".xml").casefold()
             folder = Path(name.replace("\\", "/")).parent.name.casefold()
-            if paths := by_name.get(f"{folder}/{stem}") or by_name.get(stem):
+            if paths := by_name.get(name.casefold()) or by_name.get(f"{folder}/{stem}") or by_name.get(stem):
                 if len(paths) > 1:
                     raise InputError(
                         f"{listing}, line {place}: {name} may be {paths[0]} or {paths[1]}. Rename one."
@@ -174,7 +188,7 @@ def _images_for(folder: Path, images: Path | None) -> dict[str, str]:
         for _, names in walk(place, depth=0) if place else ():
             for name in names:
                 if suffix_of(name) in IMAGE_SUFFIXES:
-                    found.setdefault(stem_of(name), []).append(name)
+                    found.setdefault(name.rpartition(".")[0], []).append(name)
         if place and found:
             return {
                 stem: str(place.absolute() / names[0]) for stem, names in found.items() if len(names) == 1
@@ -212,9 +226,14 @@ def _box(item: ElementTree.Element, path: Path) -> Box:
             0,
         )
         return turned(between(*numbers(corners, "xmin", "ymin", "xmax", "ymax")), rotation)
-    outline = [each for each in item.iterfind("polygon//*") if _POINT.fullmatch(each.tag)]
+    return around([point for polygon in item.iterfind("polygon") for point in _points(polygon)])
+
+
+def _points(polygon: ElementTree.Element) -> list[tuple[float, float]]:
+    """Roboflow's x1, y1, x2 and so on, or LabelMe's points."""
+    outline = [each for each in polygon.iter() if _POINT.fullmatch(each.tag)]
     xs, ys = ([number(each.text) for each in outline if each.tag[0] == axis] for axis in "xy")
-    return around(list(zip(xs, ys, strict=False)))
+    return list(zip(xs, ys, strict=False))
 
 
 READERS = (

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
-from detr.data.formats import yolo_config
+from detr.data.formats import ndjson, yolo_config
 from detr.data.formats.draft import Draft, OutlineList
-from detr.data.formats.finder import ImageFinder
+from detr.data.formats.finder import ImageFinder, folded, names_before_upload
 from detr.data.formats.layout import (
     Listing,
     child,
@@ -25,18 +26,19 @@ from detr.data.formats.layout import (
 )
 from detr.data.formats.reader import Reader, SplitRequest
 from detr.data.formats.text import peek, read_lines
-from detr.data.formats.yolo_rows import Form, form_of, parse_row
+from detr.data.formats.yolo_config import Description, has_rows
+from detr.data.formats.yolo_rows import form_of, parse_row
 from detr.errors import InputError
 from detr.structures.outlines import outline_of
 
-_ROW = re.compile(rb"^[ \t]*\d+(\.0*)?([ \t,;]+[-+]?[.\d][-+.\deE]*){4}", re.MULTILINE)
+_SHAPES = re.compile(rb'<object[\s>]|"shapes"\s*:\s*\[\s*\{')
 _DEEPEST_STRAY = 3  # folders down, at which labels are still looked for that are in none of the usual places
 
 
 def find(listing: Listing) -> bool:
     """Whether any of these are YOLO label files."""
     return any(
-        _is_labels(folder / name)
+        has_rows(folder / name)
         for folder, names in listing
         for name in [name for name in names if suffix_of(name) == ".txt"][:1000]
     )
@@ -45,12 +47,15 @@ def find(listing: Listing) -> bool:
 def read_described(path: Path, folders: Mapping[str, Path], outlines: bool) -> list[Draft]:
     """The dataset of a data.yaml. `folders` replace the places that it gives for a split's images."""
     values, root = yolo_config.read_yaml(path), path.absolute().parent
-    names, keypoints = yolo_config.names_in_yaml(values, path), "kpt_shape" in values
+    described = yolo_config.described_by(values, path)
     places = {
         usual_name(key): value for key, value in values.items() if split_named_in([key]) == usual_name(key)
     }
     if not places and not folders:
-        return read_folder(root, {}, outlines, names)
+        return read_folder(root, {}, outlines, described)
+    if "train" in places:  # a split of any other name is known by its folder of images
+        own = {key: value[7:] for key, value in values.items() if str(value).lower() == f"images/{key}"}
+        places |= {name: values[key] for key, name in own.items() if usual_name(key) not in places}
     by_split, lost = {}, []
     for split, written in {**places, **folders}.items():
         entries = written if isinstance(written, list) else [written]
@@ -66,16 +71,20 @@ def read_described(path: Path, folders: Mapping[str, Path], outlines: bool) -> l
         by_split[split] = [image for place in found if place for image in _images_at(place)]
     if not by_split:
         raise InputError(f"{path} names no folder that is there. Correct its train and val lines.")
-    drafts = _read_splits(by_split, root, names, keypoints=keypoints, listing=path, outlines=outlines)
+    drafts = _read_splits(by_split, root, described, listing=path, outlines=outlines)
     for detail in lost:
         drafts[0].note("missing_split", path, detail)
     # A project's folder may hold any other labels. They only matter if some are missed.
-    misses_some = any(problem.kind == "unlabelled_image" for draft in drafts for problem in draft.problems)
+    misses_some = any(
+        problem.kind in ("unlabelled_image", "unlisted_image")
+        for draft in drafts
+        for problem in draft.problems
+    )
     return _with_unused_noted(drafts, root) if misses_some else drafts
 
 
 def read_folder(
-    root: Path, folders: Mapping[str, Path], outlines: bool, names: dict[int, str] | None = None
+    root: Path, folders: Mapping[str, Path], outlines: bool, described: Description | None = None
 ) -> list[Draft]:
     """A dataset without a data.yaml: split by Darknet's lists of images, or else by folders."""
     root = root.absolute()
@@ -83,11 +92,7 @@ def read_folder(
     for folder, files in walk(root, depth=1):
         for file in files:
             split = usual_name(file[:-4])
-            if (
-                suffix_of(file) == ".txt"
-                and split_named_in([file]) == split
-                and not _is_labels(folder / file)
-            ):
+            if suffix_of(file) == ".txt" and split_named_in([file]) == split and not has_rows(folder / file):
                 by_split.setdefault(split, []).extend(_images_at(folder / file))
     strays: list[Path] = []
     if not by_split:
@@ -97,7 +102,7 @@ def read_folder(
     by_split |= {split: _images_at(folder) for split, folder in folders.items()}
     if not by_split:
         raise InputError(f"{root} has YOLO labels but not their images. Name the folder that holds both.")
-    drafts = _read_splits(by_split, root, names or yolo_config.find_names(root), outlines=outlines)
+    drafts = _read_splits(by_split, root, described or yolo_config.describe(root), outlines=outlines)
     for image in strays:
         drafts[0].note("unlisted_image", image, "no image of its folder has a label file")
     return _with_unused_noted(drafts, root)
@@ -117,16 +122,16 @@ def _labelled_folders(root: Path, labels: "_LabelFiles") -> tuple[dict[str, list
 
 
 def _read_splits(
-    by_split: dict[str, list[str]], root: Path, names: dict[int, str], **options: Any
+    by_split: dict[str, list[str]], root: Path, described: Description, **options: Any
 ) -> list[Draft]:
     """If the usual places have no label at all, those anywhere in `root` are paired with the images by name."""
     drafts = [
-        read(files, split, root, names, _LabelFiles({}), **options) for split, files in by_split.items()
+        read(files, split, root, described, _LabelFiles({}), **options) for split, files in by_split.items()
     ]
     if any(draft.boxes for draft in drafts) or not (apart := _labels_apart(root)):
         return drafts
     return [
-        read(files, split, root, names, _LabelFiles({}, apart), **options)
+        read(files, split, root, described, _LabelFiles({}, apart), **options)
         for split, files in by_split.items()
     ]
 
@@ -144,7 +149,7 @@ def read_split_folder(request: SplitRequest) -> Draft | None:
         files,
         split,
         images,
-        yolo_config.find_names(labels, request.root),
+        yolo_config.describe(labels, request.root),
         _LabelFiles({images: labels}),
         outlines=request.outlines,
     )
@@ -154,16 +159,17 @@ def read(
     images: list[str],
     split: str,
     root: Path,
-    names: dict[int, str],
+    described: Description,
     files: "_LabelFiles",
     *,
-    keypoints: bool = False,
     listing: Path | None = None,
     outlines: bool = False,
 ) -> Draft:
     draft = Draft(split, ImageFinder(root, [root], split), relative=True, outlines=OutlineList(outlines))
     paired: dict[int, Path] = {}
-    owners: dict[Path, Path] = {}
+    owners: dict[Path, int] = {}
+    bare: dict[int, Path] = {}
+    names = described.names
     rows = {key: label for label, key in enumerate(names)}
     images = list(dict.fromkeys(images))
     unique = len(set(map(stem_of, images))) == len(images)
@@ -175,13 +181,25 @@ def read(
         index = draft.add_image((str(image),), str(path or listing or root), image_id, 0, 0)
         if path:
             paired[index] = path
-            if (other := owners.setdefault(path, image)) != image:
-                draft.note("shared_labels", path, f"it fits both {other} and {image}")
+            if draft.files[other := owners.setdefault(path, index)] != draft.files[index]:
+                draft.note(
+                    "shared_labels", path, f"it fits both {draft.files[other][0]} and {image}; remove one"
+                )
+                draft.left_out |= {other, index}
         elif len(found) == 1:
+            bare[index] = image
+    for path in files.left_over():
+        draft.note("orphan_labels", path, "no image of that name")
+    orphan = next((problem.file for problem in draft.problems if problem.kind == "orphan_labels"), None)
+    # YOLO gives an empty image no file. But its labels may also be under another name, or in another format.
+    for index, image in bare.items():
+        if unread := files.other_labels(image) or orphan:
+            _leave_out(draft, index, unread)
+        else:
             draft.note("unlabelled_image", image, "no label file")
-    form = Form.KEYPOINTS if keypoints else form_of(paired.values())
-    if form.value:
-        draft.note("guessed_columns", next(iter(paired.values())).parent, form.value)
+    form = form_of(paired.values(), described.keypoints)
+    if form.doubt:
+        draft.note("guessed_columns", next(iter(paired.values())).parent, form.doubt)
     for index, path in paired.items():
         for place, line in read_lines(path):
             key, box, polygon = parse_row(line, path, place, names, form)
@@ -191,8 +209,6 @@ def read(
                 box,
                 outline=partial(outline_of, [polygon]) if polygon else None,
             )
-    for path in files.left_over():
-        draft.note("orphan_labels", path, "no image of that name")
     draft.classes = [(names.get(key) or str(key), key) for key in rows]
     for key in rows:
         if not names.get(key):
@@ -211,13 +227,30 @@ def _labels_apart(root: Path) -> dict[str, list[Path]]:
 
 
 def _with_unused_noted(drafts: list[Draft], root: Path) -> list[Draft]:
-    """Folders of labels of which no file was paired with an image."""
+    """Folders of labels of which no file was paired with an image. An image that they name is no empty one."""
     files = [file for draft in drafts for file in (*draft.sources, *(each.file for each in draft.problems))]
     used = {os.path.dirname(file) for file in files if file.endswith(".txt")}  # noqa: PTH120
+    unused: dict[str, Path] = {}
     for folder, names in label_files(root, _DEEPEST_STRAY):
         if str(folder) not in used and find([(folder, names)]):
             drafts[0].note("orphan_labels", folder, "no label file of this folder is paired with an image")
+            unused |= _LabelFiles.listed(folder)
+    for draft in drafts:
+        bare = {problem.file for problem in draft.problems if problem.kind == "unlabelled_image"}
+        for index, (file, *_) in enumerate(draft.files):
+            if file in bare and (path := unused.get(folded(stem_of(file)))):
+                _leave_out(draft, index, path)
+        gone = {draft.files[index][0] for index in draft.left_out}
+        draft.problems = [
+            each for each in draft.problems if each.kind != "unlabelled_image" or each.file not in gone
+        ]
     return drafts
+
+
+def _leave_out(draft: Draft, image: int, labels: object) -> None:
+    detail = f"its labels may be {labels}; if it is empty, give it an empty .txt file"
+    draft.note("unlisted_image", draft.files[image][0], detail)
+    draft.left_out.add(image)
 
 
 class _LabelFiles:
@@ -227,33 +260,55 @@ class _LabelFiles:
         """`given` maps a folder of images to that of their labels. `apart` has the files in unusual places, by stem."""
         self._given, self._apart = given, apart or {}
         self._folders: dict[Path, dict[str, Path]] = {}
+        self._uploads: dict[Path, dict[str, list[Path]]] = {}
         self._taken: set[Path] = set()
 
     def take(self, image: Path) -> Path | None:
         if image.parent not in self._folders:
             self._folders[image.parent] = next(filter(None, map(self.listed, self._places(image.parent))), {})
-        files, stem = self._folders[image.parent], stem_of(image.name)
-        path = files.get(stem) or files.get(stem.casefold()) or files.get(image.name) or self._far_from(image)
-        if path:
+        files, stem = self._folders[image.parent], image.stem
+        path = files.get(stem) or files.get(folded(stem)) or files.get(image.name)
+        if path := path or self._renamed(image) or self._far_from(image):
             self._taken.add(path)
         return path
 
+    def other_labels(self, image: Path) -> Path | None:
+        """A file of another format that is named after the image."""
+        folders = filter(None, self._places(image.parent))
+        files = (folder / (image.stem + suffix) for folder in folders for suffix in (".xml", ".json"))
+        return next((path for path in files if _SHAPES.search(peek(path, 2**16))), None)
+
     def left_over(self) -> list[Path]:
         """Label files whose image is not there. One that only another split lists is not among them."""
-        left = set()
-        for folder, files in self._folders.items():
-            if spare := set(files.values()) - self._taken:
-                stems = {stem_of(image.name).casefold() for image in images_in(folder, depth=0)}
-                left |= {path for path in spare if path.stem.casefold() not in stems and _is_labels(path)}
-        return sorted(left)
+        spare = {path for folder in self._folders for path in self._without_image(folder)}
+        return sorted(filter(has_rows, spare - self._taken))
+
+    def _without_image(self, folder: Path) -> list[Path]:
+        names = {folded(name) for image in images_in(folder, depth=0) for name in (image.stem, image.name)}
+        return sorted({path for path in self._folders[folder].values() if folded(path.stem) not in names})
+
+    def _renamed(self, image: Path) -> Path | None:
+        """Label Studio names the labels after its own copy of the image, or after its address."""
+        if image.parent not in self._uploads:
+            by_name = self._uploads[image.parent] = {}
+            for path in self._without_image(image.parent):
+                for name in set(map(folded, (plain := unquote(path.stem), *names_before_upload(plain)))):
+                    by_name.setdefault(name, []).append(path)
+        stem, by_name = folded(image.stem), self._uploads[image.parent]
+        return self._only(next(filter(None, map(by_name.get, (stem, *names_before_upload(stem)))), []), image)
 
     def _far_from(self, image: Path) -> Path | None:
-        found = self._apart.get(stem_of(image.name).casefold(), [])
+        return self._only(self._apart.get(image.stem.casefold(), []), image)
+
+    @staticmethod
+    def _only(found: list[Path], image: Path) -> Path | None:
         if len(found) > 1:
             split = split_named_in(image.parent.parts)
             found = [path for path in found if split_named_in(path.parent.parts) == split] or found
         if len(found) > 1:
-            raise InputError(f"Both {found[0]} and {found[1]} may label {image}. Move its own beside it.")
+            raise InputError(
+                f"Both {found[0]} and {found[1]} may label {image}. Put its own beside it, under its name."
+            )
         return found[0] if found else None
 
     def _places(self, folder: Path) -> list[Path | None]:
@@ -272,12 +327,8 @@ class _LabelFiles:
         if folder is None:
             return {}
         names = [name for _, names in walk(folder, depth=0) for name in names if suffix_of(name) == ".txt"]
-        files = {name[:-4]: folder / name for name in names if name.lower() not in yolo_config.NAME_FILES}
-        return {stem.casefold(): path for stem, path in files.items()} | files
-
-
-def _is_labels(path: Path) -> bool:
-    return bool(_ROW.search(peek(path, 1024)))
+        files = {name[:-4]: path for name in names if not yolo_config.is_names_file(path := folder / name)}
+        return {folded(stem): path for stem, path in files.items()} | files
 
 
 def _locate(written: str | Path, root: Path, base: str) -> Path | None:
@@ -319,4 +370,5 @@ READERS = (
         precedence=40,
         read_split_folder=read_split_folder,
     ),
+    ndjson.READER,
 )

@@ -3,12 +3,12 @@
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from detr.data.formats.layout import Listing, suffix_of, walk
-from detr.data.formats.text import class_name, number, peek, read_text
+from detr.data.formats.layout import Listing, child, suffix_of, walk
+from detr.data.formats.text import class_name, json_values, lone_cell, number, peek, read_text
 from detr.errors import InputError
 
 MAX_YAML_BYTES = 4 * 2**20
@@ -16,6 +16,7 @@ MAX_YAML_DEPTH = 32
 MAX_YAML_ALIASES = 1000
 MAX_YAML_VALUES = 100_000  # ImageNet-21k's numbered classes are 44,000
 NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels", "labels.txt", "names.txt")
+_ROW = re.compile(rb"^[ \t]*\d+(\.0*)?([ \t,;]+[-+]?[.\d][-+.\deE]*){4}", re.MULTILINE)
 _CLASS_KEY = re.compile(rb"""(?<![\w.-])(names|nc)["']?\s*:""", re.IGNORECASE)
 
 
@@ -33,7 +34,7 @@ def find_yaml(root: Path, listing: Listing) -> Path | None:
         found = [path for path in found if path.stem.lower() in ("data", "dataset")] or found
         if len(found) > 1:
             raise InputError(
-                f"Both {found[0]} and {found[1]} describe a dataset. Name one in place of {root}."
+                f"Both {found[0]} and {found[1]} describe a dataset. Name one in place of {root}, or both as [a,b]."
             )
         if found:
             return found[0]
@@ -58,7 +59,26 @@ def read_yaml(path: Path) -> dict[str, Any]:
     }
 
 
-def names_in_yaml(values: dict[str, Any], path: Path) -> dict[int, str]:
+class Description(NamedTuple):
+    names: dict[int, str]
+    keypoints: int = 0  # how many numbers they take in a row
+
+
+def described_by(values: dict[str, Any], path: Path) -> Description:
+    shape = values.get("kpt_shape", ["0"])
+    if not isinstance(shape, list) or not all(number(side).is_integer() for side in shape):
+        raise InputError(f"{path}: kpt_shape must be two numbers, such as [17, 3].")
+    return Description(_names_in_yaml(values, path), math.prod(int(number(side)) for side in shape))
+
+
+def describe(*folders: Path) -> Description:
+    """From the names files in these folders, or a data.yaml in one of them."""
+    path = next(filter(None, (child(folder, "data.yaml") for folder in folders)), None)
+    described = described_by(read_yaml(path), path) if path else Description({})
+    return described._replace(names=find_names(*folders) or described.names)
+
+
+def _names_in_yaml(values: dict[str, Any], path: Path) -> dict[int, str]:
     names, count = values.get("names"), number(values.get("nc"))
     if names is None:
         return find_names(path.parent)
@@ -72,7 +92,7 @@ def names_in_yaml(values: dict[str, Any], path: Path) -> dict[int, str]:
         raise InputError(f"{path}: names must be a list of class names, or a map from numbers to names.")
     if not math.isnan(count) and count != len(names):
         raise InputError(f"{path}: nc is {count:g}, but there are {len(names)} names. Correct one of them.")
-    return {int(number(key)): class_name(name) for key, name in names.items()}
+    return _as_in_notes({int(number(key)): class_name(name) for key, name in names.items()}, path)
 
 
 def find_names(*folders: Path) -> dict[int, str]:
@@ -82,7 +102,7 @@ def find_names(*folders: Path) -> dict[int, str]:
             folder / name: read_names(folder / name)
             for folder, names in walk(root, depth=2)
             for name in names
-            if name.lower() in NAME_FILES or suffix_of(name) == ".names"
+            if is_names_file(folder / name)
         }
         if lists:
             longest = max(lists, key=lambda path: len(lists[path]))
@@ -96,7 +116,37 @@ def find_names(*folders: Path) -> dict[int, str]:
 
 
 def read_names(path: Path) -> dict[int, str]:
-    return dict(enumerate(filter(None, map(class_name, read_text(path).rstrip("\x1a").splitlines()))))
+    lines = map(lone_cell, read_text(path).rstrip("\x1a").splitlines())
+    return _as_in_notes(dict(enumerate(filter(None, map(class_name, lines)))), path)
+
+
+def is_names_file(path: Path) -> bool:
+    """An image may be called labels.jpg, too."""
+    return suffix_of(path.name) == ".names" or (path.name.lower() in NAME_FILES and not has_rows(path))
+
+
+def has_rows(path: Path) -> bool:
+    return bool(_ROW.search(peek(path, 1024)))
+
+
+def _as_in_notes(names: dict[int, str], path: Path) -> dict[int, str]:
+    """Label Studio's rows follow the numbers in its notes.json, and the order of its classes.txt may not."""
+    notes = path.with_name("notes.json")
+    try:
+        categories = next(json_values(notes))["categories"] if b'"categories"' in peek(notes, 2**16) else []
+        numbered = {int(each["id"]): class_name(each["name"]) for each in categories}
+    except (LookupError, TypeError, ValueError):  # someone else's notes
+        return names
+    if list(numbered.values()) == list(names.values()):
+        return dict(sorted(numbered.items()))
+    was_renamed = list(numbered) == list(range(len(numbered))) and set(numbered.values()) != set(
+        names.values()
+    )
+    if was_renamed or numbered.items() <= names.items():
+        return names
+    raise InputError(
+        f"{path} and {notes} number the classes differently. Correct the first, or remove the second."
+    )
 
 
 class _Loader(yaml.CBaseLoader):  # the parser in Python takes half a minute for a megabyte

@@ -1,11 +1,12 @@
 """`detr data`: check, show, convert and download datasets."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from detr.cli.options import add_dataset_output, add_set_option
-from detr.config import Config, DataConfig
+from detr.config import Config, DataConfig, ModelConfig
 from detr.config.loading import load_config
 from detr.console import log
 from detr.errors import InputError
@@ -66,11 +67,20 @@ def add_to(commands: Any) -> None:
 def check(arguments: argparse.Namespace) -> None:
     from detr.data.check import examine, report, show_report
     from detr.data.datasets import open_dataset
-    from detr.data.problems import BLOCKING, remedy
+    from detr.data.problems import BLOCKING, Problem, remedy
+    from detr.data.rival_labels import disagreements
 
     config = _config(arguments)
     check_outputs([(arguments.json, DATA_CHECK)])
     dataset = examine(open_dataset(config.data, outlines=True), config.model.queries)
+    problems = [*dataset.problems, *disagreements(config.data)]
+    has_boxes = any(split.box_counts().any() for split in dataset.splits.values())
+    if not has_boxes and not any(problem.kind == "empty_split" for problem in problems):
+        problems += [
+            Problem("empty_split", name, config.data.root_name, f"{name} has no boxes")
+            for name in dataset.splits
+        ]
+    dataset = replace(dataset, problems=problems)
     show_report(dataset, _EXAMPLES)
     if arguments.json:
         write_json(arguments.json, report(dataset))
@@ -81,9 +91,9 @@ def check(arguments: argparse.Namespace) -> None:
         raise InputError(
             f"{len(blocking):,} of the images cannot be used, first {blocking[0]}. {remedy(blocking)}"
         )
-    if not any(len(split.boxes) for split in dataset.splits.values()):
+    if not has_boxes:
         raise InputError(
-            f"{config.data.root_name} has no boxes at all. Mend any problems above, or export the labels again."
+            f"{config.data.root_name} has no boxes at all. Mend the problems above, or export the labels again."
         )
 
 
@@ -95,11 +105,11 @@ def show(arguments: argparse.Namespace) -> None:
         raise InputError(f"--count must be from 1 to {_MOST_PICTURES}, and --seed at least 0.")
     if arguments.output.suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise InputError(f"Cannot draw to {arguments.output}. Name a .jpg or .png file.")
-    whole = _config(arguments)
-    config, masks = whole.data, whole.model.masks
-    config.preset = arguments.preset or config.preset
     keys = ("data.preset=", "data.albumentations=", "data.transforms=")
     augmented = arguments.preset or any(override.startswith(keys) for override in arguments.overrides)
+    whole = _config(arguments, masks=not augmented)  # a transform for boxes need not carry outlines
+    config, masks = whole.data, whole.model.masks
+    config.preset = arguments.preset or config.preset
     check_outputs([(arguments.output, SHEET)])
     dataset = open_dataset(config, outlines=masks)
     split = dataset.split(arguments.split or next(iter(dataset.splits)))
@@ -115,7 +125,7 @@ def convert(arguments: argparse.Namespace) -> None:
     from detr.data.problems import summarise
     from detr.data.writing.convert import convert
 
-    config = _config(arguments)
+    config = _config(arguments, masks=True)
     dataset = open_dataset(config.data, outlines=config.model.masks)
     convert(dataset, arguments.output, arguments.format)
     if dataset.problems:
@@ -130,7 +140,9 @@ def download(arguments: argparse.Namespace) -> None:
     download_coco(arguments.output, splits, arguments.mirror or COCO_SITE)
 
 
-def _config(arguments: argparse.Namespace) -> Config:
+def _config(arguments: argparse.Namespace, masks: bool = False) -> Config:
+    """`masks` holds unless the user sets model.masks."""
     from detr.data.scored_split import root_of
 
-    return load_config(Config(data=DataConfig(root=root_of(arguments.path))), arguments.overrides)
+    base = Config(data=DataConfig(root=root_of(arguments.path)), model=ModelConfig(masks=masks))
+    return load_config(base, arguments.overrides)

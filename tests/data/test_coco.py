@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from detr.cli import main
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
 from detr.data.formats import coco
@@ -17,6 +18,7 @@ from tests.data.files import (
     content,
     kinds,
     load,
+    mask_areas,
     picture,
     write,
     write_coco,
@@ -171,10 +173,12 @@ def test_roboflows_parent_category_is_no_class(tmp_path, parent):
 )
 def test_a_faulty_box_is_repaired_or_dropped_and_named(tmp_path, box, kind, repaired):
     document = coco_document()
-    document["annotations"][2]["bbox"] = box
+    document["annotations"].append(document["annotations"][2] | {"bbox": box})
     labels = write_coco(tmp_path, document)
     dataset = load(tmp_path)
-    assert content(dataset.split("train")) == {"a": CLEAN["a"], "b": [("dog", *each) for each in repaired]}
+    assert content(dataset.split("train")) == CLEAN | {
+        "b": CLEAN["b"] + [("dog", *each) for each in repaired]
+    }
     (problem,) = dataset.problems
     assert (problem.kind, problem.file) == (kind, str(labels))
     assert "b.jpg" in problem.detail
@@ -355,3 +359,30 @@ def test_an_overhang_from_rounding_keeps_the_stated_area(tmp_path):
     ]
     write_coco(tmp_path, document)
     assert load(tmp_path).split("train").areas.tolist() == [1040, 20 * 32]
+
+
+@pytest.mark.parametrize(
+    ("more", "crowd"),
+    [
+        ({}, True),
+        ({"attributes": {"occluded": False}}, False),
+        ({"attributes": {"occluded": False, "is_crowd": True}}, True),
+        ({"attributes": {"occluded": False}, "segmentation": [[0, 0, 40, 0, 40, 20, 0, 20]]}, True),
+    ],
+)
+def test_cvats_brush_masks_are_objects_and_crowds_stay_crowds(tmp_path, more, crowd):
+    document = coco_document()
+    runs = [0, *[20, 20] * 39, 20, 20 + 40 * 40]
+    document["annotations"][2] |= {"iscrowd": 1, "segmentation": {"size": [40, 80], "counts": runs}} | more
+    write_coco(tmp_path / "in", document)
+    assert main(["data", "convert", str(tmp_path / "in"), "-o", str(tmp_path / "out")]) == 0
+    for root in (tmp_path / "in", tmp_path / "out"):
+        assert load(root).split("train").crowd.tolist() == [False, False, crowd]
+        split = load(root, outlines=True).split("train")
+        assert (split.crowd.tolist(), mask_areas(split)) == ([False, False, crowd], [0, 0, 800])
+
+
+def test_no_real_outline_is_taken_for_a_bad_one(shared_data):
+    path = shared_data / "coco_eval" / "instances_val2014_100.json"
+    dataset = open_dataset(DataConfig(root=str(path)), need_images=False, outlines=True)
+    assert dataset.problems == [] and dataset.split("val").annotations.outlines.counts.all()

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,3 +123,27 @@ def test_convert_keeps_namesakes_apart(tmp_path):
     source, copy = (load(tmp_path / name).split("train") for name in ("in", "out"))
     assert len({source.image_id(image) for image in range(4)}) == 4
     assert [copy.path(i).read_bytes() for i in range(4)] == [source.path(i).read_bytes() for i in range(4)]
+
+
+@pytest.mark.parametrize("crowd", [True, False])
+def test_a_set_with_no_boxes_left_has_a_problem(tmp_path, crowd):
+    document = coco_document()
+    document["annotations"] = [each | {"iscrowd": 1} for each in document["annotations"] if crowd]
+    write_coco(tmp_path, document)
+    (problem,) = checked(tmp_path, status=2)["problems"]
+    assert (problem["kind"], "iscrowd" in problem["detail"]) == ("empty_split", crowd)
+
+
+@pytest.mark.parametrize("images", ["train2017", "voc/JPEGImages"])
+@pytest.mark.parametrize(
+    ("old", "new", "differing"),
+    [("<xmin>10", "<xmin>11", []), ("<xmin>10", "<xmin>15", ["a.jpg"]), ("dog", "cat", ["a.jpg", "b.jpg"])],
+)
+def test_two_formats_that_disagree_are_a_problem(tmp_path, images, old, new, differing):
+    write_coco(tmp_path)
+    write_voc(tmp_path, lambda text: text.replace(old, new), "voc/Annotations", images)
+    problems = checked(tmp_path)["problems"]
+    assert [(each["kind"], Path(each["file"]).name) for each in problems] == [
+        ("other_labels", name) for name in differing
+    ]
+    assert checked(tmp_path, "data.format=coco")["problems"] == []

@@ -24,7 +24,8 @@ from detr.data.transforms.presets import PRESETS, build_augmentation
 from detr.structures.outlines import rle_of, traced
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.rle import bitmap_of, checked_rle, for_json, patch_of, rle_of_patch, runs_of
-from tests.data.files import HEIGHT, WIDTH, coco_document, picture, write, write_coco
+from tests.data import files
+from tests.data.files import HEIGHT, WIDTH, coco_document, kinds, load, picture, write, write_coco
 
 bitmaps = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=14))
 CORNER = [10, 5, 50, 5, 50, 15, 20, 15, 20, 35, 10, 35]  # an L
@@ -38,9 +39,7 @@ def encoded(bitmap):
 
 
 def masks_in(root):
-    split = open_dataset(DataConfig(str(root)), outlines=True).splits["train"]
-    pairs = zip(split.annotations.outlines.each(), split.sizes[split.box_images()].tolist(), strict=True)
-    return [bitmap_of(rle_of(*pair)) for pair in pairs]
+    return files.masks(load(root, outlines=True).splits["train"])
 
 
 @given(bitmaps)
@@ -116,6 +115,8 @@ WRITERS = {
     "coco, runs as floats": lambda root: as_coco(
         root, {"size": [40.0, "80"], "counts": list(map(float, runs(EXPECTED)))}
     ),
+    "coco, pairs": lambda root: as_coco(root, PAIRS.tolist()),
+    "coco, a list of pairs": lambda root: as_coco(root, [PAIRS.tolist()]),
     "yolo": as_yolo,
     "labelme": lambda root: as_labelme(root, points=PAIRS.tolist()),
     "labelme, mask": lambda root: as_labelme(
@@ -146,12 +147,12 @@ def test_a_turned_ellipse_fills_its_area_and_its_box(tmp_path):
     assert mask.sum() == pytest.approx(np.pi * 100, rel=0.05) and mask[28, 54] and not mask[12, 54]
 
 
-@pytest.mark.parametrize("name", ["coco", "yolo", "label_studio"])
+@pytest.mark.parametrize("name", ["coco", "yolo", "voc", "label_studio"])
 def test_converting_keeps_a_mask_with_a_hole(tmp_path, name):
     ring = EXPECTED.copy()
     ring[8:12, 30:40] = False
     as_coco(tmp_path / "data", for_json(encoded(ring)))
-    options = ["-o", str(tmp_path / "out"), "--format", name, "--set", "model.masks=true"]
+    options = ["-o", str(tmp_path / "out"), "--format", name]
     assert main(["data", "convert", str(tmp_path / "data"), *options]) == 0
     assert (masks_in(tmp_path / "out")[0] == ring).all()
 
@@ -162,7 +163,7 @@ def test_converting_keeps_a_mask_with_a_hole(tmp_path, name):
 )
 def test_one_polygon_holds_parts_that_overlap_or_stick_out(tmp_path, name, parts):
     as_coco(tmp_path / "data", parts)
-    options = ["-o", str(tmp_path / "out"), "--format", name, "--set", "model.masks=true"]
+    options = ["-o", str(tmp_path / "out"), "--format", name]
     assert main(["data", "convert", str(tmp_path / "data"), *options]) == 0
     assert (masks_in(tmp_path / "out")[0] == masks_in(tmp_path / "data")[0]).all()
     written = (
@@ -178,13 +179,47 @@ def test_a_spoilt_outline_leaves_its_box_and_is_counted(tmp_path, capsys, spoilt
     document = coco_document()
     for entry, segmentation in zip(document["annotations"], [[CORNER], spoilt, []], strict=True):
         entry["segmentation"] = segmentation
+    document["annotations"][0]["bbox"] = [10, 5, 40, 30]
     write_coco(tmp_path, document)
+    assert kinds(load(tmp_path, outlines=True)) == ["bad_outline"] * bool(spoilt)
     train, _ = training_splits(DataConfig(str(tmp_path), hold_out=0), outlines=True)
     assert train.outlined().tolist() == [True, False, False]
     assert "2 of 3 training objects have no outline" in capsys.readouterr().out
     assert main(["data", "check", str(tmp_path), "--json", str(tmp_path / "check.json")]) == 0
     assert "1 of 3 objects have an outline. model.masks=true" in capsys.readouterr().out
     assert json.loads((tmp_path / "check.json").read_bytes())["splits"]["train"]["outlines"] == 1
+
+
+@pytest.mark.parametrize(
+    "segmentation",
+    [
+        [(PAIRS * scale + shift).ravel().tolist()]
+        for scale, shift in [(3, 0), (1.5, 0), (1, 20), (1 / WIDTH, 0), (0.1, 20), (1e9, 0)]
+    ]
+    + [for_json(encoded(EXPECTED[:, :60])), for_json(encoded(EXPECTED & False))],
+)
+def test_an_outline_that_does_not_fit_is_a_problem_and_leaves_its_box(tmp_path, segmentation):
+    as_coco(tmp_path, segmentation)
+    dataset = load(tmp_path, outlines=True)
+    split = dataset.splits["train"]
+    assert (kinds(dataset), split.boxes.tolist(), split.outlined().any()) == (
+        ["bad_outline"],
+        [[10, 5, 40, 30]],
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    "write_dataset",
+    [
+        lambda root: as_cvat(root, '<mask label="cat" left="10" top="5" width="40" height="30" rle="1, 2"/>'),
+        lambda root: as_labelme(root, shape_type="mask", points=[[10, 5], [49, 34]], mask="bm8="),
+    ],
+)
+def test_a_tools_damaged_mask_is_a_problem_and_leaves_its_box(tmp_path, write_dataset):
+    write_dataset(tmp_path)
+    dataset = load(tmp_path, outlines=True)
+    assert (kinds(dataset), dataset.splits["train"].boxes.tolist()) == (["bad_outline"], [[10, 5, 40, 30]])
 
 
 def test_a_dataset_without_outlines_is_refused(tmp_path):

@@ -1,30 +1,72 @@
 """Writing a dataset again in another format."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from detr.config import DataConfig
 from detr.console import log, track
-from detr.data.datasets import Dataset
+from detr.data.datasets import Dataset, chosen_classes
+from detr.data.formats.detect import read_drafts
 from detr.data.writing.folder import ImageFolder, new_dataset
 from detr.data.writing.labels import WRITERS, Writer
+from detr.errors import InputError
 from detr.structures.split import Split, Strings
 
 
 def convert(dataset: Dataset, folder: Path, format_name: str) -> None:
-    splits, writer = [dataset.whole(name) for name in dataset.splits], WRITERS[format_name]
+    classes, writer = chosen_classes(dataset.classes, dataset.config.classes), WRITERS[format_name]
+    splits = [dataset.whole(name).with_classes(classes) for name in dataset.splits]
     if format_name == "coco":  # as in COCO itself, where each split's images lie beside `annotations`
         writer = replace(writer, images="{split}")
+    else:
+        splits = [_held_by(writer, split, format_name) for split in splits]
     with new_dataset(folder) as root:
         images = cache(ImageFolder)  # VOC's splits share one
         copies = [
             _copied(split, images(root / writer.images.format(split=split.name)), writer) for split in splits
         ]
         writer.write(copies, root)
-    if not writer.has_crowds and (crowds := sum(split.crowd.sum() for split in splits)):
+        _read_back(splits, root, format_name)
+
+
+def _held_by(writer: Writer, split: Split, format_name: str) -> Split:
+    """Less what only COCO can say, and less the images that would pass for empty without it."""
+    objects = np.diff(split.offsets)
+    written = objects if writer.has_crowds else split.box_counts()
+    partly = np.zeros(len(split), bool) if split.unlabelled is None else split.unlabelled.any(1)
+    emptied = (written == 0) & ((objects > 0) | partly)
+    if crowds := (objects - written).sum():
         log.warning("%s has no crowds or difficult boxes, so %d are left out.", format_name, crowds)
-    if format_name != "coco" and any(split.unlabelled is not None for split in splits):
-        log.warning("Some classes were not looked for on some images. Only --format coco keeps which.")
+    if partly.any():
+        log.warning(
+            f"{partly.sum():,} {split.name} images may have objects without a box. Only --format coco keeps which."
+        )
+    if emptied.any():
+        log.warning(f"{emptied.sum():,} {split.name} images would pass for empty, and are left out.")
+    return split.select(np.flatnonzero(~emptied))
+
+
+def _read_back(splits: Sequence[Split], root: Path, format_name: Any) -> None:
+    """Each split must come back with as many images, and as many objects of each class."""
+    found = [
+        (draft.name, len(draft.ids), Counter(draft.classes[int(label)][0] for label in draft.boxes[1::7]))
+        for draft in read_drafts(DataConfig(root=str(root), format=format_name))[0]
+    ]
+    for split in filter(len, splits):
+        labels = split.labels if WRITERS[format_name].has_crowds else split.labels[~split.crowd]
+        content = len(split), Counter(split.classes.names[label] for label in labels.tolist())
+        # One of several test files is called after its path, which is now another.
+        if not any(tuple(rest) == content and split.name in name for name, *rest in found):
+            raise InputError(
+                f"As {format_name}, the split {split.name} would not be read back as it is: the format cannot hold its "
+                "name, or a class's. Rename that, or choose another --format."
+            )
 
 
 def _copied(split: Split, folder: ImageFolder, writer: Writer) -> Split:

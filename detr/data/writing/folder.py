@@ -9,10 +9,14 @@ from pathlib import Path
 
 from PIL import Image
 
+from detr.data.formats.finder import folded
+from detr.data.formats.yolo_config import NAME_FILES
 from detr.errors import InputError, RunError
 from detr.files import fitted_name, make_folder, write_picture
+from detr.media.images import IMAGE_SUFFIXES
 
-_UNFIT_IN_A_LIST = re.compile(r"^[#.\s]|\s$|[\x00-\x1f\x85\u2028\u2029\ud800-\udfff]")
+# In a list of names, or on Windows.
+_UNFIT = re.compile(r'^[#.\s]|\s$|[\\<>:"|?*\x00-\x1f\x85\u2028\u2029\ud800-\udfff]')
 
 
 def refuse_occupied(folder: Path) -> None:
@@ -38,11 +42,16 @@ class ImageFolder:
     """Each image gets a stem of its own, since most tools pair labels with images by that alone."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._stems = path, {"classes"}  # YOLO's list of names would pass for that image's labels
+        # The labels of an image with one of these names would pass for YOLO's list of classes.
+        self.path, self._stems = path, {Path(name).stem for name in NAME_FILES}
         path.mkdir(parents=True)
 
     def copy(self, file: Path) -> Path:
-        return shutil.copyfile(file, self._free_path(file.stem, file.suffix))
+        # Images are listed by their suffix, and decoded by their content.
+        stem, suffix = (
+            (file.stem, file.suffix) if file.suffix.lower() in IMAGE_SUFFIXES else (file.name, ".jpg")
+        )
+        return shutil.copyfile(file, self._free_path(stem, suffix))
 
     def save(self, picture: Image.Image, stem: str, *, lossless: bool) -> Path:
         path = self._free_path(stem, ".png" if lossless else ".jpg")
@@ -50,8 +59,8 @@ class ImageFolder:
         return path
 
     def _free_path(self, stem: str, suffix: str) -> Path:
-        stem = _UNFIT_IN_A_LIST.sub("_", stem)
-        while (path := self.path / fitted_name(stem, suffix)).stem.casefold() in self._stems:
+        stem = _UNFIT.sub("_", stem)
+        while folded((path := self.path / fitted_name(stem, suffix)).stem) in self._stems:
             stem = f"{len(self._stems)}_{stem}"
-        self._stems.add(path.stem.casefold())
+        self._stems.add(folded(path.stem))
         return path

@@ -14,7 +14,7 @@ import yaml
 from detr.files import write_json, write_text
 from detr.structures.outlines import NO_OUTLINE, one_polygon_within, polygons_of, rle_of
 from detr.structures.rle import for_json
-from detr.structures.split import Split
+from detr.structures.split import Annotations, Split
 
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -115,11 +115,23 @@ def write_voc(splits: Sequence[Split], root: Path) -> None:
             objects = split.annotations[split.rows(image)]
             annotation = _element("annotation", filename=split.path(image).name)
             annotation.append(_element("size", width=width, height=height, depth=3))
-            for label, crowd, (x, y, w, h) in zip(
-                objects.labels, objects.crowd, objects.boxes.tolist(), strict=True
+            for label, crowd, (x, y, w, h), polygon in zip(
+                objects.labels,
+                objects.crowd,
+                objects.boxes.tolist(),
+                _polygons(objects, (height, width)),
+                strict=True,
             ):
                 item = _element("object", name=split.classes.names[label], difficult=int(crowd))
                 item.append(_element("bndbox", xmin=x, ymin=y, xmax=x + w, ymax=y + h))
+                if len(polygon):  # as Roboflow extends the format
+                    corners = enumerate(polygon.tolist(), 1)
+                    points = {
+                        f"{axis}{n}": value
+                        for n, corner in corners
+                        for axis, value in zip("xy", corner, strict=True)
+                    }
+                    item.append(_element("polygon", **points))
                 annotation.append(item)
             (folder / f"{stems[image]}.xml").write_text(_xml(annotation), encoding="utf-8", newline="\n")
     # Without it, CVAT expects the twenty classes of the Pascal challenge.
@@ -167,12 +179,15 @@ def _fractions(split: Split, image: int) -> Iterator[tuple[int, list[float], np.
     """Each label with its box and its one polygon, if any, as fractions of the image. Crowds are left out."""
     objects, sides = split.annotations[split.rows(image)], split.sizes[image][::-1]
     objects = objects[~objects.crowd]
-    polygons = [NO_OUTLINE] * len(objects)
-    if objects.outlines is not None:
-        polygons = [
-            one_polygon_within(each, sides[::-1].tolist()) / sides for each in objects.outlines.each()
-        ]
+    polygons = [polygon / sides for polygon in _polygons(objects, sides[::-1].tolist())]
     return zip(objects.labels.tolist(), (objects.boxes / np.tile(sides, 2)).tolist(), polygons, strict=True)
+
+
+def _polygons(objects: Annotations, size: Sequence[int]) -> list[np.ndarray]:
+    """One for each object, without points if it has no outline."""
+    if objects.outlines is None:
+        return [NO_OUTLINE] * len(objects)
+    return [one_polygon_within(outline, size) for outline in objects.outlines.each()]
 
 
 def _element(tag: str, **children: object) -> ElementTree.Element:

@@ -20,7 +20,7 @@ MEANINGS = {
     "unread_shape": "shapes that give no box, such as points and lines, dropped",
     "bad_outline": "outlines that cannot be read, or do not fit their box or image; only the box is used",
     "emptied_image": "images of whose labels no box is left, left out",
-    "repeated_image": "images whose name is given to several, left out",
+    "repeated_image": "images listed several times with different boxes, left out",
     "other_labels": "labels in a second format that disagree with those that are read",
     "several_annotations": "images annotated several times, of which the ground truth or the latest is used",
     "orphan_box": "boxes of an image that is not listed, dropped",

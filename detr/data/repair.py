@@ -32,7 +32,7 @@ def build_split(
     listed = ~np.isin(np.arange(len(known)), list(draft.left_out))
     files = _find_images(draft, listed & (~known | required), required)
     sizes, upright, usable = _measure(draft, files, declared, required, config)
-    usable &= listed
+    usable &= listed & ~_contested(draft, files)
 
     rows = np.frombuffer(draft.boxes).reshape(-1, 7)
     images = rows[:, 0].astype(np.int64)
@@ -184,6 +184,27 @@ def _find_images(draft: Draft, wanted: np.ndarray, required: bool) -> list[str |
                 detail = f"the image {draft.files[image][-1]} is not there, and {file} fits other names too"
                 draft.note("missing_image", draft.sources[image], detail)
     return files
+
+
+def _contested(draft: Draft, files: list[str | None]) -> np.ndarray:
+    """(images,) bool: one file has several entries, with different boxes. It may have overwritten a namesake."""
+    entries: dict[str | None, list[int]] = {}
+    for image, file in enumerate(files):
+        entries.setdefault(file, []).append(image)
+    repeated = {file: images for file, images in entries.items() if file and len(images) > 1}
+    boxes: dict[int, set[bytes]] = {image: set() for images in repeated.values() for image in images}
+    rows, contested = np.frombuffer(draft.boxes).reshape(-1, 7), np.zeros(len(files), bool)
+    for row in rows[np.isin(rows[:, 0], list(boxes))]:
+        boxes[int(row[0])].add(row[1:].tobytes())
+    for file, images in repeated.items():
+        if any(boxes[image] != boxes[images[0]] for image in images):
+            draft.note(
+                "repeated_image",
+                draft.sources[images[0]],
+                f"{file} has several entries; rename the pictures, or export them apart",
+            )
+            contested[images] = True
+    return contested
 
 
 def _measure(

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from fractions import Fraction
@@ -127,7 +128,8 @@ class Video:
 
 def is_video(path: Path) -> bool:
     """By its suffix; or by its content, where the suffix is neither a video's nor an image's."""
-    if (suffix := path.suffix.lower()) in VIDEO_SUFFIXES | IMAGE_SUFFIXES:
+    suffix = path.suffix.lower()
+    if suffix in VIDEO_SUFFIXES | IMAGE_SUFFIXES or not os.path.isfile(path):  # noqa: PTH113 (a name may be too long)
         return suffix in VIDEO_SUFFIXES
     with suppress(UnreadableImage), opened(path):
         return False

@@ -386,3 +386,11 @@ def test_no_real_outline_is_taken_for_a_bad_one(shared_data):
     path = shared_data / "coco_eval" / "instances_val2014_100.json"
     dataset = open_dataset(DataConfig(root=str(path)), need_images=False, outlines=True)
     assert dataset.problems == [] and dataset.split("val").annotations.outlines.counts.all()
+
+
+def test_two_entries_that_disagree_about_one_file_are_left_out(tmp_path):
+    document = coco_document()
+    document["images"].append(document["images"][1] | {"id": 3})
+    write_coco(tmp_path, document)
+    dataset = load(tmp_path)
+    assert (content(dataset.split("train")), kinds(dataset)) == ({"a": CLEAN["a"]}, ["repeated_image"])

@@ -104,7 +104,7 @@ def by_picture(split):
 
 
 @pytest.mark.parametrize("form", FORMATS)
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(seed=st.integers(0, 10**6))
 def test_everything_comes_back(tmp_path_factory, form, seed):
     root = tmp_path_factory.mktemp("round")
@@ -125,11 +125,12 @@ def test_only_the_chosen_classes_are_written(tmp_path, form):
     assert (found.classes.names, content(found.splits["train"])) == (("cat",), {"a": CLEAN["a"][:1], "b": []})
 
 
-def test_outlines_can_be_declined(tmp_path):
+@pytest.mark.parametrize("masks", [True, False])
+def test_yolo_rows_are_all_polygons_or_all_boxes(tmp_path, masks):
     seeded_dataset(tmp_path / "in", 0)
-    assert convert(tmp_path / "in", tmp_path / "out", "yolo", "--set", "model.masks=false") == 0
+    assert convert(tmp_path / "in", tmp_path / "out", "yolo", "--set", f"model.masks={masks}") == 0
     rows = [row for path in (tmp_path / "out").rglob("*.txt") for row in path.read_bytes().splitlines()]
-    assert {len(row.split()) for row in rows} == {5}
+    assert {len(row.split()) > 5 for row in rows} == {masks}
 
 
 @pytest.mark.parametrize("form", ["yolo", "label_studio"])

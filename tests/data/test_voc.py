@@ -164,3 +164,13 @@ def test_a_labelmap_as_a_spreadsheet_saves_it(tmp_path, text):
     write(tmp_path / "pets/labelmap.txt", text)
     split = open_dataset(DataConfig(root=[str(tmp_path / "pets"), str(birds)], hold_out=0)).splits["train"]
     assert list(compress(split.classes.names, split.unlabelled[0])) == ["owl"]
+
+
+def test_an_image_whose_objects_are_only_masks_is_no_negative(tmp_path):
+    write_voc(tmp_path)
+    write(tmp_path / "Annotations/b.xml", "<annotation><segmented>1</segmented></annotation>")
+    dataset = load(tmp_path)
+    assert (content(dataset.split("train")), kinds(dataset)) == (
+        {"a": CLEAN["a"]},
+        ["emptied_image", "unread_shape"],
+    )

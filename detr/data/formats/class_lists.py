@@ -20,7 +20,10 @@ def offered_classes(folder: Path) -> list[str]:
             each.get("value", "") for each in elements(file, MAX_INTERFACE_BYTES) if each.tag == "label"
         ]
     if (file := folder / "labelmap.txt").is_file():
-        fields = (lone_cell(_FIRST_FIELD.findall(line)[0]).partition(":")[0] for _, line in read_lines(file))
+        fields = (
+            lone_cell(_FIRST_FIELD.findall(line.lstrip(",;"))[0]).partition(":")[0]
+            for _, line in read_lines(file)
+        )
         names += [name for name in fields if name and name[0] != "#"]
     if (file := folder / "dataset_meta.json").is_file():
         match next(json_values(file)):

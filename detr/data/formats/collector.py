@@ -72,22 +72,16 @@ class Collector:
     ) -> int:
         """The image's place. `subset` is the split that the file gives it, if any.
 
-        With `once`, the format has one entry for each image, and so a second is about another picture.
+        With `once`, the format has one entry for each image, and so a second is kept apart from the first.
         """
         draft, file = self.draft, self.nearby(name, source, subset)
         split = self._split_of(subset)
         key = split, file or name, None if file else source.parent
-        if key not in self._images:
+        if key in self._images and (other := draft.sources[self._images[key]]) != str(source):
+            raise _labelled_twice(name, other, source)
+        if once or key not in self._images:
             self._images[key] = draft.add_image((file or name,), str(source), name, height, width)
             draft.subsets.append(split)
-        elif (other := draft.sources[self._images[key]]) != str(source):
-            raise _labelled_twice(name, other, source)
-        elif once:
-            draft.left_out.add(self._images[key])
-            detail = (
-                f"{name} has several entries, and one file; rename the pictures, or export each task apart"
-            )
-            draft.note("repeated_image", source, detail)
         return self._images[key]
 
     def nearby(self, name: str, source: Path, subset: str = "") -> str | None:

@@ -16,10 +16,8 @@ from detr.errors import InputError
 from detr.media.images import IMAGE_SUFFIXES
 
 INTERFACE_FILE, MAX_INTERFACE_BYTES = "label_config.xml", 8 * 2**20
-_SIGNS = re.compile(
-    rb'"(rectangle|polygon|ellipse|brush|keypoint)labels"\s*:|"result"\s*:\s*\[\s*[{\]]'
-    rb'|"annotator"\s*:[^,]*,\s*"annotation_id"|"labels"\s*:\s*\[[^\]]*\]\s*,\s*"original_width"'
-)
+_SIGNS = re.compile(rb'"(rectangle|polygon|ellipse|brush|keypoint)labels"\s*:|"result"\s*:\s*\[\s*[{\]]')
+_MIN_SIGNS = re.compile(rb'"(annotator|original_width)"\s*:')
 _TASK = re.compile(rb'"(data|annotation_id|original_width)"\s*:')
 _PLACE = ("x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points", "rle")
 
@@ -34,6 +32,8 @@ class _Version(NamedTuple):
 
 def claims(path: Path) -> bool:
     start = peek(path, 2**20)
+    if start.lstrip().startswith(b"[") and b'"annotation_id"' in start and _MIN_SIGNS.search(start):
+        return True
     return bool(_SIGNS.search(start) and (_TASK.search(start) or _TASK.search(peek(path, -(2**20)))))
 
 
@@ -170,7 +170,7 @@ def _on_page(
         if not is_region(item):  # a relation, or a region's attribute
             yield item
         elif fields[item.get("to_name", "")] == field:
-            if (index := item.get("item_index", 0 if pages == 1 else None)) not in range(pages):
+            if (index := number(item.get("item_index", 0 if pages == 1 else None))) not in range(pages):
                 raise InputError(
                     f"{path} has a task with a list of images, and a shape that does not say which of them it is on. "
                     "Export the project as JSON, not JSON-MIN."

@@ -25,8 +25,9 @@ _SIZE = ("original_width", "original_height")
 
 
 def is_region(item: Entry) -> bool:
-    """Whether a result is a shape or a shape's class, and not a relation or a choice about the whole image."""
-    return any(key in _GEOMETRY or key.endswith("labels") for key in item.get("value") or ())
+    """Whether a result is a shape or a shape's class, and not a relation, a choice or a stretch of text."""
+    value = item.get("value") or {}
+    return "start" not in value and any(key in _GEOMETRY or key.endswith("labels") for key in value)
 
 
 def shapes_in(result: list[Entry]) -> Iterator[Shape]:

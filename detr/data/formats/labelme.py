@@ -35,7 +35,7 @@ def collect(path: Path, collector: Collector) -> None:
     paired = path.stem + Path(written).suffix
     name = written if not collector.nearby(paired, path) and collector.nearby(written, path) else paired
     if document.get("imageData") and not (
-        collector.nearby(name, path) or collector.draft.finder.search(name)
+        collector.nearby(name, path) or len(collector.draft.finder.search(name)) == 1
     ):
         name = str(_unpacked(base64.b64decode(document["imageData"]), paired))
     image = collector.image(

@@ -22,7 +22,7 @@ def claims(path: Path) -> bool:
 def collect(path: Path, collector: Collector) -> None:
     values = json_values(path)
     header, draft = next(values), collector.draft
-    if (task := header.get("task", "detect")) not in _ROWS_OF_TASK:
+    if (task := str(header.get("task") or "detect").strip().lower()) not in _ROWS_OF_TASK:
         raise InputError(
             f"{path} is for the task {task}, which has no boxes. Export one of {', '.join(_ROWS_OF_TASK)}."
         )

@@ -97,7 +97,7 @@ def class_name(text: str) -> str:
 
 def lone_cell(line: str) -> str:
     """A line of a list, less the quotes and the empty cells that a spreadsheet saves with it."""
-    line = line.strip().rstrip(",;\t ")
+    line = line.strip().strip(",;\t ")
     return line[1:-1].replace('""', '"') if _QUOTED.fullmatch(line) else line
 
 

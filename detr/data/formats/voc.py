@@ -119,6 +119,11 @@ def read(files: list[Path], split: str, root: Path, images: Path | None, outline
             elif len(item):
                 draft.note("unknown_class", path, "an <object> has no <name>")
                 draft.lose(image, None)
+        if annotation.find(".//object") is None and is_set(text_of(annotation, "segmented")):
+            draft.note(
+                "unread_shape", path, "its objects are only in a picture of masks; export them as COCO"
+            )
+            draft.lose(image, None)
     draft.classes = [(name, None) for name in labels]
     return draft
 

@@ -1,19 +1,16 @@
 """YOLO: a text file for each image, as Ultralytics, Darknet, Roboflow, CVAT and Label Studio lay them out."""
 
 import os
-import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from detr.data.formats import ndjson, yolo_config
 from detr.data.formats.draft import Draft, OutlineList
-from detr.data.formats.finder import ImageFinder, folded, names_before_upload
+from detr.data.formats.finder import ImageFinder, folded
 from detr.data.formats.layout import (
     Listing,
-    child,
     images_in,
     is_remote,
     label_files,
@@ -25,13 +22,13 @@ from detr.data.formats.layout import (
     walk,
 )
 from detr.data.formats.reader import Reader, SplitRequest
-from detr.data.formats.text import peek, read_lines
+from detr.data.formats.text import read_lines
 from detr.data.formats.yolo_config import Description, has_rows
+from detr.data.formats.yolo_pairing import LabelFiles
 from detr.data.formats.yolo_rows import form_of, parse_row
 from detr.errors import InputError
 from detr.structures.outlines import outline_of
 
-_SHAPES = re.compile(rb'<object[\s>]|"shapes"\s*:\s*\[\s*\{')
 _DEEPEST_STRAY = 3  # folders down, at which labels are still looked for that are in none of the usual places
 
 
@@ -96,9 +93,9 @@ def read_folder(
                 by_split.setdefault(split, []).extend(_images_at(folder / file))
     strays: list[Path] = []
     if not by_split:
-        by_split, strays = _labelled_folders(root, _LabelFiles({}))
+        by_split, strays = _labelled_folders(root, LabelFiles({}))
     if not by_split and not folders:
-        by_split, strays = _labelled_folders(root, _LabelFiles({}, _labels_apart(root)))
+        by_split, strays = _labelled_folders(root, LabelFiles({}, _labels_apart(root)))
     by_split |= {split: _images_at(folder) for split, folder in folders.items()}
     if not by_split:
         raise InputError(f"{root} has YOLO labels but not their images. Name the folder that holds both.")
@@ -108,7 +105,7 @@ def read_folder(
     return _with_unused_noted(drafts, root)
 
 
-def _labelled_folders(root: Path, labels: "_LabelFiles") -> tuple[dict[str, list[str]], list[Path]]:
+def _labelled_folders(root: Path, labels: LabelFiles) -> tuple[dict[str, list[str]], list[Path]]:
     """By split, the images of each folder in which some have labels; and the images of the other folders."""
     by_split: dict[str, list[str]] = {}
     strays: list[Path] = []
@@ -126,12 +123,12 @@ def _read_splits(
 ) -> list[Draft]:
     """If the usual places have no label at all, those anywhere in `root` are paired with the images by name."""
     drafts = [
-        read(files, split, root, described, _LabelFiles({}), **options) for split, files in by_split.items()
+        read(files, split, root, described, LabelFiles({}), **options) for split, files in by_split.items()
     ]
     if any(draft.boxes for draft in drafts) or not (apart := _labels_apart(root)):
         return drafts
     return [
-        read(files, split, root, described, _LabelFiles({}, apart), **options)
+        read(files, split, root, described, LabelFiles({}, apart), **options)
         for split, files in by_split.items()
     ]
 
@@ -150,7 +147,7 @@ def read_split_folder(request: SplitRequest) -> Draft | None:
         split,
         images,
         yolo_config.describe(labels, request.root),
-        _LabelFiles({images: labels}),
+        LabelFiles({images: labels}),
         outlines=request.outlines,
     )
 
@@ -160,7 +157,7 @@ def read(
     split: str,
     root: Path,
     described: Description,
-    files: "_LabelFiles",
+    files: LabelFiles,
     *,
     listing: Path | None = None,
     outlines: bool = False,
@@ -221,7 +218,7 @@ def _labels_apart(root: Path) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = {}
     for folder, names in label_files(root, _DEEPEST_STRAY):
         if find([(folder, names)]):
-            for path in set(_LabelFiles.listed(folder).values()):
+            for path in set(LabelFiles.listed(folder).values()):
                 found.setdefault(path.stem.casefold(), []).append(path)
     return found
 
@@ -234,7 +231,7 @@ def _with_unused_noted(drafts: list[Draft], root: Path) -> list[Draft]:
     for folder, names in label_files(root, _DEEPEST_STRAY):
         if str(folder) not in used and find([(folder, names)]):
             drafts[0].note("orphan_labels", folder, "no label file of this folder is paired with an image")
-            unused |= _LabelFiles.listed(folder)
+            unused |= LabelFiles.listed(folder)
     for draft in drafts:
         bare = {problem.file for problem in draft.problems if problem.kind == "unlabelled_image"}
         for index, (file, *_) in enumerate(draft.files):
@@ -251,84 +248,6 @@ def _leave_out(draft: Draft, image: int, labels: object) -> None:
     detail = f"its labels may be {labels}; if it is empty, give it an empty .txt file"
     draft.note("unlisted_image", draft.files[image][0], detail)
     draft.left_out.add(image)
-
-
-class _LabelFiles:
-    """Pairs images with their label files, listing each folder once."""
-
-    def __init__(self, given: Mapping[Path, Path], apart: Mapping[str, list[Path]] | None = None) -> None:
-        """`given` maps a folder of images to that of their labels. `apart` has the files in unusual places, by stem."""
-        self._given, self._apart = given, apart or {}
-        self._folders: dict[Path, dict[str, Path]] = {}
-        self._uploads: dict[Path, dict[str, list[Path]]] = {}
-        self._taken: set[Path] = set()
-
-    def take(self, image: Path) -> Path | None:
-        if image.parent not in self._folders:
-            self._folders[image.parent] = next(filter(None, map(self.listed, self._places(image.parent))), {})
-        files, stem = self._folders[image.parent], image.stem
-        path = files.get(stem) or files.get(folded(stem)) or files.get(image.name)
-        if path := path or self._renamed(image) or self._far_from(image):
-            self._taken.add(path)
-        return path
-
-    def other_labels(self, image: Path) -> Path | None:
-        """A file of another format that is named after the image."""
-        folders = filter(None, self._places(image.parent))
-        files = (folder / (image.stem + suffix) for folder in folders for suffix in (".xml", ".json"))
-        return next((path for path in files if _SHAPES.search(peek(path, 2**16))), None)
-
-    def left_over(self) -> list[Path]:
-        """Label files whose image is not there. One that only another split lists is not among them."""
-        spare = {path for folder in self._folders for path in self._without_image(folder)}
-        return sorted(filter(has_rows, spare - self._taken))
-
-    def _without_image(self, folder: Path) -> list[Path]:
-        names = {folded(name) for image in images_in(folder, depth=0) for name in (image.stem, image.name)}
-        return sorted({path for path in self._folders[folder].values() if folded(path.stem) not in names})
-
-    def _renamed(self, image: Path) -> Path | None:
-        """Label Studio names the labels after its own copy of the image, or after its address."""
-        if image.parent not in self._uploads:
-            by_name = self._uploads[image.parent] = {}
-            for path in self._without_image(image.parent):
-                for name in set(map(folded, (plain := unquote(path.stem), *names_before_upload(plain)))):
-                    by_name.setdefault(name, []).append(path)
-        stem, by_name = folded(image.stem), self._uploads[image.parent]
-        return self._only(next(filter(None, map(by_name.get, (stem, *names_before_upload(stem)))), []), image)
-
-    def _far_from(self, image: Path) -> Path | None:
-        return self._only(self._apart.get(image.stem.casefold(), []), image)
-
-    @staticmethod
-    def _only(found: list[Path], image: Path) -> Path | None:
-        if len(found) > 1:
-            split = split_named_in(image.parent.parts)
-            found = [path for path in found if split_named_in(path.parent.parts) == split] or found
-        if len(found) > 1:
-            raise InputError(
-                f"Both {found[0]} and {found[1]} may label {image}. Put its own beside it, under its name."
-            )
-        return found[0] if found else None
-
-    def _places(self, folder: Path) -> list[Path | None]:
-        for images, given in self._given.items():
-            if folder.is_relative_to(images):
-                return [given / folder.relative_to(images)]
-        for above in (folder, *folder.parents):
-            if above.name.lower() in ("images", "jpegimages", "image", "imgs"):
-                if labels := child(above.parent, "labels", "label", "annotations"):
-                    return [labels / folder.relative_to(above), folder]
-                break
-        return [folder, child(folder, "labels"), child(folder.parent, "labels")]
-
-    @staticmethod
-    def listed(folder: Path | None) -> dict[str, Path]:
-        if folder is None:
-            return {}
-        names = [name for _, names in walk(folder, depth=0) for name in names if suffix_of(name) == ".txt"]
-        files = {name[:-4]: path for name in names if not yolo_config.is_names_file(path := folder / name)}
-        return {folded(stem): path for stem, path in files.items()} | files
 
 
 def _locate(written: str | Path, root: Path, base: str) -> Path | None:

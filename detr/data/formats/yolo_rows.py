@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from detr.data.formats.foreign import refuse_foreign
-from detr.data.formats.shapes import Box
+from detr.data.formats.shapes import Box, between
 from detr.data.formats.text import read_lines
 from detr.errors import InputError
 
@@ -43,7 +43,9 @@ def form_of(files: Iterable[Path], keypoints: int) -> Form:
         even = [each for each in fields if len(each) > 4 and len(each) % 2 == 0]
         # A lone track has the id 1, which differs from the image's edge only in being every row's last number.
         is_one_track = all(each[-1] == "1" and "." in each[-2] and "1" not in each[:-1] for each in even)
-        form = Form(tracked=is_one_track or any(_ends_in_track(each, False) for each in even))
+        form = Form(
+            tracked=(bool(even) and is_one_track) or any(_ends_in_track(each, False) for each in even)
+        )
         tails = [row[_coordinates(each, form) :] for each, row in zip(fields, rows, strict=True)]
     if all(value.is_integer() for tail in tails for value in tail):
         return form
@@ -110,12 +112,19 @@ def parse_row(
             f"{line[:80]!r} looks like pixels. YOLO's coordinates are fractions of the image: "
             "divide them by its width and height."
         )
+    if len(values) == 10 and np.ravel(box_as_polygon(*values[:2], *values[6:8])).tolist() == values:
+        return int(key), between(*values[:2], *values[6:8]), []
     if len(values) == 4:
         x, y, width, height = values
         return int(key), (x - width / 2, y - height / 2, width, height), []
     xs, ys = values[::2], values[1::2]
     spoilt = 0 * sum(values)  # NaN if any point is, which min and max would hide
     return int(key), (min(xs) + spoilt, min(ys), max(xs) - min(xs), max(ys) - min(ys)), values
+
+
+def box_as_polygon(left: float, top: float, right: float, bottom: float) -> np.ndarray:
+    """Other tools take no boxes among polygons. The doubled first corner tells us that this is no outline."""
+    return np.array([(left, top), (left, top), (right, top), (right, bottom), (left, bottom)])
 
 
 def _coordinates(fields: list[str], form: Form) -> int:

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 import yaml
 
+from detr.data.formats.yolo_rows import box_as_polygon
 from detr.files import write_json, write_text
 from detr.structures.outlines import NO_OUTLINE, one_polygon_within, polygons_of, rle_of
 from detr.structures.rle import for_json
@@ -82,20 +83,19 @@ def _lvis_lists(split: Split, image: int) -> dict[str, list[int]]:
 
 
 def write_yolo(splits: Sequence[Split], root: Path) -> None:
-    names = splits[0].classes.names
+    names, has_polygons = splits[0].classes.names, any(split.outlined().any() for split in splits)
+
+    def row(label: int, box: list[float], polygon: np.ndarray) -> str:
+        x, y, w, h = box
+        if has_polygons and not len(polygon):
+            polygon = box_as_polygon(x, y, x + w, y + h)
+        numbers = polygon.ravel().tolist() or (x + w / 2, y + h / 2, w, h)
+        return " ".join([str(label), *(f"{number:.8f}" for number in numbers)]) + "\n"
+
     for split in splits:
         (folder := root / "labels" / split.name).mkdir(parents=True)
         for image in range(len(split)):
-            rows = (
-                " ".join(
-                    [
-                        str(label),
-                        *(f"{n:.8f}" for n in polygon.ravel().tolist() or (x + w / 2, y + h / 2, w, h)),
-                    ]
-                )
-                + "\n"
-                for label, (x, y, w, h), polygon in _fractions(split, image)
-            )
+            rows = (row(*each) for each in _fractions(split, image))
             (folder / f"{split.path(image).stem}.txt").write_text(
                 "".join(rows), encoding="utf-8", newline="\n"
             )

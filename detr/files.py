@@ -48,6 +48,11 @@ def make_folder(path: Path) -> None:
         raise InputError(f"Cannot make the folder {path} ({error.strerror}). Choose another.") from error
 
 
+def cache_folder() -> Path:
+    """For what is derived from a dataset, whose own folder is never written to."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "relation-detr")
+
+
 def flush_to_disk(path: Path) -> None:
     with path.open("rb+") as file:  # Windows only syncs a file that is open for writing
         os.fsync(file.fileno())

@@ -8,6 +8,7 @@ from typing import Any
 from detr.cli.options import add_dataset_output, add_set_option
 from detr.config import Config, DataConfig, ModelConfig
 from detr.config.loading import load_config
+from detr.config.schema import stated_values
 from detr.console import log
 from detr.errors import InputError
 from detr.files import write_json, write_picture
@@ -72,7 +73,7 @@ def check(arguments: argparse.Namespace) -> None:
 
     config = _config(arguments)
     check_outputs([(arguments.json, DATA_CHECK)])
-    dataset = examine(open_dataset(config.data, outlines=True), config.model.queries)
+    dataset = examine(open_dataset(config.data, outlines=True), stated_values(config).get("model.queries"))
     problems = [*dataset.problems, *disagreements(config.data)]
     has_boxes = any(split.box_counts().any() for split in dataset.splits.values())
     if not has_boxes and not any(problem.kind == "empty_split" for problem in problems):

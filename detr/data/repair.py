@@ -51,7 +51,13 @@ def build_split(
     unread = np.asarray(~(np.abs(boxes) < 1e100).all(1))
     for image, label in rows[order[unread], :2].astype(int).tolist():
         draft.lose(image, draft.classes[label][0])
+    # Where areas are declared, as in COCO, two objects may share a box, and pycocotools would score both.
+    repeated = _repeated(rows[order], np.isnan(areas))
     kept = _repair_boxes(draft, files, images, boxes, areas, sizes, unread)
+    for row in np.flatnonzero(repeated & kept).tolist():
+        detail = f"{_box_on(draft, files, images[row], boxes[row])} counts once"
+        draft.note("repeated_box", draft.sources[images[row]], detail)
+    kept &= ~repeated
 
     # An image that had objects is no example of their absence.
     counts = np.bincount(images[kept], minlength=len(usable))
@@ -86,7 +92,7 @@ def build_split(
         numeric_ids=np.array([type(draft.ids[image]) is int for image in chosen], bool),
         sizes=sizes[usable],
         upright=upright[usable],
-        contrast=config.contrast,
+        contrast=config.contrast_rule,
         pictures=draft.pictures,
         unlabelled=_unlabelled(draft, usable, labels, classes),
         offsets=np.concatenate([[0], counts[usable].cumsum()]),
@@ -98,6 +104,13 @@ def build_split(
             outlines=outlines,
         ),
     )
+
+
+def _repeated(rows: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """(rows,) bool: those of `among` that equal an earlier one."""
+    repeated, places = among.copy(), np.flatnonzero(among)
+    repeated[places[np.unique(rows[places], axis=0, return_index=True)[1]]] = False
+    return repeated
 
 
 def _outlines(

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 from pydantic import Field, TypeAdapter
 from torch import Tensor
 
@@ -148,16 +149,22 @@ class Checkpoint:
     def roster_of(self, train: Split, val: Split, pool: Pool) -> Roster:
         """For later checkpoints, given what `sides_in` found. Images that are gone keep their places."""
         roster = self._roster()
-        if roster is None or (self._saved.data and (len(train), len(val)) == roster.counts):
+        if roster is None or (self._saved.data and not roster.has(train, val, hashes_by_name)):
             return Roster.of(train, val, pool)
         return roster.continued(train, val, pool, hashes_by_name if self._saved.data else None)
 
     def _with_labels_read_anew(self, pool: Pool, config: DataConfig, roster: Roster) -> Sides | None:
-        """An older release misread some labels, such as CVAT's masks. Its run goes on if the images are as many."""
+        """An older release misread some labels, and kept some images that are now left out. Its runs still go on."""
         sides, names = sides_by_name(pool, config), set(self.classes.names)
-        if (len(sides.train), len(sides.val)) != roster.counts or not names.issuperset(
-            pool.train.classes.names
-        ):
+        counts, is_known = (
+            (len(sides.train), len(sides.val)),
+            np.isin(hashes_by_name(sides.val), roster.train),
+        )
+        # Pseudo-labels go by an image's place, and a border that has moved must not let in a training image.
+        has_lost_some = sum(counts) < sum(roster.counts) and not (
+            self.tensors("old_classes") or is_known.any()
+        )
+        if not (counts == roster.counts or has_lost_some) or not names.issuperset(pool.train.classes.names):
             return None
         log.warning("This resume is not exact, since the labels are not those that the run read.")
         return sides

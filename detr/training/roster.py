@@ -62,6 +62,11 @@ class Roster:
             images = images.select(np.argsort(np.argsort(is_held, kind="stable")))
         return Sides(pool.train.select(train[train >= 0]), images), is_whole, has_others
 
+    def has(self, train: Split, val: Split, hashes: Hashes) -> bool:
+        return bool(
+            (_places(hashes(train), self.train) >= 0).all() and (_places(hashes(val), self.val) >= 0).all()
+        )
+
     def places(self, train: Split, val: Split) -> tuple[np.ndarray, np.ndarray]:
         """For images that it has, their places in the same split here."""
         return _places(_hashes(train), self.train), _places(_hashes(val), self.val)

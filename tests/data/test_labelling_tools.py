@@ -369,7 +369,7 @@ def test_labelmes_background_cuts_what_was_drawn_before_it(tmp_path):
 
 
 def test_a_picture_that_is_only_inside_its_labels(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for name in CLEAN:
         data = base64.b64encode(picture(tmp_path / f"{name}.jpg").read_bytes()).decode()
         write(tmp_path / "pets" / f"{name}.json", labelme(name) | {"imageData": data})

@@ -14,6 +14,7 @@ from tests.data.files import (
     voc_text,
     write,
     write_coco,
+    write_yolo,
     yolo_text,
 )
 from tests.data.test_labelling_tools import FORMATS, cvat, dataset, labelme, metadata, table, tasks
@@ -93,3 +94,9 @@ def test_a_word_for_an_empty_image_is_no_lost_box(tmp_path):
         dataset(tmp_path, {"boxes.csv": "image,class,x1,y1,x2,y2\na.jpg,cat,1,1,9,9\nb.jpg,none,,,,"})
     )
     assert (content(found.splits["train"])["b"], found.problems) == ([], [])
+
+
+def test_a_box_that_is_given_twice_counts_once(tmp_path):
+    write_yolo(tmp_path, lambda text: text * 2)
+    dataset = load(tmp_path)
+    assert (content(dataset.splits["train"]), kinds(dataset)) == (CLEAN, ["repeated_box"] * 3)

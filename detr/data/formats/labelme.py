@@ -16,7 +16,7 @@ from PIL import Image
 from detr.data.formats.collector import Collector, Shape, collecting_reader, file_by_file
 from detr.data.formats.shapes import Box, around, around_ellipse, around_outline, outline_of_ellipse, without
 from detr.data.formats.text import is_set, json_values, number, peek
-from detr.files import make_writable_folder, replacing
+from detr.files import cache_folder, make_writable_folder, replacing
 from detr.structures.outlines import NO_OUTLINE, outline_of, traced
 
 _SHAPES = re.compile(rb'"shapes"\s*:\s*\[')
@@ -52,10 +52,8 @@ def collect(path: Path, collector: Collector) -> None:
 
 
 def _unpacked(picture: bytes, name: str) -> Path:
-    """A file of the picture that is only inside its labels. It goes beside our downloads, not into the dataset."""
-    from torch.hub import get_dir
-
-    path = Path(get_dir(), "relation-detr", "labelme", hashlib.sha256(picture).hexdigest()[:32], name)
+    """A file of the picture that is only inside its labels."""
+    path = cache_folder() / "labelme" / hashlib.sha256(picture).hexdigest()[:32] / name
     if not path.is_file():
         make_writable_folder(path.parent)
         with (

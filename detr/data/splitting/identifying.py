@@ -19,7 +19,7 @@ from PIL import Image
 from detr.console import track
 from detr.data.formats.layout import stem_of
 from detr.errors import InputError
-from detr.files import make_folder, replacing
+from detr.files import cache_folder, make_folder, replacing
 from detr.structures.identity import THUMBNAIL_SIDE, Identities, digest_of
 from detr.structures.split import Split
 
@@ -98,7 +98,7 @@ def _through_the_cache(split: Split, stats: list[tuple[int, int]]) -> Identities
     stamps = np.array(
         [_hash((*each,)) for each in zip(paths, stats, split.upright.tolist(), strict=True)], np.uint64
     )
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "relation-detr", "identities")
+    home = cache_folder() / "identities"
     file = home / f"{_hash((split.name, Path(min(paths)).parent)):016x}.npz"
     make_folder(home)
     with FileLock(f"{file}.lock"):  # a run's processes all ask at once

@@ -7,9 +7,12 @@ import torch
 from torchvision.ops import batched_nms
 
 from detr.errors import InputError, did_you_mean
+from detr.evaluation.neighbours import overlapping
 from detr.structures.classes import UNUSED, Classes
-from detr.structures.detections import Detections
+from detr.structures.detections import Detections, corners_to_xywh
 from detr.structures.settings import InferenceSettings
+
+_SUPPRESSED_AT_ONCE = 2000  # torchvision's NMS compares each box with every other
 
 
 def least_scores(
@@ -42,6 +45,11 @@ def check_fraction(what: str, value: float) -> None:
 
 def suppress(found: Detections, iou: float) -> Detections:
     """Non-maximum suppression: drop what overlaps a better detection of its class by more than `iou`."""
+    if len(found) > _SUPPRESSED_AT_ONCE:
+        better, rest = suppress(found[: len(found) // 2], iou), found[len(found) // 2 :]
+        rows, rivals, ious = overlapping(corners_to_xywh(rest.boxes), corners_to_xywh(better.boxes), iou)
+        beaten = rows[(ious > iou) & (rest.labels[rows] == better.labels[rivals])]
+        return Detections.join([better, suppress(rest[np.setdiff1d(np.arange(len(rest)), beaten)], iou)])
     # Ranks stand in for the scores, so that of two tied detections the earlier wins. Double precision, since
     # batched_nms moves the classes' boxes far apart.
     ranks = torch.arange(len(found), 0, -1, dtype=torch.float64)

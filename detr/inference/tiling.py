@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from pycocotools.mask import iou as box_iou
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from detr.evaluation.neighbours import best_of_each, overlapping
 from detr.inference.masks import JoinedMask
 from detr.structures.detections import Detections, corners_to_xywh
 
@@ -26,23 +26,23 @@ def merge(windows: np.ndarray, parts: Sequence[Detections]) -> Detections:
     interiors = _interiors(windows, picture)
     cut = ~_inside(found.boxes, interiors[view])
     # Where another tile has a clear sight of a cut box, that tile knows better what is there.
+    tiles, doubted = np.flatnonzero((windows != picture).any(1)), np.flatnonzero(cut)
+    reach = corners_to_xywh(found.boxes[doubted] + (-1, -1, 1, 1))  # so that a box of no area has one
+    rows, near, _ = overlapping(reach, corners_to_xywh(windows[tiles]))
     kept = np.ones(len(found), bool)
-    for interior in interiors[(windows != picture).any(1)]:
-        kept &= ~(cut & _inside(found.boxes, interior))
+    kept[doubted[rows[_inside(found.boxes[doubted[rows]], interiors[tiles[near]])]]] = False
     order = np.flatnonzero(kept)[np.argsort(-found.scores[kept], kind="stable")]
     found, view, cut = found[order], view[order], cut[order]
 
     objects = _objects(found, view, windows)
     best = np.sort(np.unique(objects, return_index=True)[1])
-    merged = found[best]
+    merged, members = found[best], _members(objects, len(best))
     for row in np.flatnonzero(cut[best]):  # it takes the box of an uncut piece, or else the union of all
-        pieces = objects == objects[best[row]]
-        whole, boxes = found.boxes[pieces & ~cut], found.boxes[pieces]
-        merged.boxes[row] = whole[0] if len(whole) else [*boxes[:, :2].min(0), *boxes[:, 2:].max(0)]
+        pieces = members[objects[best[row]]]
+        pieces = pieces if cut[pieces].all() else pieces[~cut[pieces]][:1]
+        merged.boxes[row] = [*found.boxes[pieces, :2].min(0), *found.boxes[pieces, 2:].max(0)]
         if found._rles is not None and merged._rles is not None:  # and likewise the mask
-            merged._rles[row] = JoinedMask(
-                found._rles[pieces & ~cut][:1] if len(whole) else found._rles[pieces]
-            )
+            merged._rles[row] = JoinedMask(found._rles[pieces])
     return merged
 
 
@@ -56,29 +56,38 @@ def _inside(boxes: np.ndarray, region: np.ndarray) -> np.ndarray:
     return np.all((boxes[:, :2] >= region[..., :2]) & (boxes[:, 2:] <= region[..., 2:]), axis=1)
 
 
+def _members(groups: np.ndarray, count: int) -> list[np.ndarray]:
+    """The rows of each of `count` groups, in their order."""
+    return np.split(np.argsort(groups, kind="stable"), np.bincount(groups, minlength=count).cumsum()[:-1])
+
+
 def _objects(found: Detections, view: np.ndarray, windows: np.ndarray) -> np.ndarray:
     """(n,) a number for each detection, shared by those that show one object.
 
     Two do if they come from different views, and are each other's best match where those views overlap.
     """
-    rows = [np.flatnonzero(view == number) for number in range(len(windows))]
-    low = np.maximum(windows[:, None, :2], windows[:, :2])
-    high = np.minimum(windows[:, None, 2:], windows[:, 2:])
+    rows, extents = _members(view, len(windows)), corners_to_xywh(windows)
+    neighbours = np.column_stack(overlapping(extents, extents)[:2])
     links: list[tuple[int, int]] = []
-    for one, other in np.argwhere(np.triu((low < high).all(2), 1)):
-        mine, theirs = rows[one], rows[other]
-        if not len(mine) or not len(theirs):
-            continue
-        region = np.tile(low[one, other], 2), np.tile(high[one, other], 2)
-        seen = [corners_to_xywh(found.boxes[which].clip(*region)) for which in (mine, theirs)]
-        ious = box_iou(*seen, [0] * len(theirs)) * (found.labels[mine, None] == found.labels[theirs])
+    for both in neighbours[neighbours[:, 0] < neighbours[:, 1]]:
+        region = np.tile(windows[both, :2].max(0), 2), np.tile(windows[both, 2:].min(0), 2)
+        (mine, my_boxes), (theirs, their_boxes) = (_seen_in(region, found, rows[one]) for one in both)
+        first, second, ious = overlapping(my_boxes, their_boxes, SAME_OBJECT)
+        alike = (ious > SAME_OBJECT) & (found.labels[mine[first]] == found.labels[theirs[second]])
+        mine, theirs = mine[first[alike]], theirs[second[alike]]
         # Scores count too, or at a low threshold a faint duplicate could take the place of the true partner.
-        affinity = np.where(
-            ious > SAME_OBJECT, ious * np.sqrt(np.outer(found.scores[mine], found.scores[theirs])), -1
-        )
-        choice = affinity.argmax(1)
-        mutual = (affinity.argmax(0)[choice] == np.arange(len(mine))) & (affinity.max(1) >= 0)
-        links += zip(mine[mutual], theirs[choice[mutual]], strict=True)
+        affinity = ious[alike] * np.sqrt(found.scores[mine] * found.scores[theirs])
+        mutual = np.intersect1d(best_of_each(mine, affinity), best_of_each(theirs, affinity))
+        links += zip(mine[mutual], theirs[mutual], strict=True)
     ends = np.array(links, np.int64).reshape(-1, 2).T
     graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(len(found), len(found)))
     return connected_components(graph, directed=False)[1]
+
+
+def _seen_in(
+    region: tuple[np.ndarray, np.ndarray], found: Detections, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those of `rows` that reach into the region, and their parts within it as x, y, width, height."""
+    parts = corners_to_xywh(found.boxes[rows].clip(*region))
+    reaching = (parts[:, 2:] > 0).all(1)
+    return rows[reaching], parts[reaching]

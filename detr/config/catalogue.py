@@ -102,6 +102,29 @@ PUBLISHED: dict[str, Published] = {
     "detr_resnet50_coco": Published("detr", "COCO", 42.0, "facebook/detr-resnet-50"),
 }
 
+# Their authors' other files for COCO, which need not name their classes. D-FINE's say so in their names.
+COCO_FILE_NAMES = (
+    *(f"dfine_{size}_coco.pth" for size in "nsmlx"),
+    *(f"dfine_{size}_obj2coco.pth" for size in "smlx"),
+    "dfine_l_obj2coco_e25.pth",
+)
+# Some of RF-DETR's are named as any run of its code names them. These digests are those that its authors publish.
+COCO_FILE_MD5S = (
+    "fb6504cce7fbdc783f7a46991f07639f",  # nano
+    "fb37061c1af7bace359c91b723a8d5c1",  # small
+    "7223f764a87b863f02eb8d52bf0ce2ee",  # medium
+    "b4d3ce46099eaed50626ede388caf979",  # base
+    "462f4d9df407ddc1812f42614040e913",  # base-2
+    "5cb72153541cbcb9aa6efa26222acc75",  # large-2026
+    "e35820c28fb86080558123e47a5e49ca",  # seg-preview
+    "9995497791d0ff1664a1d9ddee9cfd20",  # seg-nano
+    "0a2a3006381d0c42853907e700eadd08",  # seg-small
+    "a49af1562c3719227ad43d0ca53b4c7a",  # seg-medium
+    "275f7b094909544ed2841c94a677d07e",  # seg-large
+    "3693b35d0eea86ebb3e0444f4a611fba",  # seg-xlarge
+    "040bc3412af840fa8a47e0ff69b552ba",  # seg-xxlarge
+)
+
 
 def closest_config(model: ModelConfig) -> str | None:
     """The shipped config of the same real-time family that shares most keys with `model`; None for other models."""

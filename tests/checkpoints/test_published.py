@@ -63,6 +63,48 @@ def test_a_known_name_is_downloaded_once_and_keeps_its_class_names(server, tenso
     assert locate(f"{NAME}.pth") == locate(NAME) and len(server.requests) == 1
 
 
+def with_rows(tensors, rows):
+    """The bytes of a file with this many classes, and no names for them."""
+    resized = {
+        name: torch.zeros(rows, *tensor.shape[1:])
+        for name, tensor in tensors.items()
+        if "class_head" in name or "label_encoder" in name
+    }
+    torch.save(tensors | resized, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("rows", [80, 91])
+def test_a_published_file_has_cocos_names_by_its_name_or_address(server, tensors, rows):
+    server.body = with_rows(tensors, rows)
+    for source in (NAME, f"{server.url}/v1.0.1/{NAME}.pth?download=1"):
+        classes = load_model(source).classes
+        assert classes.ids[classes.names.index("toothbrush")] == 90
+
+
+@pytest.mark.parametrize(
+    ("name", "is_coco"),
+    [
+        (f"{NAME}.pth", True),
+        (f"{NAME} (1).pth", True),
+        ("own.pth", False),
+        ("checkpoint_best_regular.pth", False),
+        (f"{NAME}_finetuned.pth", False),
+        ("relation_detr_resnet50_800_1333_sa_det_100k_1x.pth", False),
+    ],
+)
+def test_only_a_published_file_gets_cocos_names(tmp_path, tensors, name, is_coco):
+    (tmp_path / name).write_bytes(with_rows(tensors, 80))
+    assert load_model(tmp_path / name).classes.names[:2] == (("person", "bicycle") if is_coco else ("0", "1"))
+
+
+def test_a_file_with_a_published_digest_is_known_under_any_name(tmp_path, tensors, monkeypatch):
+    (tmp_path / "renamed.pth").write_bytes(content := with_rows(tensors, 91))
+    digests = (hashlib.md5(content).hexdigest(),)
+    monkeypatch.setattr("detr.checkpoints.importers.class_names.COCO_FILE_MD5S", digests)
+    assert load_model(tmp_path / "renamed.pth").classes.names[1] == "person"
+
+
 def test_a_download_that_breaks_off_is_not_kept_as_the_model(server):
     url, server.cut = f"{server.url}/v1.0.1/{NAME}.pth?download=1", 4
     with pytest.raises(detr.RunError, match="Cannot download"):

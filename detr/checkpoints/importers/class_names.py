@@ -1,10 +1,14 @@
-"""The classes of another project's model, from the names that it gives its rows, or from their number."""
+"""The classes of another project's model, from the names that it gives its rows, or from where it was published."""
 
+import hashlib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from huggingface_hub import try_to_load_from_cache
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
+from detr.config.catalogue import COCO_FILE_MD5S, COCO_FILE_NAMES, PUBLISHED
 from detr.console import log
 from detr.structures.classes import UNUSED, Classes
 
@@ -35,11 +39,28 @@ def named_classes(names: Sequence[str], rows: int) -> Classes:
 
 
 def unnamed_classes(rows: int, source: Path) -> Classes:
-    if coco := _coco(rows):
-        log.warning("%s names no classes. It has %d, so they are taken to be COCO's.", source, rows)
+    """Their number does not tell: any dataset may have 80 classes."""
+    coco = _coco(rows)
+    if coco and _is_published_for_coco(source):
         return coco
-    log.warning("%s names no classes. They are called by their numbers.", source)
+    hint = " If it is a published model for COCO, give the file its published name again." if coco else ""
+    log.warning("%s names no classes. They are called by their numbers.%s", source, hint)
     return named_classes([str(row) for row in range(rows)], rows)
+
+
+def _is_published_for_coco(file: Path) -> bool:
+    sources = [each.source for each in PUBLISHED.values() if each.trained_on.endswith("COCO")]
+    # Our cache puts a hash before a file's name, and a browser a number after it.
+    name = re.sub(r"^[0-9a-f]{12}-| ?\(\d+\)(?=\.pth$)", "", file.name)
+    if name in {*COCO_FILE_NAMES, *(source.rpartition("/")[2] for source in sources if "://" in source)}:
+        return True
+    if any(
+        str(file) == try_to_load_from_cache(source, file.name) for source in sources if "://" not in source
+    ):
+        return True
+    with file.open("rb") as content:
+        digest = hashlib.file_digest(content, lambda: hashlib.md5(usedforsecurity=False))
+    return digest.hexdigest() in COCO_FILE_MD5S
 
 
 def _coco(rows: int) -> Classes | None:

@@ -21,8 +21,9 @@ from detr.data.scored_split import (
     python_split,
 )
 from detr.errors import InputError
-from detr.evaluation.analysis import Evaluation, analyse, warn_of_dense_images, warn_of_missing_outlines
+from detr.evaluation.analysis import Evaluation, analyse, warn_of_missing_outlines
 from detr.evaluation.comparison import Comparison
+from detr.evaluation.metrics import COCO_CAP
 from detr.evaluation.report import ReadPicture, write_class_table, write_page
 from detr.evaluation.results import read_results, write_results
 from detr.files import write_json
@@ -48,7 +49,7 @@ def evaluate(
     json: str | Path | None = None,
     output: str | Path | None = None,
     save_results: str | Path | None = None,
-    max_detections: int = 100,
+    max_detections: int | None = None,
     overrides: Overrides = (),
     processes: int = 1,
     batch_size: int | None = None,
@@ -107,7 +108,6 @@ def evaluate(
                 f"The {scored.name} split has no boxes to score against. Choose another with --split, "
                 "or save the detections with --save-results FILE."
             )
-        warn_of_dense_images(scored, max_detections)
 
         if models:
             detected = SplitDetection(
@@ -118,7 +118,7 @@ def evaluate(
                 split=scored,
                 batch_size=batch_size,
                 workers=2 if config.workers is None else config.workers,
-                limit=max_detections,
+                limit=max_detections or COCO_CAP,
                 tile=tile,
                 nms=nms,
             ).run(processes)

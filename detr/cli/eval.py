@@ -45,8 +45,7 @@ def add_to(commands: Any) -> None:
         "--max-detections",
         metavar="N",
         type=int,
-        default=100,
-        help="how many count for each class on each image (default: 100, as in COCO)",
+        help="how many of a class on an image count in the COCO figures (default: 100, or more if the labels need it)",
     )
     add_set_option(parser)
     add("--processes", metavar="N", type=int, default=1, help="share the images among N processes, one a GPU")

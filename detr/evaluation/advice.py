@@ -4,7 +4,8 @@ import numpy as np
 
 from detr.evaluation.causes import Cost
 from detr.evaluation.confusion import Confusion
-from detr.evaluation.metrics import Metrics, points
+from detr.evaluation.matching import Matches
+from detr.evaluation.metrics import COCO_CAP, Metrics, points
 from detr.structures.settings import InferenceSettings
 from detr.structures.tiling import InputScale
 
@@ -14,20 +15,37 @@ _LONGER = "Train for longer, with train.minutes or train.epochs"
 
 
 def advise(
-    causes: dict[str, Cost], metrics: Metrics, confusion: Confusion, model: InferenceSettings | None
+    causes: dict[str, Cost],
+    matches: Matches,
+    metrics: Metrics,
+    confusion: Confusion,
+    model: InferenceSettings | None,
 ) -> list[str]:
     cause, cost = max(causes.items(), key=lambda item: item[1].AP50)
     sentences = []
     if cost.AP50 >= _WORTH_MENDING:
-        remedy = _remedy(cause, metrics, confusion, model)
+        shortage = _shortage(matches, cost) if model and cause == "miss" else None
+        remedy = shortage or _remedy(cause, metrics, confusion, model)
         sentences.append(f"The largest cause is {cause.replace('_', ' ')}. {remedy}")
-    ap, ap50 = metrics.figures["AP"] or 0, metrics.figures["AP50"] or 0
+    by_iou = np.mean(list(metrics.curves.values()), axis=(0, 2))
+    ap, ap50 = by_iou.mean(), by_iou[0]
     if ap50 - ap > max(1 - ap50, _WORTH_MENDING):
         sentences.append(
             f"More AP ({points(ap50 - ap)}) is lost on objects that are found, with a box that is not tight enough. "
             "A larger data.image_size or a longer run helps, as far as the labels themselves are tight."
         )
     return sentences
+
+
+def _shortage(matches: Matches, misses: Cost) -> str | None:
+    """The remedy if most misses are of boxes beyond the number of detections that the model gives."""
+    boxes, given = matches.split.box_counts(), np.bincount(matches.table.images, minlength=1).max()
+    if boxes.max() <= COCO_CAP or 2 * (boxes - given).clip(0).sum() < misses.count:
+        return None
+    return (
+        f"An image has up to {boxes.max():,} objects, and the model gave at most {given:,} detections on one. "
+        "Train it on such images, which raises model.queries and model.detections; or try --tile."
+    )
 
 
 def _remedy(cause: str, metrics: Metrics, confusion: Confusion, model: InferenceSettings | None) -> str:
@@ -58,7 +76,7 @@ def _remedy(cause: str, metrics: Metrics, confusion: Confusion, model: Inference
         )
         where = " at the model's input" if model else ""
         return f"The missed objects are typically {side:.0f} pixels across{where}. Train with {setting}."
-    weakest = min(metrics.curves, key=lambda name: metrics.per_class[name].AP50 or 0)
+    weakest = min(metrics.curves, key=lambda name: metrics.curves[name][0].mean())
     return f"{_LONGER}, and add examples of {weakest}, the weakest class."
 
 

@@ -1,16 +1,17 @@
 """A full evaluation: the figures, how sure they are, and why they are not higher."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from detr.console import log, show_table
 from detr.evaluation.advice import advise
-from detr.evaluation.bootstrap import bootstrap, interval_around
+from detr.evaluation.bootstrap import bootstrap, interval_around, why_rough
 from detr.evaluation.causes import Cost, costs
 from detr.evaluation.confusion import Confusion, confusion_at
-from detr.evaluation.matching import match
+from detr.evaluation.matching import Matches, match
 from detr.evaluation.metrics import Metrics, points, score_masks, summarise
 from detr.structures.detections import DetectionTable
 from detr.structures.settings import DEFAULT_THRESHOLD, InferenceSettings, thresholds_of
@@ -24,6 +25,7 @@ class Evaluation:
     """`evaluation["AP"]` is any entry of `to_dict()`, which is what `detr eval --json` writes."""
 
     split: Split
+    matches: Matches  # of every detection
     metrics: Metrics
     resampled: np.ndarray | None  # the AP on each resample of the images
     causes: dict[str, Cost]
@@ -40,6 +42,11 @@ class Evaluation:
             else interval_around(self.metrics.figures["AP"] or 0, self.resampled)
         )
 
+    @cached_property
+    def resampled_uncapped(self) -> np.ndarray | None:
+        is_cut = (self.matches.ranks >= self.metrics.max_detections).any()
+        return bootstrap(self.matches) if is_cut else self.resampled
+
     @property
     def thresholds_meant(self) -> str:
         return "that predict uses" if self.model else "that a model with these detections would be saved with"
@@ -50,6 +57,7 @@ class Evaluation:
             "AP_interval": list(self.interval) if self.interval else None,
             "split": self.split.name,
             "images": len(self.split),
+            "rough": why_rough(self.split),
             "causes": {cause: asdict(cost) for cause, cost in self.causes.items()},
             **self.metrics.to_dict(),
         } | ({"masks": self.masks.to_dict()} if self.masks else {})
@@ -84,10 +92,12 @@ class Evaluation:
             )
         else:
             self.metrics.show()
-        log.info("%s.", self.headline())
+        log.info("%s%s.", self.headline(), self.metrics.cap_note())
+        if rough := why_rough(self.split):
+            log.info("%s", rough)
 
     def advice(self) -> list[str]:
-        return advise(self.causes, self.metrics, self.confusion, self.model)
+        return advise(self.causes, self.matches, self.metrics, self.confusion, self.model)
 
     def class_cells(self, name: str) -> list[str]:
         """One line under `CLASS_HEADINGS`."""
@@ -104,9 +114,13 @@ class Evaluation:
 
 
 def analyse(
-    split: Split, table: DetectionTable, *, max_detections: int = 100, model: InferenceSettings | None = None
+    split: Split,
+    table: DetectionTable,
+    *,
+    max_detections: int | None = None,
+    model: InferenceSettings | None = None,
 ) -> Evaluation:
-    matches = match(split, table, max_detections)
+    matches = match(split, table)
     metrics = summarise(matches, max_detections)
     if model:
         own = dict(zip(model.classes.labels_in(split.classes), model.thresholds(), strict=True))
@@ -116,26 +130,14 @@ def analyse(
     has_boxes = metrics.figures["AP"] is not None
     return Evaluation(
         split=split,
+        matches=matches,
         metrics=metrics,
-        resampled=bootstrap(matches),
+        resampled=bootstrap(matches.capped(metrics.max_detections)),
         causes=costs(matches) if has_boxes else {},
         confusion=confusion_at(matches, np.array(thresholds)),
         model=model,
         masks=score_masks(split, table, max_detections=max_detections),
     )
-
-
-def warn_of_dense_images(split: Split, max_detections: int) -> None:
-    """Say so if the detection limit keeps even a perfect model from finding every box."""
-    groups = (split.box_images() * len(split.classes) + split.labels)[~split.crowd]
-    groups, counts = np.unique(groups, return_counts=True)
-    if counts.max(initial=0) > max_detections:
-        image, label = divmod(int(groups[counts.argmax()]), len(split.classes))
-        log.warning(
-            "%s has %d boxes of %s, but only %d detections of a class count on one image, which lowers AP. "
-            "To count them all, evaluate with --max-detections %d or more.",
-            *(split.path(image).name, counts.max(), split.classes.names[label], max_detections, counts.max()),
-        )
 
 
 def warn_of_missing_outlines(split: Split) -> None:

@@ -3,10 +3,34 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from detr.errors import some_of
 from detr.evaluation.curves import RECALLS
 from detr.evaluation.matching import ANY_SIZE, FALSE, HIT, IGNORED, IOUS, Matches
+from detr.structures.split import Split
 
 _FEWEST_IMAGES = 5  # with fewer that have boxes, resamples are too alike to show the spread
+_ENOUGH_IMAGES, _ENOUGH_BOXES, _ENOUGH_OF_A_CLASS = 30, 100, 10
+_CELLS_AT_ONCE = 2**20  # a class's boxes times the resamples
+
+
+def why_rough(split: Split) -> str | None:
+    """A sentence that says which figures of the split rest on too few images or boxes; None if none does."""
+    counts, images = split.class_counts(), np.count_nonzero(split.box_counts())
+    if images and (images < _ENOUGH_IMAGES or counts.sum() < _ENOUGH_BOXES):
+        return (
+            f"These figures mean little: {split.name} has {counts.sum():,} box{'es' * int(counts.sum() > 1)} "
+            f"on {images} image{'s' * int(images > 1)}, and other images could score very differently. "
+            f"Score on at least {_ENOUGH_IMAGES} images with {_ENOUGH_BOXES} boxes."
+        )
+    rare = [
+        split.classes.names[label] for label in np.flatnonzero((counts > 0) & (counts < _ENOUGH_OF_A_CLASS))
+    ]
+    if not rare:
+        return None
+    return (
+        f"The figures of a class with fewer than {_ENOUGH_OF_A_CLASS} boxes mean little, yet weigh in AP as much "
+        f"as any other's. In {split.name} that is {len(rare)} of {np.count_nonzero(counts)}: {some_of(rare)}."
+    )
 
 
 def bootstrap(matches: Matches) -> np.ndarray | None:
@@ -17,7 +41,8 @@ def bootstrap(matches: Matches) -> np.ndarray | None:
     resamples = 1000 if len(split.labels) < 5000 else 200
     random, images = np.random.default_rng(0), len(split)
     copies = [np.bincount(random.integers(images, size=images), minlength=images) for _ in range(resamples)]
-    return resampled_ap(matches, np.stack(copies, axis=1))
+    parts = min(resamples, 1 + resamples * split.class_counts().max() // _CELLS_AT_ONCE)
+    return np.concatenate([resampled_ap(matches, part.T) for part in np.array_split(copies, parts)])
 
 
 def interval_around(value: float, resampled: np.ndarray, least: float = 0.0) -> tuple[float, float]:
@@ -31,7 +56,7 @@ def resampled_ap(matches: Matches, copies: np.ndarray) -> np.ndarray:
 
     Images are matched one by one, so a resample only changes how often each outcome counts.
     """
-    split, copies = matches.split, copies.astype(np.float64)
+    split, copies = matches.split, copies.astype(np.float64, order="C")
     wanted = matches.wanted[ANY_SIZE]
     boxes = _sum_by(split.labels[wanted], split.box_images()[wanted], len(split.classes), copies)
     total = np.zeros(copies.shape[1])

@@ -9,6 +9,7 @@ import numpy as np
 
 from detr.evaluation.curves import precision_curve
 from detr.evaluation.matching import ANY_SIZE, FALSE, HIT, IGNORED, IOUS, Matches, overlaps
+from detr.evaluation.neighbours import best_of_each
 
 CAUSES = {
     "wrong_class": "On an object, but with another class's name.",
@@ -38,10 +39,8 @@ def costs(matches: Matches) -> dict[str, Cost]:
     # Of the detections that nearly found one box, the best would become a hit, and the others be dropped.
     near = np.flatnonzero(targets >= 0)
     near = near[unfound[targets[near]]]
-    near = near[np.argsort(-table.scores[near], kind="stable")]
-    rescued, first = np.unique(targets[near], return_index=True)
-    rescuers = near[first]
-    unfound[rescued] = False
+    rescuers = near[best_of_each(targets[near], table.scores[near])]
+    unfound[targets[rescuers]] = False
 
     ranking = np.argsort(-table.scores, kind="stable")
     before = _ap50(table.labels[ranking], outcomes[ranking], counts)
@@ -66,10 +65,9 @@ def _diagnose(matches: Matches) -> tuple[dict[str, np.ndarray], np.ndarray]:
 
     def nearest(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         pairs = np.flatnonzero(pairs & ~split.crowd[boxes])
-        pairs = pairs[np.argsort(-ious[pairs], kind="stable")]
-        owners, first = np.unique(detections[pairs], return_index=True)
+        best = pairs[best_of_each(detections[pairs], ious[pairs])]
         iou, box = np.zeros(len(table)), np.full(len(table), -1)
-        iou[owners], box[owners] = ious[pairs[first]], boxes[pairs[first]]
+        iou[detections[best]], box[detections[best]] = ious[best], boxes[best]
         return iou, box
 
     same = table.labels[detections] == split.labels[boxes]

@@ -6,8 +6,8 @@ from typing import Any
 
 from detr.console import log, show_table
 from detr.evaluation.analysis import Evaluation
-from detr.evaluation.bootstrap import interval_around
-from detr.evaluation.metrics import points
+from detr.evaluation.bootstrap import interval_around, why_rough
+from detr.evaluation.metrics import COCO_CAP, counting, points
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,8 +35,10 @@ class Comparison:
             [heading, *(points(metrics.figures[key]) for metrics in each)]
             for heading, key in zip(each[0].headings(), each[0].figures, strict=True)
         )
+        cap, cap_matters = each[0].max_detections, any(metrics.cap_matters for metrics in each)
         rows = [
             ap,
+            *[["AP uncapped", *(points(metrics.uncapped_ap) for metrics in each)]] * cap_matters,
             ["difference", "", *(_signed(row["AP"]) for row in differences)],
             [
                 "95% interval",
@@ -50,19 +52,26 @@ class Comparison:
             ),
         ]
         if any(masks := [evaluation.masks for evaluation in self.evaluations.values()]):
-            rows.insert(3, ["mask AP", *(points(each.figures["AP"] if each else None) for each in masks)])
-        show_table(["", *self.evaluations], rows, f"On the {len(split):,} images of {split.name}")
+            rows.insert(
+                3 + cap_matters,
+                ["mask AP", *(points(each.figures["AP"] if each else None) for each in masks)],
+            )
+        note = f", {counting(cap)}" if cap_matters or cap != COCO_CAP else ""
+        show_table(["", *self.evaluations], rows, f"On the {len(split):,} images of {split.name}{note}")
         for difference in differences:
             log.info("%s", _verdict(difference))
+        if rough := why_rough(split):
+            log.info("%s", rough)
 
     def _differences(self) -> list[dict[str, Any]]:
-        """The bootstrap is paired: both models meet the same resamples, so what is hard for both cancels out."""
+        """Of every detection. Both models meet the same resamples, so what is hard for both cancels out."""
         (first_name, first), *others = self.evaluations.items()
         rows = []
         for name, other in others:
-            gain, interval = other["AP"] - first["AP"], None
-            if first.resampled is not None and other.resampled is not None:
-                interval = list(interval_around(gain, other.resampled - first.resampled, least=-1.0))
+            gain, interval = other["AP_uncapped"] - first["AP_uncapped"], None
+            before, after = first.resampled_uncapped, other.resampled_uncapped
+            if before is not None and after is not None:
+                interval = list(interval_around(gain, after - before, least=-1.0))
             rows.append({"model": name, "against": first_name, "AP": gain, "interval": interval})
         return rows
 

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
-from pycocotools.mask import iou as iou_of
+from pycocotools import mask as coco
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from detr.structures.detections import DetectionTable
+from detr.evaluation.neighbours import Pairs, joined, overlapping
+from detr.structures.detections import DetectionTable, object_array
 from detr.structures.outlines import outline_of, rle_of
 from detr.structures.rle import Rle
 from detr.structures.split import Split
@@ -15,11 +19,12 @@ IOUS = np.linspace(0.5, 0.95, 10)
 SIZES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])  # areas, both ends included
 ANY_SIZE, SMALL, MEDIUM, LARGE = range(4)
 FALSE, HIT, IGNORED = range(3)
+_CHOOSERS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """What became of each of the D detections that count."""
+    """What became of each of D detections."""
 
     split: Split
     table: DetectionTable  # by class, then best first, with ties in pycocotools' order
@@ -37,15 +42,26 @@ class Matches:
         """(classes,) how many boxes should be found."""
         return np.bincount(self.split.labels[self.wanted[size]], minlength=len(self.split.classes))
 
+    def capped(self, most: int) -> Self:
+        """Of the best `most` of each class on each image. Those chose first, so the others changed nothing."""
+        kept = self.ranks < most
+        if kept.all():
+            return self
+        return replace(
+            self,
+            table=self.table[kept],
+            ranks=self.ranks[kept],
+            outcomes=self.outcomes[..., kept],
+            found=self.found[kept],
+        )
 
-def match(split: Split, table: DetectionTable, max_detections: int, by_masks: bool = False) -> Matches:
-    """Match the best `max_detections` of each class on each image, at each IoU and object size."""
+
+def match(split: Split, table: DetectionTable, *, by_masks: bool = False) -> Matches:
+    """Match every detection, at each IoU and object size."""
     if by_masks:  # an object without an outline is neither a hit nor a miss
         split = replace(split, annotations=replace(split.annotations, crowd=~split.outlined()))
     table = table[np.lexsort((_id_order(split)[table.images], -table.scores, table.labels))]
     ranks = places_in_groups(table.labels * len(split) + table.images)
-    if (ranks >= max_detections).any():
-        table, ranks = table[ranks < max_detections], ranks[ranks < max_detections]
 
     wanted = _within_sizes(split.areas) & ~split.crowd
     areas = table.boxes[:, 2] * table.boxes[:, 3] if table.areas is None else table.areas
@@ -57,11 +73,11 @@ def match(split: Split, table: DetectionTable, max_detections: int, by_masks: bo
 
     detections, boxes, ious = overlaps(split, table, least=IOUS[0], by_masks=by_masks)
     pairs = np.flatnonzero(table.labels[detections] == split.labels[boxes])
-    pairs = pairs[np.lexsort((boxes[pairs], ious[pairs], detections[pairs], ranks[detections[pairs]]))]
+    turns = _turns(detections[pairs], boxes[pairs], split.crowd)
+    order = np.lexsort((boxes[pairs], ious[pairs], detections[pairs], turns))
     free = np.ones((len(SIZES), len(IOUS), len(split.labels)), bool)
 
-    # Detections of one rank differ in image or class, so they never compete and can choose together.
-    for turn in np.split(pairs, np.flatnonzero(np.diff(ranks[detections[pairs]])) + 1) if len(pairs) else ():
+    for turn in np.split(pairs[order], np.flatnonzero(np.diff(turns[order])) + 1) if len(pairs) else ():
         choosers, starts = np.unique(detections[turn], return_index=True)
         offered, count = boxes[turn], len(turn)
         # A wanted box beats any other; after that the later pair, which has the higher IoU, wins.
@@ -78,29 +94,48 @@ def match(split: Split, table: DetectionTable, max_detections: int, by_masks: bo
     return Matches(split, table, ranks, outcomes, found, wanted)
 
 
-def overlaps(
-    split: Split, table: DetectionTable, least: float, by_masks: bool = False
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _turns(detections: np.ndarray, boxes: np.ndarray, crowd: np.ndarray) -> np.ndarray:
+    """For each pair, when its detection chooses: after all earlier ones that it may compete with.
+
+    Detections that no chain of shared boxes connects choose together, so a crowded image takes few turns.
+    """
+    choosers, chooser = np.unique(detections, return_inverse=True)
+    contested, nodes = ~crowd[boxes], len(choosers) + len(crowd)
+    links = chooser[contested], len(choosers) + boxes[contested]
+    graph = coo_array((np.ones(contested.sum(), bool), links), shape=(nodes, nodes))
+    places = places_in_groups(connected_components(graph, directed=False)[1][: len(choosers)])
+    return (places * len(choosers) + places_in_groups(places) // _CHOOSERS_AT_ONCE)[chooser]
+
+
+def overlaps(split: Split, table: DetectionTable, least: float, by_masks: bool = False) -> Pairs:
     """The detection, the box and the IoU of each pair, of any classes, that overlaps by `least` or more.
 
     Against a crowd, the overlap is the share of the detection that lies inside it.
     """
     order = np.argsort(table.images, kind="stable")
     edges = np.searchsorted(table.images[order], np.arange(len(split) + 1))
-    crowd = split.crowd.astype(np.uint8)
-    parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
+    parts = []
     for image in np.flatnonzero((np.diff(edges) > 0) & (np.diff(split.offsets) > 0)).tolist():
         detections, rows = order[edges[image] : edges[image + 1]], split.rows(image)
-        pair = (
-            _masks(split, image, table, detections)
-            if by_masks
-            else (table.boxes[detections], split.boxes[rows])
-        )
-        ious = iou_of(*pair, crowd[rows])
-        row, column = np.nonzero(ious >= least)
-        parts.append((detections[row], rows.start + column, ious[row, column]))
-    detections, boxes, ious = map(np.concatenate, zip(*parts, strict=True))
-    return detections, boxes, ious
+        if by_masks:
+            shapes = tuple(map(object_array, _masks(split, image, table, detections)))
+        else:
+            shapes = table.boxes[detections], split.boxes[rows]
+        row, column, ious = _on_one_image(shapes[0], shapes[1], split.crowd[rows], least)
+        parts.append((detections[row], rows.start + column, ious))
+    return joined(parts)
+
+
+def _on_one_image(found: np.ndarray, labelled: np.ndarray, crowd: np.ndarray, least: float) -> Pairs:
+    """Both sides are (n, 4) boxes, or (n,) masks."""
+    are_masks = found.ndim == 1
+
+    def measure(rows: np.ndarray, near: np.ndarray) -> np.ndarray:
+        sides = found[rows], labelled[near]
+        return coco.iou(*(map(list, sides) if are_masks else sides), crowd[near].astype(np.uint8))
+
+    extents, labelled_extents = (coco.toBbox(list(side)) if are_masks else side for side in (found, labelled))
+    return overlapping(extents, labelled_extents, least, measure)
 
 
 def _masks(

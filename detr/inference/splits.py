@@ -10,13 +10,17 @@ from torch import distributed
 
 from detr.console import Progress
 from detr.errors import InputError, RunError
+from detr.evaluation.neighbours import overlapping
 from detr.inference.masks import with_computed_masks, without_masks
 from detr.inference.predictor import Predictor
 from detr.media.read_ahead import read_ahead
-from detr.structures.detections import Detections, DetectionTable
+from detr.structures.detections import Detections, DetectionTable, corners_to_xywh
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
+from detr.structures.tiling import Tiling
+
+_DETECTIONS_A_BOX = 1.5
 
 
 def detect_split(
@@ -31,8 +35,9 @@ def detect_split(
 ) -> DetectionTable:
     """Every detection of the split's classes, joined by name, with the model's own tiles and NMS or `settings`.
 
-    `workers` threads read ahead, and `limit` asks for more detections on each image. Under torch.distributed all
-    processes must call this: they share the images, and each gets the whole table.
+    The model is asked for as many detections as the split's labels call for, or for `limit` if that is more.
+    `workers` threads read ahead. Under torch.distributed all processes must call this: they share the images, and
+    each gets the whole table.
     """
     variants = [settings or predictor.settings]
     return detect_variants(
@@ -56,6 +61,7 @@ def detect_variants(
     split = replace(split, contrast=predictor.settings.preprocessing.contrast)
     tiling, labels = variants[0].tiling, predictor.classes.labels_in(split.classes)
     batches = _batches_of_one_size(split, predictor.settings.preprocessing, 1 if tiling else batch_size)
+    limit = max(limit, round(_DETECTIONS_A_BOX * _most_boxes_in_view(split, tiling)))
 
     def read(images: list[int]) -> list[Image.Image]:
         return [split.picture(image) for image in images]
@@ -85,6 +91,17 @@ def detect_variants(
         if isinstance(share, Exception):
             raise share
     return [table[np.argsort(table.images, kind="stable")] for table in _joined(shares)]
+
+
+def _most_boxes_in_view(split: Split, tiling: Tiling | None) -> int:
+    """On one image; or on one tile, since each is asked for its own detections."""
+    counts = split.box_counts()
+    if tiling:
+        for image in np.flatnonzero(counts).tolist():
+            tiles = corners_to_xywh(tiling.tiles(*split.sizes[image].tolist()))
+            seen_by = overlapping(tiles, split.boxes[split.rows(image)])[0]
+            counts[image] = np.bincount(seen_by, minlength=1).max()
+    return int(counts.max(initial=0))
 
 
 def _joined(parts: Sequence[Sequence[DetectionTable]]) -> list[DetectionTable]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from detr.evaluation.metrics import COCO_CAP
+
 
 @dataclass(frozen=True)
 class Position:
@@ -14,6 +16,13 @@ class Position:
     best: dict[str, float | None] = field(default_factory=dict)  # the figures at that step
     stale: int = 0  # evaluations since then
     skipped: int = 0  # steps in a row that were not finite
+    max_detections: int = COCO_CAP  # the cap on the best figures
+    uncapped_ap: float | None = None  # of the best weights. An older checkpoint has only their figures.
+
+    @property
+    def best_ap(self) -> float:
+        """What an evaluation must beat."""
+        return self.uncapped_ap or self.best.get("AP") or 0
 
     def after_step(self, total_batch: int, steps_per_epoch: int, skipped: bool) -> Self:
         steps = self.samples // total_batch + 1
@@ -26,13 +35,15 @@ class Position:
             skipped=self.skipped + 1 if skipped else 0,
         )
 
-    def after_evaluation(self, figures: dict[str, float | None]) -> Self:
+    def after_evaluation(
+        self, figures: dict[str, float | None], max_detections: int, uncapped_ap: float | None
+    ) -> Self:
         # With no AP to go by, as before the first object is found, the newest weights count as the best.
-        best = self.best.get("AP")
-        if not best or (figures["AP"] or 0) > best:
-            return replace(self, evaluated=self.step, best_step=self.step, best=figures, stale=0)
+        if not self.best_ap or (uncapped_ap or 0) > self.best_ap:
+            best = replace(self, best=figures, max_detections=max_detections, uncapped_ap=uncapped_ap)
+            return replace(best, evaluated=self.step, best_step=self.step, stale=0)
         return replace(self, evaluated=self.step, stale=self.stale + 1)
 
     def without_best(self) -> Self:
         """For a run whose best weights are lost. It is due to be evaluated again."""
-        return replace(self, evaluated=self.step - 1, best_step=0, best={}, stale=0)
+        return replace(self, evaluated=self.step - 1, best_step=0, best={}, uncapped_ap=None, stale=0)

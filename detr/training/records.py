@@ -18,7 +18,7 @@ from detr.structures.split import Split
 from detr.training.run_folder import RunFolder
 from detr.training.step import LOSS_PREFIX
 
-_SAMPLES, _SAMPLE_SIDE = 4, 640
+_SAMPLES, _SAMPLE_SIDE, _MOST_CAPTIONED = 4, 640, 100
 
 
 def read_entries(path: Path) -> list[dict[str, Any]]:
@@ -48,25 +48,25 @@ class Records:
             {f"{group}/{k}": value for k, value in figures.items() if value is not None}, step
         )
 
-    def illustrate(self, step: int, split: Split, table: DetectionTable, threshold: float | None) -> None:
-        """Sample predictions, and the plot. No picture is worth the run."""
-        for draw in (partial(self._add_samples, step, split, table, threshold), self._plot):
+    def illustrate(self, step: int, split: Split, table: DetectionTable) -> None:
+        """Samples of the detections in `table`, and the plot. No picture is worth the run."""
+        for draw in (partial(self._add_samples, step, split, table), self._plot):
             try:
                 draw()
             except Exception as error:
                 log.warning("A picture of this evaluation could not be written (%s).", first_line(error))
 
-    def _add_samples(self, step: int, split: Split, table: DetectionTable, threshold: float | None) -> None:
+    def _add_samples(self, step: int, split: Split, table: DetectionTable) -> None:
         for tracker in self._accelerator.trackers:
             if tracker.name == "tensorboard":
                 for image in range(min(_SAMPLES, len(split))):
-                    found = table[(table.images == image) & (table.scores >= (threshold or 0.5))][:100]
+                    found = table[table.images == image]
                     picture = split.picture(image)
                     small = ImageOps.contain(picture, (_SAMPLE_SIDE, _SAMPLE_SIDE))
                     corners = xywh_to_corners(found.boxes) * small.width / picture.width
                     drawn = Detections(
                         boxes=corners, scores=found.scores, labels=found.labels, classes=split.classes
-                    ).draw(small)
+                    ).draw(small, captions=len(found) <= _MOST_CAPTIONED)
                     tracker.writer.add_image(
                         f"predictions/{image}", np.asarray(drawn), step, dataformats="HWC"
                     )

@@ -10,7 +10,7 @@ from detr.evaluation.metrics import points, score, score_masks
 from detr.inference.predictor import Predictor
 from detr.inference.splits import detect_variants
 from detr.structures.detections import DetectionTable
-from detr.structures.settings import InferenceSettings
+from detr.structures.settings import InferenceSettings, thresholds_of
 from detr.structures.split import Split
 from detr.training.average import Average
 from detr.training.position import Position
@@ -19,6 +19,7 @@ from detr.training.run_folder import RunFolder
 
 _NMS_IOUS = (0.7, 0.5)
 _WORTH_A_STEP = 0.002
+_BOXES_TO_REFIT = 10  # with fewer, a kept class's old threshold rests on more
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +45,7 @@ class Validator:
             predictor, self.split, variants, batch_size=self.batch_size, workers=self.reading_threads
         )
         scored = [score(self.split, table[~np.isin(table.labels, self.kept_labels)]) for table in tables]
-        chosen = max(
-            range(len(variants)), key=lambda n: (scored[n].figures["AP"] or 0) - _burden(variants[n])
-        )
+        chosen = max(range(len(variants)), key=lambda n: (scored[n].uncapped_ap or 0) - _burden(variants[n]))
         found, metrics = tables[chosen], scored[chosen]
         by_class = metrics.class_thresholds | self._thresholds_of_kept_classes(found)
         settings = replace(variants[chosen], threshold=metrics.threshold, class_thresholds=by_class)
@@ -55,11 +54,12 @@ class Validator:
         figures = dict(metrics.figures)
         if masks := score_masks(self.split, found[~np.isin(found.labels, self.kept_labels)]):
             figures |= {f"mask_{key}": masks.figures[key] for key in ("AP", "AP50", "AP75")}
-        position = position.after_evaluation(figures)
+        position = position.after_evaluation(figures, metrics.max_detections, metrics.uncapped_ap)
         is_best = position.best_step == position.step
         scores = ", ".join(f"{key} {points(metrics.figures[key])}" for key in ("AP", "AP50", "AP75"))
         if masks:
             scores += f", mask AP {points(figures['mask_AP'])}"
+        scores += metrics.cap_note()
         if settings.tiling:
             scores += (
                 ", on tiles and the whole picture" if settings.tiling.whole_picture else ", on tiles alone"
@@ -68,19 +68,25 @@ class Validator:
             scores += f", with NMS at {settings.nms:g}"
         log.info("Epoch %.4g, step %d: %s%s", epoch, position.step, scores, " (best)" if is_best else "")
         if self.records:
-            self.records.add("val", position.step, epoch, figures)
+            cap = {"max_detections": metrics.max_detections, "AP_uncapped": metrics.uncapped_ap}
+            self.records.add("val", position.step, epoch, figures | cap)
             save_weights(model, self.folder.last)
             if is_best:
                 save_weights(model, self.folder.best)
-            self.records.illustrate(position.step, self.split, found, metrics.threshold)
+            least = np.array(thresholds_of(self.split.classes, metrics.threshold, by_class))
+            self.records.illustrate(position.step, self.split, found[found.scores >= least[found.labels]])
         return position
 
     def _thresholds_of_kept_classes(self, found: DetectionTable) -> dict[str, float]:
         """Those at which the model agrees best with the old one; or else the old one's own."""
         if not self.kept_labels:
             return {}
-        own = found[np.isin(found.labels, self.kept_labels)]
-        return self.model.settings.class_thresholds | score(self.pseudo_labelled, own).class_thresholds
+        agreement = score(self.pseudo_labelled, found[np.isin(found.labels, self.kept_labels)])
+        return self.model.settings.class_thresholds | {
+            name: threshold
+            for name, threshold in agreement.class_thresholds.items()
+            if agreement.per_class[name].boxes >= _BOXES_TO_REFIT
+        }
 
     def _variants(self) -> list[InferenceSettings]:
         """The ways of predicting among which the AP decides. The first looks at the most."""

@@ -60,7 +60,7 @@ def test_a_resample_scores_as_the_images_repeated(seed):
     )
     copies = np.bincount(chosen, minlength=len(split))[:, None]
     expected = score(split.select(chosen), repeated).figures["AP"]
-    assert resampled_ap(match(split, table, 100), copies) == pytest.approx([expected], abs=1e-9)
+    assert resampled_ap(match(split, table), copies) == pytest.approx([expected], abs=1e-9)
 
 
 def test_the_interval_is_as_wide_as_the_spread_between_samples():

@@ -57,7 +57,7 @@ def test_no_boxes_leave_every_figure_undefined():
 def test_a_raised_limit_holds_for_every_figure():
     split = make_split([(0, 0, 20 * (n % 15), 20 * (n // 15), 10, 10) for n in range(150)])
     truth = perfect_table(split)
-    assert score(split, truth).figures["AR100"] == pytest.approx(100 / 150)
+    assert score(split, truth, max_detections=100).figures["AR100"] == pytest.approx(100 / 150)
     raised = score(split, truth, max_detections=150)
     assert [raised.figures[key] for key in ("AP", "AP50", "AP75", "APs", "AR100", "ARs")] == [1] * 6
     assert "AR150" in raised.headings()
@@ -76,12 +76,4 @@ def test_no_threshold_has_a_better_f1(seed):
     metrics = score(split, table)
     best = max(map(f1_at, np.unique(table.scores)))
     assert metrics.per_class["class 0"].f1 == pytest.approx(best)
-    assert f1_at(metrics.threshold) == pytest.approx(best)
-
-
-def test_a_rare_class_keeps_no_threshold_of_its_own():
-    split = make_split([(0, int(n == 10), 30 * n, 0, 20, 20) for n in range(11)])
-    hits = [(0, int(n == 10), 30 * n, 0, 20, 20, 0.8) for n in range(11)]
-    metrics = score(split, make_table([*hits, (0, 0, 0, 200, 20, 20, 0.4)]))
-    assert metrics.class_thresholds == {"a": pytest.approx(0.6)}
-    assert metrics.per_class["b"].threshold == 0.8
+    assert f1_at(metrics.per_class["class 0"].threshold) == pytest.approx(best)

@@ -154,15 +154,34 @@ def test_a_split_without_labels_gives_detections_only(weights, tmp_path, capsys)
     assert read(tmp_path / "m.json")["AP"] is None
 
 
-def test_more_boxes_than_the_limit_are_warned_of(tmp_path, capsys):
+def test_more_boxes_than_cocos_cap_all_count_unless_a_cap_is_given(tmp_path, capsys):
     split = make_split([(0, 0, 20 * (n % 15), 20 * (n // 15), 10, 10) for n in range(150)])
     truth, _ = as_coco(split, random_case(0, images=1)[1])
     results = write(tmp_path / "found.json", [box | {"score": 1} for box in truth["annotations"]])
     data = write(tmp_path / "labels.json", truth)
-    assert detr.evaluate(data=data, results=results)["AP"] < 0.7
-    assert "--max-detections 150" in capsys.readouterr().out
-    assert detr.evaluate(data=data, results=results, max_detections=150)["AP"] == 1
-    assert "Warning" not in capsys.readouterr().out
+    assert run("eval", "--results", results, "--data", data, "--output", tmp_path / "out") == 0
+    figures, printed = read(tmp_path / "out" / "metrics.json"), capsys.readouterr().out
+    assert (figures["AP"], figures["AR100"], figures["max_detections"]) == (1, 1, 1000)
+    assert "AR1000" in printed and "Warning" not in printed
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "AR1000" in page and figures["rough"] in page
+    capped = detr.evaluate(data=data, results=results, max_detections=100)
+    assert (capped["AR100"], capped["AP_uncapped"]) == (pytest.approx(100 / 150), 1)
+
+
+@pytest.mark.parametrize(("tile", "asked"), [(None, 600), (256, 384)])
+def test_the_model_is_asked_for_enough_detections(tmp_path, tile, asked):
+    class Recording(BlockFinder):
+        def run(self, images, limit):
+            limits.add(limit)
+            return super().run(images, limit)
+
+    Image.new("RGB", (640, 480)).save(tmp_path / "a.png")
+    rows = [(0, n % 2, 16 * (n % 20), 16 * (n // 20), 10, 10) for n in range(400)]
+    split, limits = make_split(rows, names=("red", "lime"), files=[tmp_path / "a.png"]), set()
+    predictor = Predictor(Recording())
+    detect_split(predictor, split, predictor.settings_with(nms=None, tile=tile))
+    assert limits == {asked}
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ ReadPicture = Callable[[int], Image.Image]
 """From an image's place in the split to the picture on which its boxes were drawn."""
 
 _IMAGES, _LONG_SIDE = 12, 720
+_MOST_CAPTIONED = 500  # boxes. Among more, a caption finds no free place, and the search for one is slow.
 _WRONG, _RIGHT, _CROWD = range(3)
 PALETTE = ((240, 90, 20), (30, 130, 230), (150, 150, 150))
 BLANK = (236, 238, 241)
@@ -59,7 +60,8 @@ def _drawn(confusion: Confusion, read: ReadPicture, image: int, missed: int, fal
     def panel(boxes: np.ndarray, kinds: np.ndarray, captions: list[str]) -> str:
         order = np.argsort(kinds, kind="stable")  # mistakes on top
         # Among many boxes, the captions of the right ones would hide the picture.
-        captions = [captions[row] if kinds[row] != _RIGHT or len(kinds) <= 8 else "" for row in order]
+        captioned = len(kinds) <= np.where(kinds == _RIGHT, 8, _MOST_CAPTIONED)
+        captions = [captions[row] if captioned[row] else "" for row in order]
         return data_url(
             draw_boxes(picture, xywh_to_corners(boxes[order]) * scale, kinds[order], captions, PALETTE)
         )

@@ -8,6 +8,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from detr.evaluation.analysis import CLASS_HEADINGS, Evaluation
+from detr.evaluation.bootstrap import why_rough
 from detr.evaluation.causes import CAUSES
 from detr.evaluation.confusion import Confusion
 from detr.evaluation.metrics import points
@@ -48,6 +49,8 @@ def write_page(path: Path, evaluation: Evaluation, title: str, read: ReadPicture
         split=evaluation.split,
         figures=zip(metrics.headings(), metrics.figures.values(), strict=True),
         interval=evaluation.interval,
+        metrics=metrics,
+        rough=why_rough(evaluation.split),
         masks=evaluation.masks,
         causes=sorted(evaluation.causes.items(), key=lambda item: -item[1].AP50),
         cause_meanings=CAUSES,

@@ -9,12 +9,10 @@ import numpy as np
 
 from detr.console import log
 from detr.errors import InputError, some_of
-from detr.evaluation.matching import overlaps
+from detr.evaluation.result_fit import covered_boxes, fits_its_images
 from detr.structures.classes import Classes
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
-
-_SAMPLED_DETECTIONS = 2000
 
 
 def images_of(path: Path, split: Split, ids: list[Any] | None, files: list[Any] | None) -> np.ndarray:
@@ -29,12 +27,6 @@ def images_of(path: Path, split: Split, ids: list[Any] | None, files: list[Any] 
         known = _index(own.lstrip("0") or "0" if own.isdecimal() else own for own in split.ids) | known
     unknown = [key for key in dict.fromkeys(keys) if known.get(key) is None]
     if not unknown:
-        if strangers:  # the images were renamed, or are others
-            log.warning(
-                "%s names %d files that %s does not have, such as %s, so it is joined by image_id. "
-                "If it is about other images, AP is wrong.",
-                *(path, len(strangers), split.name, strangers[0]),
-            )
         return _each(keys, known)
     # A number is never taken for a stem where the images have numbers: 12 could be another split's image.
     if ids and all(isinstance(value, str) for value in ids) and (places := _by_file(keys, split)):
@@ -46,8 +38,31 @@ def images_of(path: Path, split: Split, ids: list[Any] | None, files: list[Any] 
     )
 
 
+def check_file_names(path: Path, split: Split, files: list[Any], table: DetectionTable) -> None:
+    """Where rows were joined by id in spite of their names, the images were renamed, or are others."""
+    pairs = set(zip(map(str, files), table.images.tolist(), strict=True))
+    strangers = sorted(
+        name
+        for name, image in pairs
+        if _portable(split.files[image]).stem not in (_portable(name).name, _portable(name).stem)
+    )
+    if not strangers:
+        return
+    facts = (
+        f"{path} names {len(strangers):,} of its images otherwise than {split.name}, such as {strangers[0]}"
+    )
+    if 2 * len(strangers) >= len(pairs) and not fits_its_images(split, table):
+        raise InputError(
+            f"{facts}, and its boxes do not fit the images with the same ids either. Check --split and --data; "
+            "or, if the ids are right, take the file names out."
+        )
+    log.info("%s, so it is joined by image_id.", facts)
+
+
 def labels_by_name(path: Path, names: list[str], classes: Classes) -> np.ndarray:
     """(D,) with -1 for a class that the dataset lacks."""
+    tidied = {name: name if name in classes.names else " ".join(name.split()) for name in set(names)}
+    names = [tidied[name] for name in names]
     distinct = tuple(dict.fromkeys(names))
     labels = Classes(distinct, (0,) * len(distinct)).labels_in(classes)
     return _known_labels(path, names, dict(zip(distinct, labels, strict=True)), classes)
@@ -60,22 +75,18 @@ def labels_by_id(path: Path, values: list[Any], split: Split, table: DetectionTa
     numberings = {shift: {str(own + shift): n for n, own in enumerate(classes.ids)} for shift in (0, 1, -1)}
     fitting = [shift for shift, numbering in numberings.items() if distinct <= numbering.keys()]
     if set(fitting) - {0}:
-        best = np.argsort(-table.scores, kind="stable")[:_SAMPLED_DETECTIONS]
-        detections, boxes, _ = overlaps(split, table[best], least=0.5)
-        pairs = [(keys[row], label) for row, label in zip(best[detections], split.labels[boxes], strict=True)]
+        rows, boxes = covered_boxes(split, table)
+        pairs = [(keys[row], label) for row, label in zip(rows, split.labels[boxes], strict=True)]
         votes = {
             shift: sum(numberings[shift].get(key) == label for key, label in pairs) for shift in {0, *fitting}
         }
         shift = max(votes, key=votes.__getitem__)
-        facts = (
-            f"{path} seems to number each class 1 {'higher' if shift > 0 else 'lower'} than the dataset does"
-        )
         if 0 not in fitting and votes[shift] > 2 * votes[0]:
-            log.warning("%s, and is read so.", facts)
+            side = "higher" if shift > 0 else "lower"
+            log.warning(
+                "%s seems to number each class 1 %s than the dataset does, and is read so.", path, side
+            )
             return _each(keys, numberings[shift])
-        # Its ids are valid as they stand, so they are scored as they stand.
-        if votes[shift] > 2 * votes[0] + 5:
-            log.warning("%s. If so, AP is wrong: correct its category_id.", facts)
     if distinct.isdisjoint(numberings[0]):
         return labels_by_name(path, keys, classes)
     return _known_labels(
@@ -95,10 +106,7 @@ def _known_labels(path: Path, keys: list[str], label_of: dict[str, int], classes
         facts = f"classes that the dataset lacks ({some_of(unknown)}). The dataset has {some_of(known)}"
         if len(unknown) == len(label_of):
             raise InputError(f"{path} has only {facts}. Use those ids.")
-        log.warning(
-            "%s: left out %d detections of %s. If the file numbers its classes otherwise, AP is wrong.",
-            *(path, (labels < 0).sum(), facts),
-        )
+        log.warning("%s: left out %d detections of %s.", path, (labels < 0).sum(), facts)
     return labels
 
 

@@ -14,7 +14,8 @@ from pycocotools import mask as coco
 
 from detr.console import log
 from detr.errors import InputError
-from detr.evaluation.result_ids import images_of, key_of, labels_by_id, labels_by_name
+from detr.evaluation.result_fit import refuse_other_classes, refuse_other_scales
+from detr.evaluation.result_ids import check_file_names, images_of, key_of, labels_by_id, labels_by_name
 from detr.files import replacing
 from detr.structures.box_forms import REMEDY, refuse_other_forms
 from detr.structures.detections import DetectionTable, object_array
@@ -78,11 +79,15 @@ def read_results(path: Path, split: Split) -> DetectionTable:
         boxes = _numbers(path, column("bbox"), "bbox", (4,))
         _check_form(path, boxes, split.sizes[images][:, ::-1])
     table = DetectionTable(images, np.zeros(len(rows), np.int64), scores, boxes, masks, areas)
-    if all(isinstance(row.get("name"), str) for row in rows):
-        labels = labels_by_name(path, column("name"), split.classes)
+    refuse_other_scales(path, split, table)
+    if file_key and ids:
+        check_file_names(path, split, column(file_key), table)
+    if named := all(isinstance(row.get("name"), str) for row in rows):
+        table = replace(table, labels=labels_by_name(path, column("name"), split.classes))
     else:
-        labels = labels_by_id(path, column("category_id"), split, table)
-    return replace(table, labels=labels)[labels >= 0]
+        table = replace(table, labels=labels_by_id(path, column("category_id"), split, table))
+    refuse_other_classes(path, split, table, column("name" if named else "category_id"), named)
+    return table[table.labels >= 0]
 
 
 def _masks(path: Path, rows: list[dict[str, Any]], sizes: np.ndarray) -> list[Rle] | None:

@@ -47,6 +47,7 @@ def test_no_detections_read_back(tmp_path):
         [ROW | {"image_id": "0012.jpg"}],
         [ROW | {"image_id": "0012"}],
         [ROW | {"category_id": "狗"}],
+        [ROW | {"name": " 狗\u00a0"}],
         [{"file": "C:\\p\\0012.jpg", "category_id": 1, "name": "狗", "bbox": [1, 2, 30, 40], "score": 0.5}],
     ],
     ids=lambda content: type(content).__name__,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools import mask as coco
 
@@ -19,14 +19,7 @@ from detr.structures.outlines import Outlines, outline_of, rle_of
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
 from detr.structures.settings import InferenceSettings
-from tests.evaluation.cases import (
-    as_coco,
-    make_split,
-    make_table,
-    perfect_table,
-    pycocotools_evaluation,
-    random_case,
-)
+from tests.evaluation.cases import as_coco, make_split, make_table, perfect_table, pycocotools_evaluation
 
 
 def grid(count, classes=1):
@@ -76,19 +69,6 @@ def test_a_model_with_too_few_detections_is_told_so():
     split = grid(300)
     model = InferenceSettings(classes=split.classes, preprocessing=Preprocessing(ShortSide(480, 640)))
     assert "model.queries" in analyse(split, perfect_table(split)[:100], model=model).advice()[0]
-
-
-@settings(max_examples=4)
-@given(seed=st.integers(0, 10**6), step=st.sampled_from([0, 16]), cap=st.sampled_from([None, 150]))
-def test_a_crowded_image_scores_as_in_pycocotools_at_the_same_cap(seed, step, cap):
-    split, table = random_case(seed, images=1, classes=1, boxes=150, guesses=260, grid=step, crowds=0.05)
-    metrics = score(split, table, max_detections=cap)
-    reference = pycocotools_evaluation(*as_coco(split, table), metrics.max_detections)
-    assert metrics.max_detections == (cap or 1000)
-    figures = [-1 if value is None else value for value in metrics.figures.values()]
-    # Its summary has no AP at another cap than 100.
-    expected = [reference.eval["precision"][:, :, 0, 0, -1].mean(), *reference.stats[1:]]
-    assert figures == pytest.approx(expected, abs=1e-12)
 
 
 @given(seed=st.integers(0, 10**6), least=st.sampled_from([0, 0.1, 0.5]), digits=st.sampled_from([-1, 3]))

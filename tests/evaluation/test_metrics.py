@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from detr.evaluation.metrics import score
@@ -35,6 +35,18 @@ def test_equals_pycocotools_with_crowds_and_ties(seed, images, classes, guesses,
         precision = reference.eval["precision"][:, :, label, 0, -1]
         expected = (precision.mean(), precision[0].mean()) if row.boxes else (None, None)
         assert pytest.approx(expected, abs=1e-12) == (row.AP, row.AP50)
+
+
+@settings(max_examples=4)
+@given(seed=st.integers(0, 10**6), step=st.sampled_from([0, 16]), cap=st.sampled_from([None, 150]))
+def test_a_crowded_image_scores_as_in_pycocotools_at_the_same_cap(seed, step, cap):
+    split, table = random_case(seed, images=1, classes=1, boxes=150, guesses=260, grid=step, crowds=0.05)
+    metrics = score(split, table, max_detections=cap)
+    reference = pycocotools_evaluation(*as_coco(split, table), metrics.max_detections)
+    assert metrics.max_detections == (cap or 1000)
+    # Its summary has no AP at another cap than 100.
+    expected = [reference.eval["precision"][:, :, 0, 0, -1].mean(), *reference.stats[1:]]
+    assert figures(metrics) == pytest.approx(expected, abs=1e-12)
 
 
 def test_the_truth_scores_one():

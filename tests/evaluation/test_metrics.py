@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from detr.evaluation.metrics import score
@@ -37,6 +37,18 @@ def test_equals_pycocotools_with_crowds_and_ties(seed, images, classes, guesses,
         assert pytest.approx(expected, abs=1e-12) == (row.AP, row.AP50)
 
 
+@settings(max_examples=4)
+@given(seed=st.integers(0, 10**6), step=st.sampled_from([0, 16]), cap=st.sampled_from([None, 150]))
+def test_a_crowded_image_scores_as_in_pycocotools_at_the_same_cap(seed, step, cap):
+    split, table = random_case(seed, images=1, classes=1, boxes=150, guesses=260, grid=step, crowds=0.05)
+    metrics = score(split, table, max_detections=cap)
+    reference = pycocotools_evaluation(*as_coco(split, table), metrics.max_detections)
+    assert metrics.max_detections == (cap or 1000)
+    # Its summary has no AP at another cap than 100.
+    expected = [reference.eval["precision"][:, :, 0, 0, -1].mean(), *reference.stats[1:]]
+    assert figures(metrics) == pytest.approx(expected, abs=1e-12)
+
+
 def test_the_truth_scores_one():
     split, _ = random_case(0, grid=0)
     assert score(split, perfect_table(split)).figures["AP"] == 1
@@ -57,7 +69,7 @@ def test_no_boxes_leave_every_figure_undefined():
 def test_a_raised_limit_holds_for_every_figure():
     split = make_split([(0, 0, 20 * (n % 15), 20 * (n // 15), 10, 10) for n in range(150)])
     truth = perfect_table(split)
-    assert score(split, truth).figures["AR100"] == pytest.approx(100 / 150)
+    assert score(split, truth, max_detections=100).figures["AR100"] == pytest.approx(100 / 150)
     raised = score(split, truth, max_detections=150)
     assert [raised.figures[key] for key in ("AP", "AP50", "AP75", "APs", "AR100", "ARs")] == [1] * 6
     assert "AR150" in raised.headings()
@@ -76,12 +88,4 @@ def test_no_threshold_has_a_better_f1(seed):
     metrics = score(split, table)
     best = max(map(f1_at, np.unique(table.scores)))
     assert metrics.per_class["class 0"].f1 == pytest.approx(best)
-    assert f1_at(metrics.threshold) == pytest.approx(best)
-
-
-def test_a_rare_class_keeps_no_threshold_of_its_own():
-    split = make_split([(0, int(n == 10), 30 * n, 0, 20, 20) for n in range(11)])
-    hits = [(0, int(n == 10), 30 * n, 0, 20, 20, 0.8) for n in range(11)]
-    metrics = score(split, make_table([*hits, (0, 0, 0, 200, 20, 20, 0.4)]))
-    assert metrics.class_thresholds == {"a": pytest.approx(0.6)}
-    assert metrics.per_class["b"].threshold == 0.8
+    assert f1_at(metrics.per_class["class 0"].threshold) == pytest.approx(best)

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from detr.api.split_detection import Detected, SplitDetection
+from detr.api.unseen import History, unseen_images
 from detr.config import DataConfig
 from detr.config.loading import Overrides
-from detr.console import command, log, silenced
+from detr.console import log, silenced
 from detr.data.datasets import chosen_classes
 from detr.data.formats.python_dataset import MapStyleDataset
 from detr.data.scored_split import (
@@ -29,6 +30,7 @@ from detr.evaluation.results import read_results, write_results
 from detr.files import write_json
 from detr.outputs import CLASS_TABLE, COMPARISON, EVALUATION, REPORT_PAGE, RESULTS, check_outputs
 from detr.processes import refuse_unguarded_script
+from detr.structures.identity import Lineage
 from detr.structures.split import Split
 from detr.training.past_run import PastRun
 
@@ -100,7 +102,8 @@ def evaluate(
 
     with silenced(not main):
         check_outputs([*outputs.kinds.items(), (save_results, RESULTS)], files)
-        read = partial(_open, runs[0] if runs else None, data, split, overrides, need_images=bool(models))
+        histories = list(map(History.of, models))
+        read = partial(_open, histories[0] if models else None, data, split, overrides)
         config, whole = read()
         scored = whole.with_classes(chosen_classes(whole.classes, config.classes or None))
         if not scored.box_counts().any() and not save_results:
@@ -134,17 +137,23 @@ def evaluate(
                 with silenced():  # again, since outlines are not read until they are needed
                     scored = read(outlines=True)[1].with_classes(scored.classes)
             warn_of_missing_outlines(scored)
+        images, trained_on = unseen_images(scored, split, histories, of_a_run=data is None)
+        scored = scored.select(images)
         evaluations = {
-            name: analyse(scored, each.table, max_detections=max_detections, model=each.model)
+            name: analyse(
+                scored, each.table.on_images(images), max_detections=max_detections, model=each.model
+            )
             for name, each in zip(subjects, detected, strict=True)
         }
         outcome = Comparison(evaluations) if len(evaluations) > 1 else next(iter(evaluations.values()))
         outcome.show()
-    if main:
-        for run in filter(None, runs):  # after the figures, where it is read
-            _warn_of_training_images(
-                run, scored, is_its_own=data is None and run is runs[0], alone=len(runs) == 1
+        if trained_on:  # after the figures, where it is read
+            log.warning(
+                "A model has trained on %d of these %d images, so the figures are too good.",
+                trained_on,
+                len(scored),
             )
+    if main:
         titles = [
             f"{_name(subject)} on {' + '.join(map(_name, config.roots))}" for subject in subjects.values()
         ]
@@ -181,32 +190,17 @@ class _Outputs:
 
 
 def _open(
-    run: PastRun | None,
-    data: Any,
-    split: str,
-    overrides: Overrides,
-    *,
-    need_images: bool,
-    outlines: bool = False,
+    history: History | None, data: Any, split: str, overrides: Overrides, *, outlines: bool = False
 ) -> tuple[DataConfig, Split]:
+    """`history` is the first model's; None for results files, which need no images."""
     if data is not None and not is_named(data):
         config = data_config(type(data).__name__, overrides)
         return config, python_split(data, config, split)
-    config = data_config(run.config().data if run and data is None else data, overrides)
-    return config, open_split(config, split, need_images, of_a_run=data is None, outlines=outlines)
-
-
-def _warn_of_training_images(run: PastRun, split: Split, *, is_its_own: bool, alone: bool) -> None:
-    if seen := run.trained_on(split):
-        log.warning(
-            "The run%s trained on %d of these %d images, so the figures are too good.%s",
-            "" if alone else f" {run.folder.path}",
-            seen,
-            len(split),
-            ""
-            if is_its_own
-            else f" To score its own validation images:\n  {command('detr', 'eval', run.folder.path)}",
-        )
+    config = data_config(
+        history.run.config().data if history and history.run and data is None else data, overrides
+    )
+    lineage = history.lineage if history else Lineage()
+    return config, open_split(config, split, bool(history), lineage, of_a_run=data is None, outlines=outlines)
 
 
 def _listed(value: Any) -> list[Any]:

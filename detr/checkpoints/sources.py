@@ -44,16 +44,18 @@ def load_model(source: str | Path, *, backbone: str | None = None) -> TrainedMod
         raise InputError(
             f"{path} is an exported model, and this needs the weights from which it was exported."
         )
+    return load_weights(path, backbone) if is_our_weights(path) else import_authors(path)
+
+
+def is_our_weights(path: Path) -> bool:
+    if path.is_dir():
+        return False
     try:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"  # the header's length, then its JSON
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from error
-    return (
-        load_weights(path, backbone)
-        if is_safetensors or path.suffix.lower() == ".safetensors"
-        else import_authors(path)
-    )
+    return is_safetensors or path.suffix.lower() == ".safetensors"
 
 
 def _in_folder(folder: Path) -> Path:

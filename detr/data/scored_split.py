@@ -18,9 +18,9 @@ from detr.data.formats.detect import read_drafts
 from detr.data.formats.layout import usual_name
 from detr.data.formats.python_dataset import MapStyleDataset
 from detr.data.problems import warn_of
-from detr.data.splitting.pool import Pool, Sides
 from detr.errors import InputError, some_of
 from detr.structures.classes import UNUSED, Classes
+from detr.structures.identity import Lineage
 from detr.structures.split import Split
 
 DatasetPaths = str | Path | Sequence[str | Path]
@@ -79,13 +79,15 @@ def open_split(
     config: DataConfig,
     name: str,
     need_images: bool,
+    lineage: Lineage | None,
+    *,
     of_a_run: bool = False,
     outlines: bool = False,
-    divide: Callable[[Pool], Sides] = Pool.divide,
 ) -> Split:
     """The split, with the category ids of its own annotation file.
 
-    With `of_a_run`, train and val are what a run with this config trains and validates on. `divide` holds out images.
+    With `of_a_run`, train and val are what a run with this config trains and validates on. Held-out images are
+    those of the model with this `lineage`.
     """
     dataset, role = open_dataset(config, need_images=need_images, outlines=outlines), usual_name(name)
     if of_a_run:
@@ -96,7 +98,7 @@ def open_split(
         own = dataset.name_of(name)
     if own is None or (own == "val" and dataset.joined):
         dataset = dataset if need_images else open_dataset(config, outlines=outlines)  # their content decides
-        sides = divide(dataset.pool())
+        sides = dataset.pool().divide_as(lineage)
         split = (sides.train if role == "train" else sides.val).with_classes(dataset.classes)
     else:
         split = dataset.whole(own)

@@ -20,7 +20,7 @@ from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
 from detr.structures.tiling import Tiling
 
-_DETECTIONS_A_BOX = 1.5
+DETECTIONS_A_BOX = 1.5
 
 
 def detect_split(
@@ -61,7 +61,7 @@ def detect_variants(
     split = replace(split, contrast=predictor.settings.preprocessing.contrast)
     tiling, labels = variants[0].tiling, predictor.classes.labels_in(split.classes)
     batches = _batches_of_one_size(split, predictor.settings.preprocessing, 1 if tiling else batch_size)
-    limit = max(limit, round(_DETECTIONS_A_BOX * _most_boxes_in_view(split, tiling)))
+    limit = max(limit, round(DETECTIONS_A_BOX * most_boxes_in_view(split, tiling)))
 
     def read(images: list[int]) -> list[Image.Image]:
         return [split.picture(image) for image in images]
@@ -93,7 +93,7 @@ def detect_variants(
     return [table[np.argsort(table.images, kind="stable")] for table in _joined(shares)]
 
 
-def _most_boxes_in_view(split: Split, tiling: Tiling | None) -> int:
+def most_boxes_in_view(split: Split, tiling: Tiling | None) -> int:
     """On one image; or on one tile, since each is asked for its own detections."""
     counts = split.box_counts()
     if tiling:

@@ -176,6 +176,11 @@ class DetectionTable(Instances):
             for size, counts in zip(sizes[self.images].tolist(), self.masks, strict=True)
         ]
 
+    def on_images(self, images: np.ndarray) -> Self:
+        """For `split.select(images)`, where `images` ascend."""
+        kept = self[np.isin(self.images, images)]
+        return replace(kept, images=np.searchsorted(images, kept.images))
+
     def relabelled(self, labels: Sequence[int]) -> Self:
         """With label `i` changed to `labels[i]`, and dropped where that is -1."""
         changed = np.asarray(labels, np.int64)[self.labels]

@@ -16,6 +16,7 @@ _SKETCHES = (
     3  # for each image; a JPEG that is saved again or resized keeps at least one of them, nearly always
 )
 _MOST_SKETCHED = 1_000_000  # images; the header of a weights file holds 100 MB
+_AT_ONCE = 4096  # images, since their patterns take four times the memory of their thumbnails
 _HASH = np.dtype("<u8")
 
 
@@ -45,9 +46,21 @@ class Identities(Instances):
         own, mirrored = self.patterns(), replace(self, thumbnails=self.thumbnails[:, :, ::-1]).patterns()
         return (np.stack([own, mirrored]) * others.patterns()).sum(2).max(0)
 
-    def sketches(self) -> np.ndarray:
-        """(N, 3) uint64: on which side of each of 64 fixed planes the pattern lies (SimHash)."""
-        return np.packbits(self.patterns() @ _planes() > 0, axis=1).view(_HASH)
+    def sketches(self, doubtful: int = 0) -> np.ndarray:
+        """(N, 3 × 2^doubtful) uint64: on which side of each of 64 fixed planes the pattern lies (SimHash).
+
+        Each also comes with every other side of the `doubtful` nearest planes, which a copy may have crossed.
+        """
+        if len(self) > _AT_ONCE:
+            starts = range(0, len(self), _AT_ONCE)
+            return np.concatenate([self[start : start + _AT_ONCE].sketches(doubtful) for start in starts])
+        heights = (self.patterns() @ _planes()).reshape(len(self), _SKETCHES, 64)
+        sketches = np.packbits(heights > 0, axis=2, bitorder="little").view(_HASH)  # (N, 3, 1)
+        for planes in np.moveaxis(np.abs(heights).argsort(2)[..., :doubtful], 2, 0):
+            sketches = np.concatenate(
+                [sketches, sketches ^ (np.uint64(1) << planes[..., None].astype(_HASH))], 2
+            )
+        return sketches.reshape(len(self), _SKETCHES * 2**doubtful)
 
 
 @cache
@@ -108,8 +121,11 @@ class Lineage:
 
     def trained_on(self, images: Identities) -> np.ndarray:
         """(N,) bool."""
-        hashes = np.c_[images.digests, images.sketches()]
-        return np.isin(hashes, np.frombuffer(self.trained, _HASH)).sum(1) > 0
+        if not self.trained:
+            return np.zeros(len(images), bool)
+        trained = np.frombuffer(self.trained, _HASH)
+        looks_so = np.isin(images.sketches(doubtful=4), trained).any(1) & ~self.validated_on(images)
+        return np.isin(images.digests, trained) | looks_so
 
     def validated_on(self, images: Identities) -> np.ndarray:
         """(N,) bool."""

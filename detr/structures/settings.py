@@ -22,7 +22,7 @@ class InferenceSettings:
 
     classes: Classes
     preprocessing: Preprocessing
-    threshold: float | None = None  # the score with the best F1 on the validation split
+    threshold: float | None = None  # chosen on the validation split
     class_thresholds: dict[str, float] = field(default_factory=dict)  # likewise, by class name
     tiling: Tiling | None = None
     nms: float | None = None  # the IoU above which the weaker of two boxes of a class is dropped

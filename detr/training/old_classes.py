@@ -83,7 +83,7 @@ class OldClasses:
         return tuple(np.setdiff1d(self.labels, self.found.labels).tolist())
 
     def state_dict(self) -> dict[str, Tensor]:
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for prefix, table in (("", self.found), (_ON_VAL, self.on_val)):
             columns = table.columns() if len(table) else {}
             if "masks" in columns:

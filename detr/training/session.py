@@ -14,7 +14,8 @@ from detr.data.box_sizes import report_input
 from detr.data.loader import TrainLoader
 from detr.devices import mention_unused_cards
 from detr.errors import RunError
-from detr.evaluation.metrics import points
+from detr.evaluation.bootstrap import why_rough
+from detr.evaluation.metrics import COCO_CAP, counting, headings_of, points
 from detr.losses import Criterion
 from detr.optimization import Schedule
 from detr.precision import available_precision, precision_name, tensor_cores
@@ -198,11 +199,14 @@ def _summarise(engine: Engine) -> None:
     plan, position, folder = engine.plan, engine.position, engine.plan.start.folder
     seconds = duration(engine.stopping.seconds)
     log.info("Stopped at step %d after %s: %s.", position.step, seconds, engine.reason_to_stop())
+    cap = "" if position.max_detections == COCO_CAP else f", {counting(position.max_detections)}"
     show_table(
-        list(position.best),
+        headings_of(position.best, position.max_detections),
         [[points(value) for value in position.best.values()]],
-        f"The best weights, from step {position.best_step}, on {plan.val.name}:",
+        f"The best weights, from step {position.best_step}, on {plan.val.name}{cap}:",
     )
+    if rough := why_rough(plan.val):
+        log.info("%s", rough)
     if plan.train.pictures or plan.val.pictures:  # no command can read a dataset from Python
         log.info("The weights are in %s.", folder.best)
         return

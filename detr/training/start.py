@@ -53,8 +53,9 @@ def _choose(request: Request) -> Start:
         return replace(start, damaged=tuple(paths[: paths.index(checkpoint.path)]))
     # The old folder's best weights may come from a later step than this checkpoint, and are then of no use.
     earlier, position = RunFolder(checkpoint.path.parent.parent), checkpoint.position
-    scores = [entry["AP"] or 0 for entry in read_entries(earlier.metrics) if "AP" in entry]
-    has_best = earlier.best.is_file() and max(scores, default=None) == (position.best.get("AP") or 0)
+    entries = read_entries(earlier.metrics)
+    scores = [entry.get("AP_uncapped", entry["AP"]) or 0 for entry in entries if "AP" in entry]
+    has_best = earlier.best.is_file() and max(scores, default=None) == position.best_ap
     return replace(start, position=position if has_best else position.without_best(), moved_from=earlier)
 
 

@@ -98,5 +98,6 @@ def test_a_word_for_an_empty_image_is_no_lost_box(tmp_path):
 
 def test_a_box_that_is_given_twice_counts_once(tmp_path):
     write_yolo(tmp_path, lambda text: text * 2)
+    write(tmp_path / "classes.txt", "cat\ndog\n")
     dataset = load(tmp_path)
     assert (content(dataset.splits["train"]), kinds(dataset)) == (CLEAN, ["repeated_box"] * 3)

@@ -135,7 +135,10 @@ def test_a_broken_file_is_named_with_the_cause(tmp_path, change, cause):
 
 def test_ten_thousand_objects_on_an_image_are_read_and_a_larger_file_is_refused(tmp_path):
     def repeated(times):
-        return lambda text: re.sub("<object>.*</object>", lambda found: found[0] * times, text)
+        def apart(found):
+            return "".join(found[0].replace("</xmin>", f".{n:04}</xmin>") for n in range(times))
+
+        return lambda text: re.sub("<object>.*</object>", apart, text)
 
     write_voc(tmp_path, repeated(5000))
     assert len(load(tmp_path).splits["train"].boxes) == 15_000

@@ -272,35 +272,9 @@ def test_a_corner_on_the_images_edge_is_no_track(tmp_path):
 
 def test_rows_with_and_without_a_track_in_one_file(tmp_path):
     rows = f"{BOX} 0.9\n{BOX} 0.9 1\n{ROWS['triangle'][0]} 0.8 12\n"
-    assert content(load(described(tmp_path, change=lambda _: rows)).split("train"))["a"] == CLEAN["a"][:1] * 3
-
-
-@pytest.mark.parametrize("names", [("classes.txt", "dog\ncat\n"), ("data.yaml", "names: [dog, cat]")])
-def test_label_studios_own_numbers_name_the_rows(tmp_path, names):
-    write_yolo(tmp_path, labels="labels", images="images")
-    write(tmp_path / names[0], names[1])
-    write(tmp_path / "notes.json", {"categories": [{"id": 1, "name": "dog"}, {"id": 0, "name": "cat"}]})
-    assert_clean(load(tmp_path))
-    write(tmp_path / "notes.json", {"categories": [{"id": 0, "name": "cat"}, {"id": 1, "name": "dog"}]})
-    with pytest.raises(InputError, match=r"notes\.json number the classes differently"):
-        load(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("image", "labels"),
-    [
-        ("my cat", "0a1b2c3d-my_cat"),
-        ("my cat", "0a1b2c3d__my%20cat"),
-        ("0a1b2c3d-cat", "cat"),
-        ("labels", "labels"),
-    ],
-)
-def test_labels_find_their_image_under_another_name(tmp_path, image, labels):
-    picture(tmp_path / f"images/{image}.jpg")
-    write(tmp_path / f"labels/{labels}.txt", BOX)
-    write(tmp_path / "classes.txt", '"cat",,\r\n,,\r\ndog,,\r\n')  # from a spreadsheet
-    dataset = load(tmp_path)
-    assert (content(dataset.split("train")), dataset.problems) == ({image: CLEAN["a"][:1]}, [])
+    dataset = load(described(tmp_path, change=lambda _: rows))
+    # All three rows are that one box, on each of the two images.
+    assert (content(dataset.split("train"))["a"], kinds(dataset).count("repeated_box")) == (CLEAN["a"][:1], 4)
 
 
 def ndjson(root, task, annotations, **header):

@@ -27,8 +27,8 @@ def scored(model, data=None, **options):
     return {Path(file).stem for file in detr.evaluate(model, data, **options).split.files}
 
 
-def validated(model, root):
-    split = open_dataset(DataConfig(root=str(root))).splits["train"]
+def validated(model, root, name="train"):
+    split = open_dataset(DataConfig(root=str(root))).splits[name]
     own = load_model(model).lineage.validated_on(identities_of(split))
     return {Path(file).stem for file, is_own in zip(split.files, own, strict=True) if is_own}
 
@@ -60,7 +60,7 @@ def test_a_given_split_loses_the_images_that_the_parent_trained_on(parent, tmp_p
     unseen = set(map(str, range(10, 26))) - trained
     run = train(tmp_path, tmp_path / "run", SHORT | {"train.init_from": weights})
     assert scored(run.folder) == scored(weights, tmp_path) == unseen
-    assert f"{len(unseen)} images" in (run.folder / "train.log").read_text(encoding="utf-8")
+    assert len(validated(run.best, tmp_path, "val")) == len(unseen) < 16
 
 
 def test_a_comparison_is_on_images_that_neither_model_has_seen(parent, tmp_path):

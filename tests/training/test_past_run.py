@@ -78,18 +78,15 @@ def test_the_printed_command_gives_the_runs_own_figures(project, capsys, monkeyp
     assert detr.evaluate(project / "new run").to_dict() == figures
 
 
-@pytest.mark.parametrize("has_record", [True, False])
-def test_scoring_a_run_on_its_training_images_brings_a_warning(project, capsys, has_record):
-    if not has_record:
-        Path("runs/whole/run.json").unlink()
+def test_a_run_is_scored_on_its_training_images_only_on_request_and_with_a_warning(project, capsys):
     assert main(["data", "convert", LABELS, "-o", "copy"]) == 0
-    for model, data, split, count in [
-        ("runs/whole/best.safetensors", LABELS, "val", "9 of these 12"),
-        (detr.load("runs/whole"), "copy", "train", "9 of these 12"),
-        ("runs/whole", None, "train", "9 of these 9"),
-    ]:
-        detr.evaluate(model, data, split=split)
-        assert f"The run trained on {count} images" in said(capsys)
+    figures = detr.evaluate("runs/whole/best.safetensors", LABELS, save_results="found.json")
+    assert list(figures.split.ids) == list(detr.evaluate("runs/whole").split.ids) and figures["images"] == 3
+    assert len({row["image_id"] for row in json.loads(Path("found.json").read_bytes())}) == 12
+    capsys.readouterr()
+    for model, data, images in [(detr.load("runs/whole"), "copy", 12), ("runs/whole", None, 9)]:
+        assert detr.evaluate(model, data, split="train")["images"] == images
+        assert f"trained on 9 of these {images} images" in said(capsys)
     detr.evaluate("runs/whole", "data")  # whose validation images have the names of some training images
     assert "trained on" not in said(capsys)
 

@@ -36,9 +36,9 @@ def limits(name, train, val=1, side=1000, **own):
     ("name", "train", "val", "expected"),
     [
         ("detr", 93, 63, (100, 300)),  # COCO
-        ("relation_detr", 400, 1, (900, 650)),
-        ("dfine_s", 1, 400, (650, 650)),
-        ("relation_detr", 2000, 1, (2200, 2200)),
+        ("relation_detr", 400, 1, (900, 600)),
+        ("dfine_s", 1, 400, (650, 600)),
+        ("relation_detr", 2000, 1, (2200, 3000)),
     ],
 )
 def test_queries_and_detections_rise_only_where_they_fall_short(name, train, val, expected):
@@ -46,7 +46,7 @@ def test_queries_and_detections_rise_only_where_they_fall_short(name, train, val
 
 
 def test_the_users_own_limit_stays():
-    assert limits("dfine_s", 400, **{"model.queries": 300}) == (300, 650)
+    assert limits("dfine_s", 400, **{"model.queries": 300}) == (300, 600)
 
 
 def test_a_tile_needs_room_only_for_its_own_boxes():
@@ -61,4 +61,7 @@ def test_a_shipped_config_with_few_queries_predicts_a_whole_crowd(tmp_path):
         write(tmp_path / split / "boxes.csv", "\n".join(["filename,class,xmin,ymin,xmax,ymax", *rows]))
     keys = {"data.root": tmp_path, "data.image_size": 256, "data.workers": 0, "train.epochs": 1}
     run = detr.train("demo", keys | {"train.output_dir": tmp_path / "run", "train.trackers": []})
-    assert load_model(run.last).config.queries == len(detr.load(run.last).predict(photo, threshold=0)) == 530
+    assert (load_model(run.last).config.queries, len(detr.load(run.last).predict(photo, threshold=0))) == (
+        530,
+        480,
+    )

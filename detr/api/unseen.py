@@ -1,0 +1,66 @@
+"""Keeping the images that a model has trained on out of its score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from detr.console import log
+from detr.data.formats.layout import usual_name
+from detr.data.splitting.identifying import identified, identities_of
+from detr.structures.identity import Lineage
+from detr.structures.split import Split
+from detr.training.past_run import PastRun
+
+
+@dataclass(frozen=True)
+class History:
+    """What is known of a model's training."""
+
+    lineage: Lineage | None  # None for a file of an older release
+    run: PastRun | None
+
+    @classmethod
+    def of(cls, model: object) -> Self:
+        """`model` is what `load` takes or returns."""
+        from detr.checkpoints import locate
+        from detr.checkpoints.sources import is_our_weights
+        from detr.checkpoints.weights import read_lineage
+
+        source = getattr(model, "file", model)
+        file = locate(source) if isinstance(source, str | Path) else None
+        return cls(read_lineage(file) if file and is_our_weights(file) else Lineage(), PastRun.of(source))
+
+    def has_trained_on(self, split: Split) -> np.ndarray:
+        """(N,) bool."""
+        lineage = self.lineage or (self.run.lineage_among([split]) if self.run else Lineage())
+        return lineage.trained_on(identities_of(split)) if lineage.trained else np.zeros(len(split), bool)
+
+    def has_validated_on(self, split: Split) -> np.ndarray:
+        """(N,) bool, for the split of its own run."""
+        return self.lineage.validated_on(identities_of(split)) if self.lineage else np.ones(len(split), bool)
+
+
+def unseen_images(
+    split: Split, name: str, histories: Sequence[History], of_a_run: bool
+) -> tuple[np.ndarray, int]:
+    """The images to score, and how many of them a model has trained on.
+
+    Such images only stay where they are what was asked for: a training split, a run's own validation images, or all.
+    """
+    trained, dropped = np.zeros((2, len(split)), bool)
+    if any(history.lineage != Lineage() for history in histories):
+        split = identified(split)
+    for place, history in enumerate(histories):
+        if (own := history.has_trained_on(split)).any():
+            trained |= own
+            dropped |= own & ~history.has_validated_on(split) if of_a_run and place == 0 else own
+    if usual_name(name).startswith("train") or not split.box_counts()[~dropped].any():
+        dropped[:] = False
+    if dropped.any():
+        log.info(
+            "%d of the %d images are left out, since a model has trained on them.", dropped.sum(), len(split)
+        )
+    return np.flatnonzero(~dropped), int((trained & ~dropped).sum())

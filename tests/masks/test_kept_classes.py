@@ -1,0 +1,31 @@
+"""`train.keep_classes` with masks."""
+
+import numpy as np
+from pycocotools.mask import decode
+
+import detr
+from detr.checkpoints import save_weights
+from detr.structures.outlines import rle_of
+from detr.training import session
+from tests.tiny import tiny_model
+from tests.training.runs import assert_same_end, train
+
+
+def test_the_old_models_masks_are_trained_on_and_outlast_a_resume(few_shapes, tmp_path, monkeypatch):
+    plans, make_plan = [], session.make_plan
+    monkeypatch.setattr(session, "make_plan", lambda *given: plans.append(make_plan(*given)) or plans[-1])
+    old = tiny_model(("star",), overrides={"model.masks": True}).with_settings(threshold=0.001)
+    save_weights(old, source := tmp_path / "old.safetensors")
+    keys = {"model.masks": True, "train.init_from": source, "train.keep_classes": True, "train.epochs": 1}
+    whole = train(few_shapes, tmp_path / "whole", keys)
+
+    split = plans[0].train
+    kept = split.annotations[split.rows(0)][2:]  # after the image's own two
+    ours = [decode(rle_of(outline, (64, 64))).sum() for outline in kept.outlines.each()]
+    found = detr.load(source).predict(split.path(0))
+    theirs = found.masks.sum((1, 2))
+    assert np.count_nonzero(ours) >= 3 and set(ours) <= set(theirs)
+
+    train(few_shapes, tmp_path / "cut", keys | {"train.max_steps": 2})
+    source.unlink()
+    assert_same_end(train(few_shapes, tmp_path / "cut", keys | {"train.resume": True}).folder, whole.folder)

@@ -14,8 +14,8 @@ from detr.console import show_table, silenced
 
 def main(model: str, data: str, folder: str, *sides: str) -> None:
     size, output = tuple(map(int, sides)) or None, Path(folder)
-    single = detr.export(model, output / "float.onnx", size=size, data=data)
-    half = detr.export(model, output / "fp16.onnx", size=size, data=data, fp16=True)
+    single = detr.export(model, output / "float.onnx", size=size, stretch=bool(size), data=data)
+    half = detr.export(model, output / "fp16.onnx", size=size, stretch=bool(size), data=data, fp16=True)
     original = detr.load(model, device="cpu")
     if size:
         original.backend.settings = detr.load(single, device="cpu").settings

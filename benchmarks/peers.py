@@ -63,7 +63,11 @@ def main(output: str, photos: str, python: str, *others: str) -> None:
         onnxruntime.InferenceSession(file, session_options(), ["CPUExecutionProvider"]) for file in files
     ]
     images = np.random.default_rng(0).random((1, 3, SIDE, SIDE), np.float32)
-    times = latencies_ms([(each, {each.get_inputs()[0].name: images}) for each in sessions], ROUNDS)
+    values = images, np.array([[SIDE, SIDE]], np.int64)  # an export that does not stretch takes both
+    feeds = [
+        {given.name: x for given, x in zip(each.get_inputs(), values, strict=False)} for each in sessions
+    ]
+    times = latencies_ms(list(zip(sessions, feeds, strict=True)), ROUNDS)
     show_table(
         ["file", "ms", "of YOLO26n's", "of the plain export's", "MB"],
         [

@@ -42,18 +42,21 @@ def to_rgb(image: Image.Image, contrast: str) -> Image.Image:
     return Image.fromarray(levels.clip(0, 255).round().astype(np.uint8)).convert("RGB")
 
 
-def prepare(picture: Image.Image, steps: dict) -> dict[str, np.ndarray]:
+def fitted(height: int, width: int, most_height: int, most_width: int) -> tuple[int, int]:
+    new, old = (most_height, height) if most_height * width <= most_width * height else (most_width, width)
+    return max(1, height * new // old), max(1, width * new // old)
+
+
+def prepare(picture: Image.Image, steps: dict, own_scale: bool = False) -> dict[str, np.ndarray]:
     """The model's inputs, by the preprocessing that its metadata describes."""
     height, width = picture.height, picture.width
     if steps["stretch"]:
         height, width = steps["size"]
     else:
         sides = [steps["short_side"], steps["long_side"]]
-        most_height, most_width = steps["size"] or (sides if height <= width else sides[::-1])
-        new, old = (
-            (most_height, height) if most_height * width <= most_width * height else (most_width, width)
-        )
-        height, width = max(1, height * new // old), max(1, width * new // old)
+        own = fitted(height, width, *(sides if height <= width else sides[::-1]))
+        keeps_own = not steps["size"] or (own_scale and np.less_equal(own, steps["size"]).all())
+        height, width = own if keeps_own else fitted(height, width, *steps["size"])
     padded = steps["size"] or [side + -side % steps["pad_multiple"] for side in (height, width)]
 
     if steps.get("antialias", True):
@@ -69,18 +72,30 @@ def prepare(picture: Image.Image, steps: dict) -> dict[str, np.ndarray]:
     return {"images": images} if steps["stretch"] else {"images": images, "sizes": sizes}
 
 
+def distinct(boxes: np.ndarray, labels: np.ndarray, most_iou: float) -> list[int]:
+    """NMS: the rows, best first, that overlap no kept row of their class by more than `most_iou`."""
+    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+    shared = sides.clip(0).prod(2)
+    areas = shared.diagonal()
+    repeats = (shared > most_iou * (areas[:, None] + areas - shared)) & (labels[:, None] == labels)
+    kept: list[int] = []
+    for row in range(len(boxes)):
+        if not repeats[row, kept].any():
+            kept.append(row)
+    return kept
+
+
 def detect(session: onnxruntime.InferenceSession, metadata: dict, picture: Image.Image) -> list[np.ndarray]:
     """Boxes in pixels, scores and labels."""
     if metadata.get("raw"):
         return session.run(["boxes", "scores", "labels"], {"image": np.asarray(picture)})
-    if metadata.get("tiling") or metadata.get("nms") is not None:
-        sys.exit(
-            "This model predicts with tiles or NMS. Export it with --raw, which puts them into the file."
-        )
-    scores, labels, boxes = session.run(
-        ["scores", "labels", "boxes"], prepare(picture, metadata["preprocessing"])
-    )
-    return [boxes[0].clip(0, 1) * (picture.size * 2), scores[0], labels[0]]
+    if metadata.get("tiling"):
+        sys.exit("This model predicts with tiles. Export it with --raw, which puts them into the file.")
+    inputs = prepare(picture, metadata["preprocessing"], metadata.get("own_scale", False))
+    (scores,), (labels,), (boxes,) = session.run(["scores", "labels", "boxes"], inputs)
+    boxes = boxes.clip(0, 1) * (picture.size * 2)
+    rows = slice(None) if metadata.get("nms") is None else distinct(boxes, labels, metadata["nms"])
+    return [boxes[rows], scores[rows], labels[rows]]
 
 
 def main(model: str, photo: str, threshold: str | None = None) -> None:

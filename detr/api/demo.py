@@ -35,7 +35,8 @@ def demo(folder: Path, overrides: Sequence[str] = ()) -> Path:
         enlarged = val.picture(image).resize((_PICTURE_SIDE, _PICTURE_SIDE), Image.Resampling.LANCZOS)
         predictor.predict(enlarged).draw().save(pictures / f"{val.path(image).stem}.png")
 
-    exported = export(result.best, folder / "model.onnx", data=data)
+    # The pictures have one shape, and a file of one size is written sooner.
+    exported = export(result.best, folder / "model.onnx", data=data, keep_aspect=True)
     try:
         quantize(exported, data, folder / "model-int8.onnx")
     except RunError as error:  # a model cut short by the overrides may not bear it, and the rest stands

@@ -12,20 +12,22 @@ from detr.config.loading import Overrides
 from detr.console import log
 from detr.data.calibration_images import any_images, divide_images, scored_images
 from detr.data.scored_split import data_config
-from detr.deploy.calibration import CalibrationLoader, Form, loader_for, model_view, usual_size, view_sizes
+from detr.deploy.calibration import CalibrationLoader, Form, loader_for, model_view
 from detr.deploy.export import ExportOptions, export_model
+from detr.deploy.input_size import export_resize, usual_size, view_sizes
 from detr.deploy.quantization import SEARCH_IMAGES, Quantization, quantize_model
 from detr.deploy.scoring import Scorer
 from detr.errors import InputError, RunError
 from detr.files import replacing, write_json
 from detr.inference.backends import TorchBackend
 from detr.inference.onnx_backend import OnnxBackend
-from detr.inference.onnx_file import read_export
+from detr.inference.onnx_file import read_export, takes_batches
 from detr.outputs import FLOAT_EXPORT, INT8_EXPORT, QUANTIZATION, check_outputs, file_identity
+from detr.structures.resize import Stretch
 from detr.structures.split import Split
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 8192
-_CHECKED_IMAGES, _IMAGES_FOR_SIZE, _IMAGES_FOR_COST = 4, 32, 50
+_CHECKED_IMAGES, _IMAGES_FOR_SIZE, _IMAGES_FOR_COST = 4, 100, 50
 _MUCH_STRETCH = 1.1
 
 
@@ -42,6 +44,7 @@ def export(
     data: str | Path | None = None,
     backbone: str | None = None,
     overrides: Overrides = (),
+    stretch: bool = False,
 ) -> Path:
     """Write `model` as one ONNX file, once that has been checked against PyTorch, and return its path.
 
@@ -58,27 +61,31 @@ def export(
         )
     if raw and portable:
         raise InputError("--raw needs operators that --portable leaves out. Choose one of them.")
+    if stretch and (keep_aspect or dynamic):
+        other = "--dynamic" if dynamic else "--keep-aspect"
+        raise InputError(f"--stretch changes a picture's shape, and {other} keeps it. Choose one of them.")
     path = _onnx_path(output)
     check_outputs([(path, FLOAT_EXPORT)], [model])
     if overrides and data is None:
         raise InputError("--set says how to read a dataset. Name one with --data, or leave it out.")
-    images = None if data is None else any_images(data_config(data, overrides), _IMAGES_FOR_SIZE)
+    count = _IMAGES_FOR_SIZE if keep_aspect or stretch or portable else _CHECKED_IMAGES
+    images = None if data is None else any_images(data_config(data, overrides), count)
     trained = load_model(model, backbone=backbone)
-    if trained.preprocessing.size:
-        if dynamic:
-            raise InputError(
-                "This model was trained at one size, and resizes every image to it. Leave out --dynamic."
-            )
-        keep_aspect = keep_aspect or not trained.preprocessing.stretch
-    elif raw and not dynamic:  # as the model predicts, unless a fixed size is asked for
-        dynamic = not (keep_aspect := keep_aspect or size is not None)
-    usual = usual_size(trained.settings, images)
-    height, width = size or (trained.preprocessing.padded(*usual) if keep_aspect or dynamic else usual)
-    if dynamic:
-        log.info("Exporting for pictures of any size, which takes some minutes.")
-    else:
-        fit = "fitted into" if keep_aspect else "stretched to"
+    if trained.preprocessing.size and dynamic:
+        raise InputError(
+            "This model was trained at one size, and resizes every image to it. Leave out --dynamic."
+        )
+    given, rule = (size[0], size[1]) if size else None, trained.preprocessing.resize
+    if not dynamic:
+        rule = export_resize(
+            trained.settings, images, given, fixed=portable, keep_aspect=keep_aspect, stretch=stretch
+        )
+    height, width = rule.size or given or usual_size(trained.settings, None)
+    if rule.size:
+        fit = "stretched to" if isinstance(rule, Stretch) else "fitted into"
         log.info("Exporting for pictures %s a height of %d and a width of %d.", fit, height, width)
+    else:
+        log.info("Exporting for pictures of any shape, which can take a few minutes.")
     pictures = (
         [
             model_view(images, image, trained.settings.tiling, trained.preprocessing.contrast)
@@ -87,12 +94,10 @@ def export(
         if images
         else []
     )
-    options = ExportOptions(
-        size=(height, width), keep_aspect=keep_aspect, dynamic=dynamic, fp16=fp16, portable=portable, raw=raw
-    )
+    options = ExportOptions(rule, (height, width), dynamic=dynamic, fp16=fp16, portable=portable, raw=raw)
     graph = export_model(trained, options, pictures)
     _write(path, graph.SerializeToString())
-    if data is not None and images and not (dynamic or keep_aspect or trained.preprocessing.stretch):
+    if data is not None and images and stretch and not trained.preprocessing.stretch:
         shapes = view_sizes(trained.settings, images)
         if count := int(
             (np.abs(np.log(shapes[:, 0] / shapes[:, 1] * width / height)) > math.log(_MUCH_STRETCH)).sum()
@@ -175,15 +180,16 @@ def calibration_loader(
         raise InputError(f"form cannot be {form!r}. Give one of: {', '.join(get_args(Form))}.")
     _check_count("images", images)
     _check_count("batch_size", batch_size)
-    metadata = read_export(Path(model).expanduser())[1]
+    graph, metadata = read_export(Path(model).expanduser())
     settings, steps = metadata.settings, metadata.settings.preprocessing
     if metadata.raw:
         raise InputError(f"{model} takes pictures as they are. Use `detr quantize`, or export without --raw.")
     if form == "tensor" and not steps.stretch:
         raise InputError(
-            f"{model} takes images and sizes, and a tensor is only one. Give form tuple or named."
+            f"{model} takes images and sizes, and a tensor is only one. Give form tuple or named, "
+            "or export with --stretch."
         )
-    if batch_size > 1 and steps.size:
+    if batch_size > 1 and not takes_batches(graph):
         raise InputError(f"{model} takes one image at a time. Give batch_size 1, or export with --dynamic.")
     split = any_images(data_config(data, overrides), images)
     if len(split) < batch_size:
@@ -204,7 +210,7 @@ def _report_stretching(trained: TrainedModel, export: Path, split: Split) -> Non
     figures = f"{measure} on {len(split)} images goes from {own:.1f} to {stretched:.1f}"
     if own - stretched > 1:
         log.warning(
-            "Stretching costs %.1f points: %s. --raw and --dynamic do not stretch.", own - stretched, figures
+            "Stretching costs %.1f points: %s. Leave out --stretch to lose none.", own - stretched, figures
         )
     else:
         log.info("Stretching costs at most a point: %s.", figures)

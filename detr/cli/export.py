@@ -18,14 +18,17 @@ def add_to(commands: Any) -> None:
         metavar=("H", "W"),
         type=int,
         nargs=2,
-        help="the input's height and width (default: the model's own for the images of --data, or for 4:3)",
+        help="fix the input's height and width (default: they follow each picture, as in the run)",
     )
     add(
         "--keep-aspect",
         action="store_true",
-        help="pad and do not stretch; the valid sizes are a second input",
+        help="a fixed size with room for the images of --data, or for any; with --size, pictures are scaled to fill it",
     )
-    add("--dynamic", action="store_true", help="take any batch, height and width, with the valid sizes")
+    add(
+        "--stretch", action="store_true", help="stretch every picture to a fixed size, which can cost much AP"
+    )
+    add("--dynamic", action="store_true", help="take batches of any size, and not one picture")
     add(
         "--raw",
         action="store_true",

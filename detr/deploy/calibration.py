@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from detr.data.preprocessing import resize_for
+from detr.deploy.input_size import usual_size
 from detr.inference.onnx_backend import model_inputs
 from detr.media.levels import Contrast
 from detr.structures.preprocessing import Preprocessing
@@ -21,7 +22,7 @@ Form = Literal["tensor", "tuple", "named", "numpy"]
 
 @dataclass(frozen=True)
 class CalibrationLoader:
-    """A sequence of batches of one shape, each read when it is asked for. It pickles."""
+    """A sequence of batches, each read when it is asked for. It pickles."""
 
     split: Split
     preprocessing: Preprocessing
@@ -53,7 +54,7 @@ class CalibrationLoader:
 def loader_for(
     settings: InferenceSettings, split: Split, batch_size: int = 1, form: Form = "numpy"
 ) -> CalibrationLoader:
-    """A model that takes any size gets each image fitted into the size that is usual for `split`."""
+    """Batches of one shape: a model that takes any size gets each image fitted into the usual size of `split`."""
     preprocessing = settings.preprocessing
     if not preprocessing.size:
         preprocessing = replace(preprocessing, resize=Fit(preprocessing.padded(*usual_size(settings, split))))
@@ -70,15 +71,3 @@ def model_view(split: Split, image: int, tiling: Tiling | None, contrast: Contra
     centres = boxes[:, :2] + boxes[:, 2:] / 2
     inside = ((tiles[:, None, :2] <= centres) & (centres < tiles[:, None, 2:])).all(2)
     return picture.crop(tiles[inside.sum(1).argmax()].tolist())
-
-
-def view_sizes(settings: InferenceSettings, split: Split | None) -> np.ndarray:
-    """(N, 2) the sizes of what the model is shown of each image; without `split`, of a large 4:3 photo."""
-    sizes = split.sizes if split else np.array([[30_000, 40_000]])
-    return sizes.clip(max=settings.tiling.side) if settings.tiling else sizes
-
-
-def usual_size(settings: InferenceSettings, split: Split | None) -> tuple[int, int]:
-    """The input's size, before padding, for the median shape of those."""
-    shapes = sorted(view_sizes(settings, split).tolist(), key=lambda size: size[0] / size[1])
-    return settings.preprocessing.resized(*shapes[len(shapes) // 2])

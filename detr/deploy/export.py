@@ -1,6 +1,7 @@
 """From a trained model to a checked ONNX graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,16 +25,16 @@ from detr.errors import InputError, RunError
 from detr.inference.onnx_backend import model_inputs
 from detr.inference.onnx_metadata import IMAGES, RAW_IMAGE, SIZES, Metadata
 from detr.structures.preprocessing import Preprocessing
-from detr.structures.resize import Fit, Stretch
+from detr.structures.resize import Resize
 
 _MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 
 
 @dataclass(frozen=True)
 class ExportOptions:
-    size: tuple[int, int]  # of the input; with `dynamic`, only that at which it is traced
-    keep_aspect: bool = False
-    dynamic: bool = False
+    resize: Resize
+    size: tuple[int, int]  # of the input; if `resize` leaves that free, only that at which it is traced
+    dynamic: bool = False  # whether the batch is free too
     fp16: bool = False
     portable: bool = False
     raw: bool = False
@@ -45,18 +46,16 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
         raise InputError(
             "The model has over 2 GB of weights, more than one ONNX file holds. Use a smaller one."
         )
-    preprocessing = model.preprocessing
-    if not options.dynamic:
-        preprocessing = replace(preprocessing, resize=(Fit if options.keep_aspect else Stretch)(options.size))
+    preprocessing = replace(model.preprocessing, resize=options.resize)
     examples = _examples(pictures or _drawn_pictures(options.size), preprocessing, options)
     feeds = [{name: x.numpy() for name, x in inputs.items()} for inputs in examples]
 
-    with quietly():
-        graph = optimize(trace(model, examples[0], options.dynamic, options.portable))
+    with _with_remedies(options), quietly():
+        graph = optimize(trace(model, examples[0], preprocessing, options.dynamic, options.portable))
+        if options.portable:
+            graph = to_portable(graph)
     check_modules(graph.graph, model.module.float_only_modules)
-    if options.portable:
-        graph = to_portable(graph)
-    _declare_shapes(graph, options.dynamic)
+    _declare_shapes(graph, options)
     if options.fp16:
         graph = to_half(graph, feeds, model.module.float_only_modules)
     metadata = Metadata(
@@ -69,16 +68,12 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
     )
     set_metadata(graph, metadata)
 
-    try:
+    with _with_remedies(options):
         difference = verify(graph, model, examples, HALF_TOLERANCE if options.fp16 else TOLERANCE)
-    except RunError as error:
-        flags = [flag for flag in ("dynamic", "fp16", "portable") if getattr(options, flag)]
-        remedy = f" Try without --{' or --'.join(flags)}." if flags else ""
-        raise RunError(f"{error}. No file was written.{remedy}") from error
     log.info(
         "Checked against PyTorch on %s%s: scores and boxes differ by %.1g.",
         f"{len(pictures)} of your images" if pictures else "drawn pictures (--data names real ones)",
-        ", at several batch sizes, heights and widths" if options.dynamic else "",
+        "" if preprocessing.size else ", at several heights and widths",
         difference,
     )
     if options.raw:
@@ -88,18 +83,33 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
     return graph
 
 
+@contextmanager
+def _with_remedies(options: ExportOptions) -> Iterator[None]:
+    try:
+        yield
+    except RunError as error:
+        remedies = [f"without --{flag}" for flag in ("dynamic", "fp16", "portable") if getattr(options, flag)]
+        if not (options.resize.size or options.dynamic):
+            remedies.append("with a fixed --size")
+        remedy = f" Try {' or '.join(remedies)}." if remedies else ""
+        raise RunError(f"{error}. No file was written.{remedy}") from error
+
+
 def _examples(
     pictures: Sequence[Image.Image], steps: Preprocessing, options: ExportOptions
 ) -> list[dict[str, Tensor]]:
     """The first is traced. The others also give each free axis, and the valid sizes, another value."""
     (height, width), first, last = options.size, pictures[0], pictures[-1]
     batches = [[resize_for(steps, picture)] for picture in pictures]
+    larger = resize(first, (height + 69, width + 101))  # more cells on even the coarsest level
+    smaller = resize(last, (height * 3 // 4, width * 2 // 3))
     if options.dynamic:
-        other = height + 69, width + 101  # more cells on even the coarsest level
         batches.insert(0, [resize(first, options.size)] * 2)  # an axis that is traced at 1 stays 1
-        batches.append([resize(first, other), resize(last, (height * 3 // 4, width * 2 // 3))])
-    elif options.keep_aspect:
-        batches.append([resize(last, (height * 3 // 4, width * 2 // 3))])
+        batches.append([larger, smaller])
+    elif not steps.size:
+        batches = [[resize(first, options.size)], *batches, [larger], [resize(last, steps.resized(5, 3))]]
+    elif not steps.stretch:
+        batches.append([smaller])
     return [model_inputs(batch, steps) for batch in batches]
 
 
@@ -110,20 +120,16 @@ def _drawn_pictures(size: tuple[int, int]) -> list[Image.Image]:
     return [Image.fromarray(each).resize(size[::-1], Image.Resampling.NEAREST) for each in patches]
 
 
-def _declare_shapes(graph: ModelProto, dynamic: bool) -> None:
+def _declare_shapes(graph: ModelProto, options: ExportOptions) -> None:
     """The exporter's symbols have no meaning to a reader."""
     count = graph.graph.output[0].type.tensor_type.shape.dim[1].dim_value or "detections"
-    batch = "batch" if dynamic else 1
-    sides = (
-        ["height", "width"]
-        if dynamic
-        else [axis.dim_value for axis in graph.graph.input[0].type.tensor_type.shape.dim[2:]]
-    )
+    batch, size = "batch" if options.dynamic else 1, options.resize.size
+    sides = size or ("height", "width")
     shapes: dict[str, list] = {IMAGES: [batch, 3, *sides], SIZES: [batch, 2], "boxes": [batch, count, 4]}
     if graph.graph.output[-1].name == "mask_features":
         _, channels, *cells = (axis.dim_value for axis in graph.graph.output[-1].type.tensor_type.shape.dim)
         shapes["mask_embeddings"] = [batch, count, channels]
-        shapes["mask_features"] = [batch, channels, *(["rows", "columns"] if dynamic else cells)]
+        shapes["mask_features"] = [batch, channels, *(cells if size else ["rows", "columns"])]
     for value in (*graph.graph.input, *graph.graph.output):
         shape = shapes.get(value.name, [batch, count])
         value.CopyFrom(helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))

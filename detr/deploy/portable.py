@@ -16,9 +16,7 @@ def to_portable(model: ModelProto) -> ModelProto:
     if lacking := {
         name for name in operators if not defs.has(name, _OPSET) or name in _LACKING_IN_TOOL_CHAINS
     }:
-        raise RunError(
-            f"This backbone needs {', '.join(sorted(lacking))}. Leave out --dynamic or --portable."
-        )
+        raise RunError(f"This backbone needs {', '.join(sorted(lacking))}")
 
     builder = Builder(model)
     for node in model.graph.node:

@@ -9,7 +9,7 @@ from onnx import ModelProto
 from detr.console import log, show_table, silenced, track
 from detr.data.calibration_images import QuantizationImages, first
 from detr.data.scored_split import compare_classes
-from detr.deploy.calibration import loader_for
+from detr.deploy.calibration import CalibrationLoader, loader_for
 from detr.deploy.qdq import Precision, Precisions, Quantizer
 from detr.deploy.raw import wrap
 from detr.deploy.scoring import OutputDistance, Scorer, Scores, latencies_ms
@@ -133,7 +133,7 @@ def quantize_model(
         return (wrap(detector, metadata) if metadata.raw else detector).SerializeToString()
 
     size, original = len(content_of(model)), OnnxBackend(model.SerializeToString())
-    loader = loader_for(metadata.settings, calibrating)
+    loader = CalibrationLoader(calibrating, metadata.settings.preprocessing, tiling=metadata.settings.tiling)
     quantizer = Quantizer(model, metadata, track(loader, "Calibrating", len(loader)), symmetric)
     guide = Scorer(original, guiding, labelled and bool(guiding.box_counts().any()))
     distance = OutputDistance(original, first(guiding, _SENSITIVITY_IMAGES))
@@ -169,7 +169,8 @@ def quantize_model(
         if (lost := loss(scorer, precisions, scores := scorer.score(candidate))) <= limit:
             break
 
-    latencies = latencies_ms([(each.session, loader[0]) for each in (original, candidate)])
+    usual = loader_for(metadata.settings, calibrating)[0]
+    latencies = latencies_ms([(each.session, usual) for each in (original, candidate)])
     before, after = (
         Figures(
             each.boxes if labelled else None, None if labelled else each.boxes, latency, length, each.masks

@@ -1,6 +1,6 @@
 """Other spellings of some torch functions, used while a model is traced, so that the models need none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -11,7 +11,9 @@ from torch.overrides import TorchFunctionMode
 
 
 class Rewrites(TorchFunctionMode):
-    def __init__(self, portable: bool) -> None:
+    """`reached` are the numbers of best tokens that every input has enough tokens for."""
+
+    def __init__(self, portable: bool, reached: Container[int] = ()) -> None:
         super().__init__()
         self._table: dict[Any, Callable] = {
             Tensor.chunk: _chunks,
@@ -20,6 +22,7 @@ class Rewrites(TorchFunctionMode):
             F.gelu: _gelu,
             F.interpolate: _interpolate,
             torch.div: _quotient,
+            torch.sym_min: lambda a, b: a if isinstance(a, int) and a in reached else torch.sym_min(a, b),
         }
         if portable:
             self._table |= {

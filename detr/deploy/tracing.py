@@ -4,14 +4,16 @@ import ast
 import logging
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from onnxscript import ir
 from torch import Tensor, nn
 from torch.export import Dim
+from torch.overrides import TorchFunctionMode
 
 from detr.checkpoints import TrainedModel
 from detr.deploy.names import ROOT, prefix_of
@@ -19,8 +21,10 @@ from detr.deploy.rewrites import Rewrites
 from detr.errors import RunError, first_line
 from detr.inference.onnx_metadata import IMAGES, SIZES, decoded_type
 from detr.structures.batch import Batch
+from detr.structures.preprocessing import Preprocessing
 
 OPSET = 18  # the exporter's lowest
+_THINNEST = 32  # a thinner picture is padded to this, in every model that selects tokens
 _MODULES = "pkg.torch.onnx.name_scopes"  # those that were running, the outermost first; and then the operator
 
 
@@ -30,11 +34,13 @@ def detect(model: TrainedModel, images: Tensor, sizes: Tensor | None = None) -> 
     if sizes is None:
         sizes = torch.tensor([[height, width]])
     # As in training: a model that has always seen some padding misplaces its boxes without it.
-    # A dynamic export's input comes padded.
-    if isinstance(height, int) and model.preprocessing.size != (height, width):
-        padded = model.preprocessing.rounded_up(height, width)
-        if padded != (height, width):
-            images = F.pad(images, (0, padded[1] - width, 0, padded[0] - height))
+    multiple = model.preprocessing.pad_multiple
+    is_own_size = isinstance(height, int) and model.preprocessing.size == (height, width)
+    if multiple > 1 and not is_own_size:
+        # As products, so that the tracer can halve a free side exactly.
+        below, beside = ((side + multiple - 1) // multiple * multiple - side for side in (height, width))
+        if not isinstance(height, int) or below or beside:
+            images = F.pad(images, (0, beside, 0, below))
     # Tools try a graph on zeros, which would give NaN, and from that an index out of range.
     return model.module.decode(model.module(Batch(images, sizes.clamp(min=1))))
 
@@ -49,27 +55,55 @@ class _Traced(nn.Module):
             return tuple(detect(self._trained, images, sizes))
 
 
-def trace(model: TrainedModel, inputs: Mapping[str, Tensor], dynamic: bool, portable: bool) -> ir.Model:
-    """Each tensor is named after the module that made it."""
-    axes = {IMAGES: {0: Dim.AUTO, 2: Dim.AUTO, 3: Dim.AUTO}, SIZES: {0: Dim.AUTO}}
+class _Selections(TorchFunctionMode):
+    """Notes how many of the best a model asks for, and where there are fewer."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.asked, self.missed = set[int](), set[int]()
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence = (), kwargs: Any = None) -> Any:
+        if func is torch.sym_min:
+            (self.asked if args[0] <= args[1] else self.missed).add(args[0])
+        return func(*args, **(kwargs or {}))
+
+
+def _always_reached(model: TrainedModel) -> set[int]:
+    """Of those numbers, the ones that even the smallest resized pictures have enough tokens for.
+
+    Tracing costs most where shapes are free, and with a constant number of queries the decoder's are not.
+    """
+    steps = model.preprocessing
+    square, (_, length) = steps.resized(1, 1), steps.resized(1, 4)  # a thinner picture is no shorter
+    with _Selections() as selections:
+        for size in (square, (_THINNEST, length)):
+            detect(model, torch.zeros(1, 3, *size))
+    return selections.asked - selections.missed
+
+
+def trace(
+    model: TrainedModel, inputs: Mapping[str, Tensor], steps: Preprocessing, batches: bool, portable: bool
+) -> ir.Model:
+    """The sides are free unless `steps` fixes them. Each tensor is named after the module that made it."""
+    batch = {0: Dim.AUTO} if batches else {}
+    axes = None if steps.size else {IMAGES: batch | {2: Dim.AUTO, 3: Dim.AUTO}, SIZES: batch or None}
     try:
         with torch.no_grad():
+            reached = () if steps.size or batches else _always_reached(model)
             program = torch.onnx.export(
-                _Traced(model, Rewrites(portable)).eval(),
+                _Traced(model, Rewrites(portable, reached)).eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
                 output_names=list(decoded_type(model.module.masks)._fields),
-                dynamic_shapes=axes if dynamic else None,
+                dynamic_shapes=axes,
                 opset_version=OPSET,
                 dynamo=True,
                 optimize=False,
                 verbose=False,
             )
     except Exception as error:  # a backbone may use any operator, and the exporter raises many kinds
-        raise RunError(
-            f"The model cannot be written in this form ({first_line(error.__cause__ or error)}). "
-            "Try without --portable and --dynamic, or with another backbone."
-        ) from error
+        reason = first_line(error.__cause__ or error)
+        raise RunError(f"The model cannot be written in this form ({reason})") from error
     assert program is not None
     _name_after_modules(program.model.graph)
     return program.model

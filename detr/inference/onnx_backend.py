@@ -9,7 +9,7 @@ from torch import Tensor
 
 from detr.data.preprocessing import normalise, pad_batch
 from detr.errors import RunError, first_line
-from detr.inference.onnx_file import read_export
+from detr.inference.onnx_file import read_export, takes_batches
 from detr.inference.onnx_metadata import IMAGES, SIZES, damaged_metadata, decoded_type
 from detr.inference.runtimes import open_runtime
 from detr.structures.detections import Decoded, DecodedWithMasks
@@ -32,7 +32,7 @@ class OnnxBackend:
         source = detector.SerializeToString() if metadata.raw else model
         self.session = open_runtime(source, device, metadata.precision, self._name)
         self.settings, self.masks = metadata.settings, metadata.masks
-        self._takes_batches = self.settings.preprocessing.size is None
+        self._takes_batches = takes_batches(detector)
         on_gpu = "CUDAExecutionProvider" in self.session.get_providers()
         self.batch_size = 4 if self._takes_batches and on_gpu else 1
 

@@ -38,6 +38,11 @@ def read_export(source: Path | bytes) -> tuple[ModelProto, Metadata]:
     return model, metadata
 
 
+def takes_batches(detector: ModelProto) -> bool:
+    images = next(each for each in detector.graph.input if each.name == IMAGES)
+    return not images.type.tensor_type.shape.dim[0].dim_value
+
+
 def rename_tensors(graph: onnx.GraphProto, names: dict[str, str]) -> None:
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]

@@ -2,18 +2,20 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pydantic import PositiveInt
 
 from detr import __version__
 from detr.errors import InputError, first_line
+from detr.inference.canvas import Canvas
 from detr.structures.detections import Decoded, DecodedWithMasks, MaskRegion
+from detr.structures.resize import ShortSide
 from detr.structures.settings import InferenceSettings
 from detr.structures.settings_schema import Schema, validated
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 KEY = "relation_detr"
 IMAGES, SIZES, RAW_IMAGE = "images", "sizes", "image"
 ALL_OUTPUTS = DecodedWithMasks._fields
@@ -33,6 +35,7 @@ class _Export(Schema):
     float_only: list[str] | None = None  # the first release's files do not say
     raw: bool = False
     masks: MaskRegion | None = None
+    own_scale: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,13 @@ class Metadata:
         is_plain = (
             not settings.tiling and settings.nms is None and steps.antialias and steps.contrast == "fixed"
         )
-        version = 1 if is_plain and not self.raw and not self.masks else FORMAT_VERSION
+        own_scale = isinstance(steps.resize, Canvas)  # which a reader of version 2 would pass over
+        version = 3 if own_scale else 1 if is_plain and not self.raw and not self.masks else 2
         header = {"format_version": version, "written_by": __version__, **self.settings.to_json()}
         header["preprocessing"] |= dict(zip(("short_side", "long_side"), self.trained_sides, strict=True))
         header |= {"precision": self.precision, "float_only": self.float_only}
-        return json.dumps(
-            header | {key: value for key, value in (("raw", self.raw), ("masks", self.masks)) if value}
-        )
+        optional = {"raw": self.raw, "masks": self.masks, "own_scale": own_scale}
+        return json.dumps(header | {key: value for key, value in optional.items() if value})
 
     @classmethod
     def of(cls, properties: Mapping[str, str], file: object) -> "Metadata":
@@ -73,10 +76,14 @@ class Metadata:
                     f"{file} has format version {header['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade relation-detr."
                 )
-            export = validated(_Export, header)
+            export, settings = validated(_Export, header), InferenceSettings.from_json(header)
+            sides = header["preprocessing"]["short_side"], header["preprocessing"]["long_side"]
+            if export.own_scale and (steps := settings.preprocessing).size:
+                steps = replace(steps, resize=Canvas(steps.size, ShortSide(*sides)))
+                settings = replace(settings, preprocessing=steps)
             return cls(
-                settings=InferenceSettings.from_json(header),
-                trained_sides=(header["preprocessing"]["short_side"], header["preprocessing"]["long_side"]),
+                settings=settings,
+                trained_sides=sides,
                 float_only=None if export.float_only is None else tuple(export.float_only),
                 precision=export.precision,
                 raw=export.raw,

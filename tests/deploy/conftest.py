@@ -44,13 +44,19 @@ def weights(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def exported(tmp_path_factory, weights):
-    """Its export with these flags, made once for all of pytest's processes."""
+    """Its export with these flags, made once for all of pytest's processes.
+
+    It has a fixed size, which is quick to write, unless a flag is "free". With no flag it also stretches.
+    """
     own = tmp_path_factory.getbasetemp()
     (folder := (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "exports").mkdir(exist_ok=True)
 
     def get(name="relation_detr", *flags):
         if not (path := folder / f"{'-'.join([name, *flags])}.onnx").exists():
-            detr.export(weights(name), own / path.name, size=SIZE, **dict.fromkeys(flags, True)).replace(path)
+            options = {"size": SIZE} | dict.fromkeys(flags or ["stretch"], True)
+            if options.pop("free", False):
+                del options["size"]
+            detr.export(weights(name), own / path.name, **options).replace(path)
         return path
 
     return get

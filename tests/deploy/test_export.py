@@ -25,7 +25,7 @@ from tests.deploy.labelling import own_labels
 from tests.tiny import REAL_TIME, lively_model
 
 ROOT = Path(__file__).parents[2]
-FORMS = [(), ("keep_aspect", "portable"), ("dynamic",), ("fp16",)]
+FORMS = [(), ("keep_aspect", "portable"), ("dynamic",), ("stretch", "fp16")]
 
 
 def slow(*values):
@@ -71,7 +71,7 @@ def test_a_sibling_exports_and_predicts_as_pytorch(exported, weights, photos, na
     assert_predicts_as_pytorch(exported(name), weights(name), photos)
 
 
-@pytest.mark.parametrize("flags", [*slow(*FORMS[:2]), ("dynamic", "raw")])
+@pytest.mark.parametrize("flags", [*slow(*FORMS[:3]), ("free", "raw")])
 def test_the_model_of_auto_exports_and_predicts_as_pytorch(exported, weights, photos, flags):
     assert_predicts_as_pytorch(exported("auto", *flags), weights("auto"), photos)
 
@@ -85,9 +85,9 @@ def test_the_example_resizes_without_antialiasing_where_the_model_does(tmp_path,
     assert_the_example_agrees(file, photos, capsys)
 
 
-def test_the_default_export_pads_as_the_model_itself_does(weights, tmp_path, capsys):
+def test_a_fixed_export_pads_as_the_model_itself_does(weights, tmp_path, capsys):
     data = write_shapes(tmp_path / "data", train=2, val=2, size=(64, 85))
-    file = detr.export(weights(), tmp_path / "m.onnx", data=data)
+    file = detr.export(weights(), tmp_path / "m.onnx", data=data, stretch=True)
     assert "another shape" not in capsys.readouterr().out
     assert detr.load(file).backend.session.get_inputs()[0].shape == [1, 3, 64, 85]
     assert_same_detections(detr.load(file), detr.load(weights()), data / "val")
@@ -101,7 +101,7 @@ def test_an_export_that_keeps_the_aspect_pads_a_given_size_too(weights, tmp_path
 
 
 def test_stretching_photos_of_other_shapes_is_warned_of(weights, photos, tmp_path, capsys):
-    detr.export(weights(), tmp_path / "m.onnx", size=(64, 90), data=photos)
+    detr.export(weights(), tmp_path / "m.onnx", size=(64, 90), data=photos, stretch=True)
     said = capsys.readouterr().out
     assert "4 of 7 images tried have another shape" in said
     assert re.search(
@@ -164,7 +164,7 @@ def test_a_portable_export_survives_the_zeros_on_which_ppq_tries_it(exported):
 
 
 def test_fp16_keeps_boxes_places_and_the_relation_bias_in_float32(exported):
-    graph, types = types_of(exported("relation_detr", "fp16"))
+    graph, types = types_of(exported("relation_detr", "stretch", "fp16"))
     single, half = TensorProto.FLOAT, TensorProto.FLOAT16
     assert [types[value.name] for value in (*graph.input, *graph.output)] == [1, 1, TensorProto.INT64, 1]
     assert {types[node.input[1]] for node in graph.node if node.op_type == "Conv"} == {half}
@@ -191,14 +191,16 @@ def test_fp16_keeps_boxes_places_and_the_relation_bias_in_float32(exported):
         elif node:
             waiting.extend(node.input)
     assert casts >= 6
-    assert exported("relation_detr", "fp16").stat().st_size < 0.65 * exported().stat().st_size
+    assert exported("relation_detr", "stretch", "fp16").stat().st_size < 0.65 * exported().stat().st_size
 
 
 def test_fp16_leaves_in_float32_what_would_overflow(tmp_path):
     model = lively_model("detr")
     model.module.neck.bias.data[0] = 1e5
     save_weights(model, tmp_path / "large.safetensors")
-    graph, types = types_of(detr.export(tmp_path / "large.safetensors", tmp_path / "m.onnx", fp16=True))
+    graph, types = types_of(
+        detr.export(tmp_path / "large.safetensors", tmp_path / "m.onnx", size=SIZE, fp16=True)
+    )
     kinds = {node.name: types[node.output[0]] for node in graph.node if node.op_type == "Conv"}
     assert kinds.pop("/model/neck/Conv") == TensorProto.FLOAT
     assert set(kinds.values()) == {TensorProto.FLOAT16}
@@ -208,14 +210,14 @@ def test_tied_proposals_do_not_fail_the_check(tmp_path):
     model = lively_model()
     model.module.queries.heads[0].class_head.weight.data.zero_()
     save_weights(model, tmp_path / "tied.safetensors")
-    assert detr.export(tmp_path / "tied.safetensors", tmp_path / "m.onnx").is_file()
+    assert detr.export(tmp_path / "tied.safetensors", tmp_path / "m.onnx", stretch=True).is_file()
 
 
 def test_a_wrong_graph_is_not_kept(weights, exported, tmp_path, monkeypatch, capsys):
     attention, earlier = rewrites._attention, exported().read_bytes()
     monkeypatch.setattr(rewrites, "_attention", lambda *inputs: attention(*inputs) * 0.5)
     (output := tmp_path / "m.onnx").write_bytes(earlier)
-    assert main(["export", str(weights("detr")), "-o", str(output)]) == 1
+    assert main(["export", str(weights("detr")), "-o", str(output), "--stretch"]) == 1
     assert "differs from PyTorch" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [output] and output.read_bytes() == earlier
 
@@ -231,7 +233,8 @@ def test_the_check_forgives_one_stray_row_only_among_the_least_confident(tmp_pat
     monkeypatch.setattr(verification, "detect", straying)
     model = lively_model("deformable_detr", {"model.queries": 300, "model.detections": 300})
     save_weights(model.with_settings(threshold=0.9, class_thresholds={}), tmp_path / "m.safetensors")
-    assert main(["export", str(tmp_path / "m.safetensors"), "-o", str(tmp_path / "m.onnx")]) == (row < 5)
+    options = ["-o", str(tmp_path / "m.onnx"), "--stretch"]
+    assert main(["export", str(tmp_path / "m.safetensors"), *options]) == (row < 5)
 
 
 @pytest.mark.parametrize("fault", [*slow("deleted", "empty"), "cut short"])
@@ -241,7 +244,7 @@ def test_a_bad_image_blocks_neither_export_nor_quantize(weights, shapes, tmp_pat
         bad.write_bytes(bad.read_bytes()[: 0 if fault == "empty" else 700])
         if fault == "deleted":
             bad.unlink()
-    assert main(["export", str(weights("detr")), "-o", file, "--data", str(data)]) == 0
+    assert main(["export", str(weights("detr")), "-o", file, "--data", str(data), "--stretch"]) == 0
     figures = tmp_path / "figures.json"
     options = ["-o", str(tmp_path / "int8.onnx"), "--max-ap-drop", "100", "--json", str(figures)]
     assert main(["quantize", file, "--data", str(data), *options]) == 0
@@ -254,7 +257,7 @@ def test_export_and_quantize_read_a_dataset_by_the_keys_that_are_set(weights, sh
     overrides = {"data.val_annotations": next(shapes.rglob("*val.json"))}
     for path, status in [("absent.json", 2), (*overrides.values(), 0)]:
         options = ["--data", labels, "--set", f"data.val_annotations={path}"]
-        assert main(["export", str(weights("detr")), "-o", file, *options]) == status
+        assert main(["export", str(weights("detr")), "-o", file, "--stretch", *options]) == status
     assert "has one split" not in capsys.readouterr().out
     result = detr.quantize(file, labels, tmp_path / "int8.onnx", max_ap_drop=100, overrides=overrides)
     assert result.to_dict()["images"] == {"calibration": 6, "search": 6, "report": 4}
@@ -293,9 +296,20 @@ def test_every_dynamic_axis_is_checked_at_a_second_value(tmp_path, axis):
     assert not (tmp_path / "m.onnx").exists()
 
 
+@pytest.mark.slow
+def test_a_backbone_that_needs_one_size_is_told_how_to_get_it(tmp_path):
+    backbone = "tests.deploy.test_export:frozen_height"
+    save_weights(lively_model("detr", {"model.backbone.name": backbone}), tmp_path / "own.safetensors")
+    with pytest.raises(detr.RunError, match="--size"):
+        detr.export(tmp_path / "own.safetensors", tmp_path / "m.onnx", backbone=backbone)
+    assert detr.export(
+        tmp_path / "own.safetensors", tmp_path / "m.onnx", backbone=backbone, size=SIZE
+    ).is_file()
+
+
 def test_the_commands_export_evaluate_and_predict(weights, shapes, tmp_path, capsys):
     file, figures = str(tmp_path / "模型.onnx"), tmp_path / "figures.json"
-    assert main(["export", str(weights("detr")), "-o", file, "--data", str(shapes)]) == 0
+    assert main(["export", str(weights("detr")), "-o", file, "--data", str(shapes), "--keep-aspect"]) == 0
     assert "4 of your images" in capsys.readouterr().out
     assert detr.load(file).settings.preprocessing.size == SIZE
     data = own_labels(weights("detr"), shapes, tmp_path / "data")
@@ -339,6 +353,8 @@ def test_the_example_gives_the_predictors_detections(exported, photos, capsys, f
     ("options", "message"),
     [
         (["-o", "m.onnx", "--size", "0", "64"], "Give a height and a width"),
+        (["-o", "m.onnx", "--stretch", "--dynamic"], "Choose one"),
+        (["-o", "m.onnx", "--stretch", "--keep-aspect"], "Choose one"),
         (["-o", "m.safetensors"], "ends in .onnx"),
         (["-o", "m.onnx", "--data", "nowhere"], "no dataset at nowhere"),
     ],
@@ -355,7 +371,7 @@ def test_files_that_cannot_be_run_are_named(exported, tmp_path):
     with pytest.raises(detr.InputError, match="cut short"):
         detr.load(path)
     for value, message in (
-        ('{"format_version": 3}', "Upgrade"),
+        ('{"format_version": 4}', "Upgrade"),
         ("[", "damaged"),
         (None, "dropped its metadata"),
     ):
@@ -366,7 +382,7 @@ def test_files_that_cannot_be_run_are_named(exported, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [*FORMS, ("portable",), ("dynamic", "fp16", "portable")])
+@pytest.mark.parametrize("flags", [*FORMS, ("free",), ("portable",), ("dynamic", "fp16", "portable")])
 @pytest.mark.parametrize(
     "name", ["detr", "deformable_detr", "dab_deformable_pp", "dn_deformable_pp", "dino_pp"]
 )

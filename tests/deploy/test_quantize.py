@@ -114,7 +114,7 @@ def test_a_sensitive_block_is_found_and_alone_leaves_int8(weights, shapes, tmp_p
     first.bias.data[0], second.weight.data[:, 0] = 1e4, 0
     second.weight.data *= 5
     save_weights(model, tmp_path / "touchy.safetensors")
-    file = detr.export(tmp_path / "touchy.safetensors", tmp_path / "m.onnx", size=(64, 96))
+    file = detr.export(tmp_path / "touchy.safetensors", tmp_path / "m.onnx", size=(64, 96), stretch=True)
     result = detr.quantize(
         file, own_labels(file, shapes, tmp_path / "data"), tmp_path / "q.onnx", max_ap_drop=20
     )
@@ -125,7 +125,7 @@ def test_a_sensitive_block_is_found_and_alone_leaves_int8(weights, shapes, tmp_p
 def quantize_brittle(model, shapes, folder):
     """`model` has huge weights on a channel that is always zero, so rounding wipes out their neighbours."""
     save_weights(model, folder / "brittle.safetensors")
-    file = detr.export(folder / "brittle.safetensors", folder / "m.onnx", size=(64, 96))
+    file = detr.export(folder / "brittle.safetensors", folder / "m.onnx", size=(64, 96), stretch=True)
     options = ["--data", str(own_labels(file, shapes, folder / "data")), "--json", str(folder / "q.json")]
     return main(["quantize", str(file), "-o", str(folder / "q.onnx"), *options]), read_json(folder / "q.json")
 
@@ -157,7 +157,7 @@ def test_mistakes_are_named(exported, shapes, photos, tmp_path):
     (tmp_path / "text.onnx").write_text("no model", encoding="utf-8")
     for arguments, options, message in (
         ((file, shapes, file), {}, "the float model itself"),
-        ((exported("detr", "fp16"), shapes, output), {}, "without --fp16"),
+        ((exported("detr", "stretch", "fp16"), shapes, output), {}, "without --fp16"),
         ((tmp_path / "absent.onnx", shapes, output), {}, "detr export"),
         ((tmp_path / "text.onnx", shapes, output), {}, "no ONNX file"),
         ((file, tmp_path / "one", output), {}, "Add more"),

@@ -17,6 +17,7 @@ from detr.cli import main
 from detr.data.preprocessing import resize_for
 from detr.deploy.graph import set_metadata
 from detr.deploy.raw import wrap
+from detr.inference.canvas import Canvas
 from detr.inference.onnx_backend import OnnxBackend, model_inputs
 from detr.inference.onnx_file import read_export
 from detr.inference.onnx_metadata import Metadata
@@ -99,7 +100,9 @@ def test_thresholds_tiles_nms_and_masks_are_those_of_predict(size, tiling, nms, 
 @settings(max_examples=30)
 @given(
     size=st.tuples(sides, sides),
-    resize=st.sampled_from([Stretch((40, 64)), Fit((40, 64)), ShortSide(40, 70)]),
+    resize=st.sampled_from(
+        [Stretch((40, 64)), Fit((40, 64)), ShortSide(40, 70), Canvas((50, 64), ShortSide(40, 70))]
+    ),
     antialias=st.booleans(),
 )
 def test_the_detector_gets_the_inputs_that_predict_gives_it(size, resize, antialias):
@@ -151,7 +154,7 @@ def test_a_raw_file_gives_what_its_weights_give(tiled, tmp_path, capsys):
 
 @pytest.mark.parametrize("size", [(64, 100), (75, 64)])  # which need no resizing, and so are exact
 def test_a_raw_file_follows_the_shape_of_each_picture(exported, weights, size):
-    found = run(exported("auto", "dynamic", "raw"), noise(*size))
+    found = run(exported("auto", "free", "raw"), noise(*size))
     assert_same(found, detr.load(weights("auto")).predict(noise(*size)))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, inliner, numpy_helper
 
 from detr.deploy.raw import masks, steps, tiles
+from detr.inference.canvas import Canvas
 from detr.inference.onnx_file import INNER_OUTPUTS, RAW_PREFIX, rename_tensors
 from detr.inference.onnx_metadata import IMAGES, RAW_IMAGE, SIZES, Metadata
 from detr.structures.classes import UNUSED
@@ -101,6 +102,9 @@ def _on_window(call: _Calls, settings: InferenceSettings, window: str, number: s
     pixels, size = call(steps.crop, RAW_IMAGE, window)
     if own.stretch:
         size = own.size
+    elif isinstance(own.resize, Canvas):
+        sides = own.resize.own.sides
+        size = call(steps.shrunk_into, call(steps.fit, size, sides, sides[::-1]), size, own.size)
     else:
         size = call(steps.fit, size, own.size or own.resize.sides, own.size or own.resize.sides[::-1])
     pixels = call(

@@ -33,6 +33,12 @@ def fit(size: INT64, landscape: INT64, portrait: INT64) -> INT64:
 
 
 @script()
+def shrunk_into(resized: INT64, size: INT64, canvas: INT64) -> INT64:
+    """As `Canvas` does to a picture of `size`, which the model's own rule has `resized`."""
+    return op.Where(op.ReduceMax(resized - canvas) <= 0, resized, fit(size, canvas, canvas))
+
+
+@script()
 def resize_as_pillow(pixels: UINT8, size: INT64) -> FLOAT:
     shape = op.Concat([1, 3], size, axis=0)
     resized = op.Resize(pixels, None, None, shape, mode="linear", antialias=1, exclude_outside=1)

@@ -65,10 +65,8 @@ class Quantization:
             ],
         )
         if before.masks is not None:
-            log.info(
-                "For the masks, %s goes from %s to %s.", measure, points(before.masks), points(after.masks)
-            )
-            measure = f"at worst, {measure}"
+            log.info("The masks' score goes from %s to %s.", points(before.masks), points(after.masks))
+            measure = "at worst, a score"
         change = f"{measure} {'falls' if self.loss >= 0 else 'rises'} by {abs(self.loss):.2f} points"
         log.info(
             "%s on %d images, and the file is %.1f times smaller.",
@@ -113,10 +111,7 @@ def quantize_model(
     if labelled:
         compare_classes(metadata.settings.classes, reported)
     if labelled and metadata.masks and not reported.outlined().any():
-        log.warning(
-            "The labels have no outlines, so the limit does not hold for the masks. To check those too, give a "
-            "dataset with outlines, or a bare folder of photos."
-        )
+        log.info("The labels have no outlines, so the masks' score is their agreement with the float model.")
     # From the two ends of the spare images, so that they only overlap where there are too few.
     calibrating, guiding = first(spare, calibration), spare.select(np.arange(len(spare))[-SEARCH_IMAGES:])
     log.info(

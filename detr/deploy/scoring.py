@@ -23,7 +23,7 @@ _TIMING_SECONDS, _FEWEST_RUNS, _MOST_RUNS = 2.0, 7, 200
 
 class Scores(NamedTuple):
     boxes: float
-    masks: float | None  # if both the model and the labels have some
+    masks: float | None  # if the model has some
 
     def loss_against(self, baseline: "Scores") -> float:
         """In points, of whichever loses more."""
@@ -37,26 +37,32 @@ class Scores(NamedTuple):
 class Scorer:
     """Scores models on one split: by AP, or by agreement with the float model if it is not `labelled`.
 
-    Agreement is AP at IoU 0.75, with the float model's confident detections for labels.
+    Agreement is AP at IoU 0.75, with the float model's confident detections for labels. Masks are scored by it
+    also where the labels have no outlines.
     """
 
     def __init__(self, original: Backend, split: Split, labelled: bool) -> None:
         self.labelled = labelled
         self.split = split if labelled else split.with_classes(original.settings.classes)
         found = _detect(original, self.split)
-        if not labelled:
+        self._outlined = labelled and bool(split.outlined().any())
+        self._with_outlines = self.split
+        if not labelled or (original.masks and not self._outlined):
             truth = confident(found, self.split, Predictor(original))
             if not len(truth):  # a model that is sure of nothing is held to its best detection on each image
                 truth = found[np.unique(found.images, return_index=True)[1]]
-            self.split = with_pseudo_labels(self.split, truth)
+            self._with_outlines = with_pseudo_labels(self.split, truth)
+        if not labelled:
+            self.split = self._with_outlines
         self.baseline = self._score(found)
 
     def score(self, model: Backend) -> Scores:
         return self._score(_detect(model, self.split))
 
     def _score(self, found: DetectionTable) -> Scores:
-        key, masks = "AP" if self.labelled else "AP75", score_masks(self.split, found)
-        return Scores(score(self.split, found).figures[key] or 0.0, masks.figures[key] if masks else None)
+        boxes = score(self.split, found).figures["AP" if self.labelled else "AP75"] or 0.0
+        masks = score_masks(self._with_outlines, found)
+        return Scores(boxes, masks.figures["AP" if self._outlined else "AP75"] if masks else None)
 
 
 class OutputDistance:

@@ -83,10 +83,15 @@ def test_it_has_the_documented_inputs_and_needs_no_padding(plain):
     assert all(map(np.array_equal, bare, padded))
 
 
-@pytest.mark.parametrize("nms", [None, 0.1])
-def test_the_example_runs_it(plain, photos, tmp_path, capsys, nms):
-    file = with_settings(plain, tmp_path / "m.onnx", nms=nms)
-    assert (len(detr.load(file).predict(photos / "1.png", threshold=0)) < 36) == (nms is not None)
+def test_the_example_runs_it(plain, photos, capsys):
+    assert_the_example_agrees(plain, photos, capsys)
+
+
+def test_the_example_applies_the_models_nms(exported, photos, tmp_path, capsys):
+    source = exported("auto", "free", "raw")
+    file = with_settings(source, tmp_path / "m.onnx", nms=0.3)
+    fewer, all_found = (detr.load(each).predict(photos / "1.png", threshold=0) for each in (file, source))
+    assert len(fewer) < len(all_found)
     assert_the_example_agrees(file, photos, capsys)
 
 

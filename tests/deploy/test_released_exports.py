@@ -60,6 +60,21 @@ def test_an_export_of_format_2_keeps_its_tiles_and_nms():
     assert_finds(folder / "tiles.onnx", expected, score_tolerance=1e-4, pixel_tolerance=0.01)
 
 
+def test_an_export_of_format_3_keeps_its_own_scale():
+    folder = RUN.parent / "export_format_3"
+    expected = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
+    assert_finds(folder / "own-scale.onnx", expected, score_tolerance=1e-4, pixel_tolerance=0.01)
+
+
+def test_masks_are_held_to_the_limit_where_the_labels_have_no_outlines(tmp_path):
+    result = detr.quantize(
+        RUN.parent / "masks" / "raw.onnx", RUN / "data", tmp_path / "q.onnx", max_ap_drop=200
+    )
+    assert result.before.AP is not None and result.before.masks > 0.5
+    losses = result.before.AP - result.after.AP, result.before.masks - result.after.masks
+    assert result.loss == pytest.approx(100 * max(losses))
+
+
 @pytest.mark.parametrize("name", ["keep-aspect.onnx", "dynamic.onnx"])
 def test_the_other_forms_still_quantize_and_stay_of_their_version(tmp_path, name):
     result = detr.quantize(EXPORTS / name, RUN / "data", tmp_path / name, max_ap_drop=100)

@@ -9,7 +9,7 @@ from onnx import ModelProto
 from detr.console import log, show_table, silenced, track
 from detr.data.calibration_images import QuantizationImages, first
 from detr.data.scored_split import compare_classes
-from detr.deploy.calibration import loader_for
+from detr.deploy.calibration import CalibrationLoader, loader_for
 from detr.deploy.qdq import Precision, Precisions, Quantizer
 from detr.deploy.raw import wrap
 from detr.deploy.scoring import OutputDistance, Scorer, Scores, latencies_ms
@@ -65,10 +65,8 @@ class Quantization:
             ],
         )
         if before.masks is not None:
-            log.info(
-                "For the masks, %s goes from %s to %s.", measure, points(before.masks), points(after.masks)
-            )
-            measure = f"at worst, {measure}"
+            log.info("The masks' score goes from %s to %s.", points(before.masks), points(after.masks))
+            measure = "at worst, a score"
         change = f"{measure} {'falls' if self.loss >= 0 else 'rises'} by {abs(self.loss):.2f} points"
         log.info(
             "%s on %d images, and the file is %.1f times smaller.",
@@ -113,10 +111,7 @@ def quantize_model(
     if labelled:
         compare_classes(metadata.settings.classes, reported)
     if labelled and metadata.masks and not reported.outlined().any():
-        log.warning(
-            "The labels have no outlines, so the limit does not hold for the masks. To check those too, give a "
-            "dataset with outlines, or a bare folder of photos."
-        )
+        log.info("The labels have no outlines, so the masks' score is their agreement with the float model.")
     # From the two ends of the spare images, so that they only overlap where there are too few.
     calibrating, guiding = first(spare, calibration), spare.select(np.arange(len(spare))[-SEARCH_IMAGES:])
     log.info(
@@ -133,7 +128,7 @@ def quantize_model(
         return (wrap(detector, metadata) if metadata.raw else detector).SerializeToString()
 
     size, original = len(content_of(model)), OnnxBackend(model.SerializeToString())
-    loader = loader_for(metadata.settings, calibrating)
+    loader = CalibrationLoader(calibrating, metadata.settings.preprocessing, tiling=metadata.settings.tiling)
     quantizer = Quantizer(model, metadata, track(loader, "Calibrating", len(loader)), symmetric)
     guide = Scorer(original, guiding, labelled and bool(guiding.box_counts().any()))
     distance = OutputDistance(original, first(guiding, _SENSITIVITY_IMAGES))
@@ -169,7 +164,8 @@ def quantize_model(
         if (lost := loss(scorer, precisions, scores := scorer.score(candidate))) <= limit:
             break
 
-    latencies = latencies_ms([(each.session, loader[0]) for each in (original, candidate)])
+    usual = loader_for(metadata.settings, calibrating)[0]
+    latencies = latencies_ms([(each.session, usual) for each in (original, candidate)])
     before, after = (
         Figures(
             each.boxes if labelled else None, None if labelled else each.boxes, latency, length, each.masks

@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageOps
 
 
-def to_rgb(image: Image.Image, contrast: str) -> Image.Image:
+def to_rgb(image: Image.Image, contrast: str | list[float]) -> Image.Image:
     """8-bit RGB from a photo, or from a grey image of 16 bits or floats. docs/data.md gives the rule."""
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -32,7 +32,10 @@ def to_rgb(image: Image.Image, contrast: str) -> Image.Image:
         next(top for top in ((1, 255) if image.mode == "F" else ()) + (65535, peak) if peak <= top),
     )
     levels = values[valid] * np.float32(255 / white)
-    if contrast == "stretch" and (white == 255 or not np.allclose(levels, levels.clip(0).round(), 0, 1e-4)):
+    is_deep = white == 255 or not np.allclose(levels, levels.clip(0).round(), 0, 1e-4)
+    if is_deep and isinstance(contrast, list):
+        black, white = contrast
+    elif is_deep and contrast == "stretch":
         filled = np.where(valid, values, np.median(values[valid]))
         smooth = np.median(sliding_window_view(np.pad(filled, 1, "edge"), (3, 3)), axis=(2, 3))
         low, high = (smooth.min(), smooth.max()) if np.ptp(smooth) else (filled.min(), filled.max())

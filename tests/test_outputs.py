@@ -20,7 +20,10 @@ FILE_FLAGS = {
     ("eval", "--json"): (["eval", EXPORT, "--data", DATA], "figures.json"),
     ("eval", "--save-results"): (["eval", EXPORT, "--data", DATA], "results.json"),
     ("predict", "--json"): (["predict", EXPORT, PHOTO, "--threshold", "0"], "found.json"),
-    ("export", "--output"): (["export", WEIGHTS, "--backbone", "tests.tiny:own_backbone"], "float.onnx"),
+    ("export", "--output"): (
+        ["export", WEIGHTS, "--stretch", "--backbone", "tests.tiny:own_backbone"],
+        "float.onnx",
+    ),
     ("quantize", "--output"): (QUANTIZE, "int8.onnx"),
     ("quantize", "--json"): ([*QUANTIZE, "-o", "unused.onnx"], "int8.json"),
     ("data check", "--json"): (["data", "check", DATA], "check.json"),

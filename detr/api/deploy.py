@@ -141,7 +141,11 @@ def quantize(
     if metadata.precision != "float32":
         raise InputError(f"{source} is in {metadata.precision} already. Name an export made without --fp16.")
     images = divide_images(
-        data_config(data, overrides), split, calibration_images + SEARCH_IMAGES, bool(metadata.masks)
+        data_config(data, overrides),
+        split,
+        calibration_images + SEARCH_IMAGES,
+        metadata.lineage,
+        bool(metadata.masks),
     )
 
     content, result = quantize_model(graph, metadata, images, calibration_images, max_ap_drop, symmetric)

@@ -28,9 +28,12 @@ class History:
         from detr.checkpoints import locate
         from detr.checkpoints.sources import is_our_weights
         from detr.checkpoints.weights import read_lineage
+        from detr.inference.onnx_file import read_export
 
         source = getattr(model, "file", model)
         file = locate(source) if isinstance(source, str | Path) else None
+        if file and file.suffix.lower() == ".onnx":
+            return cls(read_export(file)[1].lineage, None)
         return cls(read_lineage(file) if file and is_our_weights(file) else Lineage(), PastRun.of(source))
 
     def has_trained_on(self, split: Split) -> np.ndarray:

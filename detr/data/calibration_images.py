@@ -1,6 +1,5 @@
 """Which images calibrate a model, which guide the search, and on which the result is reported."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,10 +11,13 @@ from detr.config import DataConfig
 from detr.console import log
 from detr.data.datasets import chosen_classes, open_dataset
 from detr.data.formats.detect import has_labels
+from detr.data.splitting.copies import originals
+from detr.data.splitting.identifying import identified
 from detr.errors import InputError
 from detr.media.images import UnreadableImage, read_image
 from detr.media.sources import find_sources
 from detr.structures.classes import Classes
+from detr.structures.identity import Lineage
 from detr.structures.split import Annotations, Split
 
 _REPORTED_PHOTOS = 200
@@ -36,7 +38,7 @@ def any_images(config: DataConfig, most: int) -> Split:
     """Up to `most` photos of a bare folder, or images of a dataset that an evaluation will not see."""
     if photos := _bare_photos(config.roots):
         return _unlabelled(photos, most)
-    spare, reported = _spare_and_reported(config, "val")
+    spare, reported = _spare_and_reported(config, "val", Lineage())
     if spare is None:
         log.info(
             "%s has one split. Images of it that calibrate a model should not also score it.",
@@ -50,17 +52,17 @@ def scored_images(config: DataConfig, most: int) -> Split:
     """Up to `most` photos of a bare folder, or validation images of a dataset."""
     if photos := _bare_photos(config.roots):
         return _unlabelled(photos, most)
-    reported = _spare_and_reported(config, "val")[1]
+    reported = _spare_and_reported(config, "val", Lineage())[1]
     return _readable(reported.select(shuffled(len(reported))), most)
 
 
 def divide_images(
-    config: DataConfig, split: str, most_spare: int, outlines: bool = False
+    config: DataConfig, split: str, most_spare: int, lineage: Lineage | None, outlines: bool = False
 ) -> QuantizationImages:
     if photos := _bare_photos(config.roots):
         whole = _unlabelled(photos, most_spare + _REPORTED_PHOTOS)
     else:
-        spare, whole = _spare_and_reported(config, split, outlines)
+        spare, whole = _spare_and_reported(config, split, lineage, outlines)
         whole = _readable(whole, len(whole))
         if spare is not None:
             return QuantizationImages(_readable(spare, most_spare), whole)
@@ -70,7 +72,8 @@ def divide_images(
         )
     order, count = shuffled(len(whole)), min(most_spare, len(whole) // 2)
     log.info("There is no other split, so %d of the %d images are set aside to calibrate.", count, len(whole))
-    return QuantizationImages(whole.select(order[:count]), whole.select(np.sort(order[count:])))
+    spare, rest = whole.select(order[:count]), whole.select(np.sort(order[count:]))
+    return QuantizationImages(spare, _apart(rest, spare) or rest)
 
 
 def first(split: Split, most: int) -> Split:
@@ -100,18 +103,23 @@ def _first_sizes(read: Callable[[int], Image.Image], count: int, most: int) -> d
     return sizes
 
 
-def _spare_and_reported(config: DataConfig, name: str, outlines: bool = False) -> tuple[Split | None, Split]:
+def _spare_and_reported(
+    config: DataConfig, name: str, lineage: Lineage | None, outlines: bool = False
+) -> tuple[Split | None, Split]:
     # Set only now: while the dataset is opened, that key would have every one of its images decoded.
     dataset = replace(open_dataset(config, outlines=outlines), config=replace(config, skip_unreadable=True))
-    reported = dataset.split(name)
+    reported = dataset.split(name, lineage)
     classes = chosen_classes(dataset.classes, config.classes or None)
-    # By file, since the reported images may be held out of the training split, or be listed in it too.
-    taken = {os.path.realpath(reported.files[image]) for image in range(len(reported))}
-    for split in dataset.splits.values():  # the training split comes first
-        free = [image for image in shuffled(len(split)) if os.path.realpath(split.files[image]) not in taken]
-        if free:
-            return split.select(free).with_classes(classes), reported.with_classes(classes)
+    for split in dataset.splits.values():  # the training split comes first, and may hold the reported images
+        if len(free := _apart(split.select(shuffled(len(split))), reported)):
+            return free.with_classes(classes), reported.with_classes(classes)
     return None, reported.with_classes(classes)
+
+
+def _apart(split: Split, others: Split) -> Split:
+    """Without its copies of `others`."""
+    split = identified(split)
+    return split.select(np.flatnonzero(originals(split, others) < 0))
 
 
 def _bare_photos(paths: Sequence[str]) -> list[Path]:

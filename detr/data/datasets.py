@@ -23,9 +23,11 @@ from detr.data.scale import measured_scale
 from detr.data.splitting.pool import NEVER, Pool, Sides
 from detr.errors import InputError, did_you_mean, some_of
 from detr.structures.classes import Classes
+from detr.structures.identity import Lineage
 from detr.structures.split import Split
 
 _ORDER = {"train": 0, "trainval": 1, "val": 2, "test": 3}
+_UNTRAINED = Lineage()
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,10 @@ class Dataset:
     lone_file: bool
     joined: Pool | None = None  # of a list of datasets, before they were divided into `splits`
 
-    def split(self, name: str) -> Split:
-        """The split to evaluate or look at. Where `val` is lacking, it is what training holds out."""
+    def split(self, name: str, model: Lineage | None = _UNTRAINED) -> Split:
+        """The split to evaluate or look at. Where `val` is lacking, it is what the model's run holds out."""
         own = self.name_of(name)
-        return self.pool().divide().val.with_classes(self.classes) if own is None else self.whole(own)
+        return self.pool().divide_as(model).val.with_classes(self.classes) if own is None else self.whole(own)
 
     def name_of(self, name: str) -> str | None:
         """The split of the files that `name` stands for; None for what training holds out."""

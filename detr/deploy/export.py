@@ -65,6 +65,7 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
         precision="float16" if options.fp16 else "float32",
         raw=options.raw,
         masks=model.module.masks,
+        lineage=model.lineage,
     )
     set_metadata(graph, metadata)
 

@@ -11,11 +11,13 @@ from detr import __version__
 from detr.errors import InputError, first_line
 from detr.inference.canvas import Canvas
 from detr.structures.detections import Decoded, DecodedWithMasks, MaskRegion
+from detr.structures.identity import Lineage
 from detr.structures.resize import ShortSide
 from detr.structures.settings import InferenceSettings
 from detr.structures.settings_schema import Schema, validated
 
 FORMAT_VERSION = 3
+_MOST_LINEAGE_BYTES = 160_000  # 5,000 images
 KEY = "relation_detr"
 IMAGES, SIZES, RAW_IMAGE = "images", "sizes", "image"
 ALL_OUTPUTS = DecodedWithMasks._fields
@@ -46,6 +48,7 @@ class Metadata:
     precision: str = "float32"  # or float16, int8, int8-symmetric
     raw: bool = False  # whether the file takes a picture, and holds all that `settings` describes
     masks: MaskRegion | None = None  # where they may lie, if the model predicts any
+    lineage: Lineage | None = None
 
     def to_json(self) -> str:
         # A reader of version 1 would pass over these or refuse them. Any other file suits it.
@@ -54,11 +57,17 @@ class Metadata:
             not settings.tiling and settings.nms is None and steps.antialias and steps.contrast == "fixed"
         )
         own_scale = isinstance(steps.resize, Canvas)  # which a reader of version 2 would pass over
-        version = 3 if own_scale else 1 if is_plain and not self.raw and not self.masks else 2
+        has_one_scale = isinstance(steps.contrast, tuple)  # likewise
+        version = (
+            3 if own_scale or has_one_scale else 1 if is_plain and not self.raw and not self.masks else 2
+        )
         header = {"format_version": version, "written_by": __version__, **self.settings.to_json()}
         header["preprocessing"] |= dict(zip(("short_side", "long_side"), self.trained_sides, strict=True))
         header |= {"precision": self.precision, "float_only": self.float_only}
         optional = {"raw": self.raw, "masks": self.masks, "own_scale": own_scale}
+        if self.lineage:  # a file to ship has no room for the hashes of a large dataset
+            fits = len(self.lineage.trained) <= _MOST_LINEAGE_BYTES
+            header["lineage"] = (self.lineage if fits else replace(self.lineage, trained=b"")).to_json()
         return json.dumps(header | {key: value for key, value in optional.items() if value})
 
     @classmethod
@@ -88,6 +97,7 @@ class Metadata:
                 precision=export.precision,
                 raw=export.raw,
                 masks=export.masks,
+                lineage=Lineage.from_json(header),
             )
         except (ValueError, RecursionError) as error:
             raise damaged_metadata(file, first_line(error)) from error

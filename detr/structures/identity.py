@@ -103,9 +103,11 @@ class Lineage:
 
     @classmethod
     def from_json(cls, header: Mapping[str, Any]) -> Self | None:
-        """From a weights file's or an export's header, if that has one."""
-        stated = header.get("lineage")
-        return stated and cls(*(base64.b64decode(stated[name]) for name in ("trained", "validated")))
+        """From a weights file's or an export's header, if that has one. Raises ValueError if it is damaged."""
+        from detr.structures.settings_schema import LineageHeader, validated  # pydantic is slow to import
+
+        stated = validated(LineageHeader, header).lineage
+        return cls(base64.b64decode(stated.trained), base64.b64decode(stated.validated)) if stated else None
 
     def after_run(self, train: Identities, val: Identities) -> Self:
         """Of a model that starts from this one."""

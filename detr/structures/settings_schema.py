@@ -72,6 +72,15 @@ class SettingsSchema(Schema):
     nms: _Fraction | None = None
 
 
+class _Lineage(Schema):
+    trained: str
+    validated: str
+
+
+class LineageHeader(Schema):
+    lineage: _Lineage | None = None
+
+
 S = TypeVar("S", bound=Schema)
 
 

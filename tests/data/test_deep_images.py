@@ -70,6 +70,8 @@ def test_the_example_follows_the_same_rule_and_order_is_kept(low, span, seed, fl
     image = Image.fromarray((values / 7).astype(np.float32) if floats else values.astype(np.uint16))
     ours = np.asarray(to_rgb(image, "stretch"), int)
     assert np.abs(ours - np.asarray(EXAMPLE["to_rgb"](image, "stretch"))).max() <= 1
+    scaled = np.asarray(to_rgb(image, (900.0, 20000.0)), int)
+    assert np.abs(scaled - np.asarray(EXAMPLE["to_rgb"](image, [900, 20000]))).max() <= 1
     assert (np.diff(ours[:, :, 0].ravel()[np.argsort(values.ravel())]) >= 0).all()
 
 

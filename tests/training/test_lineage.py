@@ -73,6 +73,12 @@ def test_a_comparison_is_on_images_that_neither_model_has_seen(parent, tmp_path)
     assert {each["images"] for each in results["models"].values()} == {28 - len(trained) - 4}
 
 
+def test_an_export_is_scored_on_the_images_of_its_run(parent, tmp_path):
+    weights, trained = parent
+    export = detr.export(weights, tmp_path / "model.onnx", stretch=True)
+    assert scored(export, dataset(tmp_path / "data", photos(range(20)))) == set(map(str, range(20))) - trained
+
+
 def test_with_nothing_unseen_a_run_is_refused_unless_that_is_meant(tmp_path):
     root = dataset(tmp_path / "data", photos(range(4)))
     keys = SHORT | {"train.init_from": train(root, tmp_path / "first", SHORT | {"data.hold_out": 0}).best}

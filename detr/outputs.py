@@ -63,7 +63,7 @@ INT8_EXPORT = Kind("an int8 export", ".onnx", tail=rb'"precision": "int8(-symmet
 RUN_CONFIG = Kind(
     "a run's config",
     ".yaml",
-    rb"(\xef\xbb\xbf)?(#[^\n]*\n|\s)*data:.*\n  root: .*\nmodel:\r?\n.*\ntrain:\r?\n",
+    rb"(\xef\xbb\xbf)?(#[^\n]*\n|\s)*data:.*\n  root:\s.*\nmodel:\r?\n.*\ntrain:\r?\n",
 )
 RUN_LOG = Kind("a run's log", ".log", rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d [A-Z]+ .*Run folder: ")
 RUN_METRICS = Kind("a run's metrics", ".jsonl", rb'\{"step": \d+, "epoch": ')

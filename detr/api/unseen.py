@@ -38,7 +38,9 @@ class History:
 
     def has_trained_on(self, split: Split) -> np.ndarray:
         """(N,) bool."""
-        lineage = self.lineage or (self.run.lineage_among([split]) if self.run else Lineage())
+        lineage = self.lineage or Lineage()
+        if self.run and not self.lineage:  # nothing has checked its sketches against this split
+            lineage = self.run.lineage_among([split], unseen=identities_of(split))
         return lineage.trained_on(identities_of(split)) if lineage.trained else np.zeros(len(split), bool)
 
     def has_validated_on(self, split: Split) -> np.ndarray:

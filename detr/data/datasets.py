@@ -153,7 +153,7 @@ def dataset_of(
 
 
 def _open_joined(config: DataConfig, need_images: bool, outlines: bool = False) -> Dataset:
-    """Each dataset is split as it would be alone, so that no image changes sides when another is added."""
+    """Each dataset keeps its own splits. Those that have no validation split give their share to one hold-out."""
     first, *others = config.roots
     unset: dict[str, Any] = dict.fromkeys(
         ("train_annotations", "train_images", "val_annotations", "val_images")

@@ -66,8 +66,8 @@ class Metadata:
         header |= {"precision": self.precision, "float_only": self.float_only}
         optional = {"raw": self.raw, "masks": self.masks, "own_scale": own_scale}
         if self.lineage:  # a file to ship has no room for the hashes of a large dataset
-            fits = len(self.lineage.trained) <= _MOST_LINEAGE_BYTES
-            header["lineage"] = (self.lineage if fits else replace(self.lineage, trained=b"")).to_json()
+            trained = self.lineage.trained if len(self.lineage.trained) <= _MOST_LINEAGE_BYTES else b""
+            header["lineage"] = Lineage(trained, self.lineage.validated).to_json()
         return json.dumps(header | {key: value for key, value in optional.items() if value})
 
     @classmethod

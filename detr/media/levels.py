@@ -24,6 +24,8 @@ class Span(NamedTuple):
 class Survey:
     """The rule `stretch`, which also notes each image's span."""
 
+    boxes: np.ndarray  # (n, 4) on the next image: x, y, width, height
+    labelled: list[float] = field(default_factory=list)  # the darkest and the brightest value in each box
     spans: list[Span] = field(default_factory=list)
 
 
@@ -33,6 +35,7 @@ Two numbers are the values that become black and white."""
 
 _NARROW = 0.25  # of the type's range: what a 14-bit camera fills of a 16-bit file
 _FAR_BELOW_BLACK = -0.05  # of that range; resampling overshoots by less
+_SMALL_BOX = 100  # values
 _NO_DATA = -9999  # and below, as geographic rasters mark their gaps
 
 
@@ -82,9 +85,22 @@ def _in_8_bits(stored: np.ndarray, contrast: Contrast) -> np.ndarray:
             low, high = span[:2] if span.is_narrow else (0, 0)
             if isinstance(contrast, Survey):
                 contrast.spans.append(span)
+                contrast.labelled += _ranges_in(contrast.boxes, values, valid)
         if low < high:
             levels = (np.where(valid, values, low) - low) * np.float32(255 / (high - low))
     return np.rint(levels.clip(0, 255)).astype(np.uint8)
+
+
+def _ranges_in(boxes: np.ndarray, values: np.ndarray, valid: np.ndarray) -> list[float]:
+    """A median would erase a target of a few pixels, so in a small box only one pixel at each end may be dead."""
+    ends: list[float] = []
+    for left, top, width, height in np.rint(boxes).astype(int).clip(0).tolist():
+        inside = slice(top, top + height), slice(left, left + width)
+        if valid[inside].sum() > _SMALL_BOX:
+            ends += _range(values[inside], valid[inside])
+        elif len(ordered := np.sort(values[inside][valid[inside]])) > 1:
+            ends += ordered[[1, -2]].tolist()
+    return ends
 
 
 def _range(values: np.ndarray, valid: np.ndarray) -> tuple[float, float]:

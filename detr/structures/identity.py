@@ -12,12 +12,11 @@ import numpy as np
 from detr.structures.instances import Instances
 
 THUMBNAIL_SIDE = 16
-_SKETCHES = (
-    3  # for each image; a JPEG that is saved again or resized keeps at least one of them, nearly always
-)
-_MOST_SKETCHED = 1_000_000  # images; the header of a weights file holds 100 MB
+_SKETCHES = 3  # for each image; a recompressed or resized copy nearly always keeps one
+_DOUBTFUL = 4  # planes
+_MOST_SKETCHED = 500_000  # images; the header of a weights file holds 100 MB
 _AT_ONCE = 4096  # images, since their patterns take four times the memory of their thumbnails
-_HASH = np.dtype("<u8")
+_HASH, _HALF = np.dtype("<u8"), np.dtype("<u4")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +41,14 @@ class Identities(Instances):
         return flat
 
     def likeness(self, others: Self) -> np.ndarray:
-        """(N,) the correlation of each pattern with the other's, or with its mirror image."""
-        own, mirrored = self.patterns(), replace(self, thumbnails=self.thumbnails[:, :, ::-1]).patterns()
-        return (np.stack([own, mirrored]) * others.patterns()).sum(2).max(0)
+        """(N,) the correlation of each pattern with the other's, in the best of its turns and mirror images."""
+        views = (
+            np.rot90(each, turns, (1, 2))
+            for each in (self.thumbnails, self.thumbnails[:, ::-1])
+            for turns in range(4)
+        )
+        theirs = others.patterns()
+        return np.max([(replace(self, thumbnails=view).patterns() * theirs).sum(1) for view in views], 0)
 
     def sketches(self, doubtful: int = 0) -> np.ndarray:
         """(N, 3 × 2^doubtful) uint64: on which side of each of 64 fixed planes the pattern lies (SimHash).
@@ -73,14 +77,21 @@ def _planes() -> np.ndarray:
     return (2 * signs.astype(np.float32) - 1).reshape(-1, 64 * _SKETCHES)
 
 
-def _telling_sketches(images: Identities) -> np.ndarray:
-    """(N, 3), with 0 for an image that shares half a sketch with another: a fixed camera's new scenes would too."""
-    sketches = images.sketches()
+def _have_look_alikes(images: Identities, sketches: np.ndarray) -> np.ndarray:
+    """(N,) bool: another of the images shares half a sketch, as a fixed camera's or a clip's do."""
     _, firsts, places = np.unique(images.digests, return_index=True, return_inverse=True)
-    for halves in sketches[firsts].view("<u4").T:
+    found = np.zeros(len(images), bool)
+    for halves in sketches[firsts].view(_HALF).T:
         _, kinds, counts = np.unique(halves, return_inverse=True, return_counts=True)
-        sketches[counts[kinds][places] > 1] = 0
-    return sketches
+        found |= counts[kinds][places] > 1
+    return found
+
+
+def _packed(*hashes: np.ndarray) -> bytes:
+    """Without 0, the sketch of a flat picture."""
+    return (
+        np.setdiff1d(np.concatenate([each.ravel() for each in hashes]), _HASH.type(0)).astype(_HASH).tobytes()
+    )
 
 
 def digest_of(hashed: "hashlib._Hash") -> int:
@@ -93,9 +104,10 @@ class Lineage:
 
     trained: bytes = b""  # digests and sketches of what the model, and those that it started from, trained on
     validated: bytes = b""  # digests of its own run's validation images
+    scenes: bytes = b""  # the sketches of training images that have look-alikes, and so prove no copy
 
     def __post_init__(self) -> None:
-        if len(self.trained) % _HASH.itemsize or len(self.validated) % _HASH.itemsize:
+        if any(len(hashes) % _HASH.itemsize for hashes in vars(self).values()):
             raise ValueError("its lineage is cut short")
 
     def to_json(self) -> dict[str, str]:
@@ -107,27 +119,36 @@ class Lineage:
         from detr.structures.settings_schema import LineageHeader, validated  # pydantic is slow to import
 
         stated = validated(LineageHeader, header).lineage
-        return cls(base64.b64decode(stated.trained), base64.b64decode(stated.validated)) if stated else None
+        return cls(**{name: base64.b64decode(text) for name, text in stated}) if stated else None
 
-    def after_run(self, train: Identities, val: Identities) -> Self:
-        """Of a model that starts from this one."""
-        hashes = [np.frombuffer(self.trained, _HASH), train.digests]
-        if len(train) <= _MOST_SKETCHED:
-            hashes.append(_telling_sketches(Identities.join([train, val]))[: len(train)].ravel())
+    def after_run(self, train: Identities, val: Identities, test: Identities | None = None) -> Self:
+        """Of a model that starts from this one. No image of `val` or `test` is a copy of one of `train`."""
+        sketched, unseen = train[:_MOST_SKETCHED], Identities.join([val, test or val[:0]])
+        images = Identities.join([sketched, unseen])
+        sketches = images.sketches()
+        is_vague, own = _have_look_alikes(images, sketches)[: len(sketched)], sketches[: len(sketched)]
+        is_vague |= np.isin(own, unseen.sketches(_DOUBTFUL)).any(1)
         return type(self)(
-            *(
-                np.unique(each[each != 0]).astype(_HASH).tobytes()
-                for each in (np.concatenate(hashes), val.digests)
-            )
+            trained=_packed(np.frombuffer(self.trained, _HASH), train.digests, own[~is_vague]),
+            validated=_packed(val.digests),
+            scenes=_packed(np.frombuffer(self.scenes, _HASH), own[is_vague]),
         )
 
     def trained_on(self, images: Identities) -> np.ndarray:
         """(N,) bool."""
         if not self.trained:
             return np.zeros(len(images), bool)
-        trained = np.frombuffer(self.trained, _HASH)
-        looks_so = np.isin(images.sketches(doubtful=4), trained).any(1) & ~self.validated_on(images)
-        return np.isin(images.digests, trained) | looks_so
+        hashes = np.c_[images.digests, images.sketches(_DOUBTFUL)]
+        return np.isin(hashes, np.frombuffer(self.trained, _HASH)).sum(1) > 0
+
+    def resembles(self, images: Identities) -> np.ndarray:
+        """(N,) bool: it has trained on an image much like this one, such as another frame of its clip."""
+        if not self.trained:
+            return np.zeros(len(images), bool)
+        return (
+            np.isin(images.sketches().view(_HALF), np.frombuffer(self.trained + self.scenes, _HALF)).sum(1)
+            > 0
+        )
 
     def validated_on(self, images: Identities) -> np.ndarray:
         """(N,) bool."""

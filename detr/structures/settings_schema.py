@@ -75,6 +75,7 @@ class SettingsSchema(Schema):
 class _Lineage(Schema):
     trained: str
     validated: str
+    scenes: str
 
 
 class LineageHeader(Schema):

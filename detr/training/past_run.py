@@ -76,19 +76,20 @@ class PastRun:
         paths = {key: found(values[key]) for key in (*_PATHS, *beside) if values[key]}
         return load_config(config, {"data.root": roots if len(roots) > 1 else roots[0], **paths})
 
-    def lineage_among(self, splits: Sequence[Split]) -> Lineage:
-        """For a run whose weights have none: as far as it has trained on these images."""
+    def lineage_among(self, splits: Sequence[Split], unseen: Identities | None = None) -> Lineage:
+        """For a run whose weights have none: as far as it has trained on these images, or on its own that remain."""
         keys = self._record.trained_on
-        if keys is None:
-            with suppress(InputError), silenced():  # its data may be gone
-                data = self.config().data
-                keys = keys_by_name(limited(sides_by_name(training_pool(data), data).train, data.train_limit))
+        with suppress(InputError), silenced():  # its data may be gone
+            data = self.config().data
+            pool = training_pool(data)
+            splits = [*splits, pool.train]
+            keys = keys or keys_by_name(limited(sides_by_name(pool, data).train, data.train_limit))
         known = set(keys or ()) - {""}
         seen = [
             split.select(np.flatnonzero([key in known for key in keys_by_name(split)])) for split in splits
         ]
         trained = Identities.join([identities_of(split) for split in seen])
-        return Lineage().after_run(trained, trained[:0])
+        return Lineage().after_run(trained, trained[:0], unseen)
 
     def _start_by(self, config: Config) -> Path | None:
         """Where the run would have been started for `train.output_dir` to lead here. It moves with a project."""

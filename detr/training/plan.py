@@ -118,6 +118,7 @@ def make_plan(request: Request, state: PartialState) -> Plan:
     config = _settled(config, start)
     pseudo_labelled_val = pseudo_labelled_val.select(within_limit(val, config.data.val_limit))
     used = identities_of(limited(train, config.data.train_limit)), identities_of(val)
+    test = identities_of(pool.test) if pool.test else None
     # Or every loading worker would be sent the thumbnails.
     train, val = (replace(split, identities=None) for split in _within_limits(train, val, config))
     return Plan(
@@ -129,7 +130,7 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         val=val,
         pseudo_labelled_val=pseudo_labelled_val,
         roster=roster,
-        lineage=earlier if checkpoint and earlier else (earlier or Lineage()).after_run(*used),
+        lineage=earlier if checkpoint and earlier else (earlier or Lineage()).after_run(*used, test),
         origin=origin,
         reasons=choices.reasons,
     )

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from detr.console import log
 from detr.data.joining import concatenated
 from detr.data.splitting.identifying import identities_of
 from detr.data.splitting.pool import Pool, Sides
@@ -47,8 +48,7 @@ class Roster:
 
     def sides_in(self, pool: Pool, hashes: Hashes | None = None) -> tuple[Sides, bool, bool]:
         """Its images in their order; whether they are those of the latest start; and whether the pool has others."""
-        hashes = hashes or _hashes
-        trainable, given = hashes(pool.train), hashes(pool.val) if pool.val else self.val[:0]
+        given, trainable = np.split(self._known(pool, hashes), [len(pool.val or ())])
         train, val = _places(self.train, trainable), _places(self.val, np.r_[given, trainable])
         is_whole = np.array_equal(np.r_[self.train[train < 0], self.val[val < 0]], self.gone)
         has_others = not np.isin(np.r_[given, trainable], np.r_[self.train, self.val, self.unused]).all()
@@ -61,6 +61,16 @@ class Roster:
             images = concatenated("val", {0: own, 1: images}) if len(images) else own
             images = images.select(np.argsort(np.argsort(is_held, kind="stable")))
         return Sides(pool.train.select(train[train >= 0]), images), is_whole, has_others
+
+    def _known(self, pool: Pool, hashes: Hashes | None) -> np.ndarray:
+        """The pool's hashes. A file that was mended or saved again stands for the lost one with its labels."""
+        present, own = _all(pool, hashes or _hashes), np.r_[self.train, self.val, self.unused]
+        lost, new = own[~np.isin(own, present)], np.flatnonzero(~np.isin(present, own))
+        places = _places(present[new] >> 32, lost >> 32)
+        if not hashes and (places >= 0).any():
+            log.warning("This resume is not exact, since %d of the images have changed.", (places >= 0).sum())
+            present[new[places >= 0]] = lost[places[places >= 0]]
+        return present
 
     def has(self, train: Split, val: Split, hashes: Hashes) -> bool:
         return bool(
@@ -76,14 +86,19 @@ class Roster:
         now, sides, gone = self.of(train, val, pool), {}, []
         for name, split in (("train", train), ("val", val)):
             sides[name] = getattr(self, name).copy()
-            places = _places((hashes or _hashes)(split), sides[name])
+            own = (hashes or _hashes)(split)
+            places = _places(own, sides[name])
+            free = np.delete(np.arange(len(sides[name])), places[places >= 0])
+            places[places < 0] = free[
+                _places(own[places < 0] >> 32, sides[name][free] >> 32)
+            ]  # changed files
             sides[name][places] = getattr(now, name)
             gone.append(np.delete(sides[name], places))
         return replace(now, **sides, unused=np.union1d(self.unused, now.unused), gone=np.concatenate(gone))
 
 
 def _all(pool: Pool, hashes: Hashes) -> np.ndarray:
-    return np.concatenate([hashes(split) for split in (pool.train, pool.val) if split])
+    return np.concatenate([hashes(split) for split in (pool.val, pool.train) if split])
 
 
 def _places(hashes: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -95,7 +110,9 @@ def _places(hashes: np.ndarray, among: np.ndarray) -> np.ndarray:
 
 
 def _hashes(split: Split) -> np.ndarray:
-    return labelled_hashes(split, [digest.to_bytes(8) for digest in identities_of(split).digests.tolist()])
+    """The labels' hash is the upper half, and the image's the lower."""
+    labels = labelled_hashes(split, [b""] * len(split))
+    return labels >> 32 << 32 | (identities_of(split).digests >> 32).astype(np.int64)
 
 
 def labelled_hashes(split: Split, images: list[bytes]) -> np.ndarray:

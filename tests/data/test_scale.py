@@ -49,6 +49,16 @@ def test_a_value_has_one_level_in_every_image(tmp_path, values, levels):
     assert [val.picture(image).getpixel((20, 35))[0] for image in (0, 1)] == levels
 
 
+def test_a_rare_and_tiny_target_is_not_clipped(tmp_path):
+    for number in range(150):
+        values = np.random.default_rng(number).integers(29450, 29550, (16, 16), np.uint16)
+        values[4:6, 4:6], values[12, 12] = 37000 if number == 77 else 30000, 65535  # and a dead pixel
+        Image.fromarray(values).save(tmp_path / f"{number}.png")
+    rows = [f"{n}.png,{'hot' if n == 77 else 'warm'},3,3,7,7" for n in range(150)]
+    write(tmp_path / "boxes.csv", "\n".join(["filename,class,xmin,ymin,xmax,ymax", *rows]))
+    assert load(tmp_path).splits["train"].contrast == pytest.approx((29450, 37000), abs=30)
+
+
 def test_the_weights_keep_it_for_files_and_arrays(run):
     root, result = run
     array = shot(8, 30000, 37000, 29500, np.uint16)

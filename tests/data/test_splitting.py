@@ -34,16 +34,14 @@ def with_a_speck(picture, x, y):
     return picture
 
 
-def dataset(root, pictures, labels=lambda name: [1], split="train"):
+def dataset(root, pictures, labels=lambda name: [1], split="train", box=lambda name: [1, 1, 20, 20]):
     """`pictures` by name; `labels` gives the classes of an image's boxes."""
     images, boxes = [], []
     for number, (name, picture) in enumerate(pictures.items(), 1):
         (root / split / name).parent.mkdir(parents=True, exist_ok=True)
         picture.save(root / split / name)
         images.append({"id": number, "file_name": name, "width": picture.width, "height": picture.height})
-        boxes += [
-            {"image_id": number, "category_id": label, "bbox": [1, 1, 20, 20]} for label in labels(name)
-        ]
+        boxes += [{"image_id": number, "category_id": label, "bbox": box(name)} for label in labels(name)]
     categories = [{"id": label, "name": f"class {label}"} for label in (1, 2, 3)]
     write(
         root / "annotations" / f"instances_{split}.json",
@@ -74,20 +72,25 @@ def test_copies_of_validation_and_test_images_do_not_train(tmp_path, messages):
         "other type.bmp": photo(1),
         "compressed.jpg": photo(2),
         "resized.png": photo(3).resize((150, 131)),
-        "p4_jpg.rf.b.png": ImageEnhance.Brightness(photo(4)).enhance(0.6).transpose(Image.FLIP_LEFT_RIGHT),
+        "image4_jpg.rf.b.png": ImageEnhance.Brightness(photo(4)).enhance(0.6).transpose(Image.ROTATE_90),
+        "barn_jpg.rf.b.png": photo(6).rotate(15).crop((10, 10, 90, 90)),
         "of the test.png": photo(20),
     }
     others = {
         "0.png": photo(30),
-        "p5_jpg.rf.b.png": photo(31),
+        "image5_jpg.rf.b.png": photo(31),
         "another scene.png": with_a_speck(photo(1), 40, 40),
     }
     dataset(tmp_path, copies | others)
-    dataset(tmp_path, photos(range(4)) | photos([4, 5], "p{}_jpg.rf.a.png"), split="val")
+    dataset(
+        tmp_path,
+        photos(range(4)) | photos([4, 5], "image{}_jpg.rf.a.png") | photos([6], "barn_jpg.rf.a.png"),
+        split="val",
+    )
     dataset(tmp_path, photos([20]), split="test")
     train, val = sides(tmp_path)
-    assert (stems(train), len(val)) == ({Path(name).stem for name in others}, 6)
-    assert any("copies" in line and ": 6," in line for line in messages)
+    assert (stems(train), len(val)) == ({Path(name).stem for name in others}, 7)
+    assert any("copies" in line and ": 7," in line for line in messages)
 
 
 def test_a_validation_split_that_is_the_training_split_again_is_replaced_by_a_hold_out(tmp_path):
@@ -95,6 +98,51 @@ def test_a_validation_split_that_is_the_training_split_again_is_replaced_by_a_ho
         dataset(tmp_path, photos(range(12)), split=split)
     train, val = sides(tmp_path)
     assert (len(train), len(val)) == (9, 3) and not contents(train) & contents(val)
+
+
+def test_a_validation_split_that_holds_the_training_split_keeps_its_other_images(tmp_path):
+    dataset(tmp_path, photos(range(12)))
+    train, val = sides(dataset(tmp_path, photos(range(18)), split="val"))
+    assert (len(train), stems(val)) == (12, set(map(str, range(12, 18))))
+
+
+def camera_trap(root, numbers, split):
+    """Every fifth shot has a faint object, and each its own noise."""
+
+    def place(name):
+        return [*np.random.default_rng(int(name[:-4])).integers(80, size=2).tolist(), 8, 8]
+
+    pictures = {}
+    for number in numbers:
+        levels = np.asarray(photo(0), float) + np.random.default_rng(number).normal(0, 1, (96, 96, 3))
+        x, y, *_ = place(f"{number}.png")
+        levels[y : y + 8, x : x + 8] += 0 if number % 5 else 15
+        pictures[f"{number}.png"] = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
+    return dataset(root, pictures, lambda name: [] if int(name[:-4]) % 5 else [1], split, place)
+
+
+def test_a_fixed_cameras_other_shots_are_no_copies(tmp_path):
+    camera_trap(tmp_path, range(60), "train")
+    train, val = sides(camera_trap(tmp_path, range(59, 80), "val"))
+    assert (stems(train), len(val)) == (set(map(str, range(59))), 21)
+
+
+def test_a_camera_traps_hold_out_has_empty_shots_and_others(tmp_path):
+    train, val = sides(camera_trap(tmp_path, range(100), "train"))
+    assert len(train) + len(val) == 100 and 0 < (val.box_counts() > 0).sum() < len(val)
+
+
+@pytest.mark.parametrize("by_a_model", [False, True])
+def test_a_clip_stays_on_one_side_across_joined_datasets(tmp_path, by_a_model):
+    clips = [panning(clip, 8) for clip in range(10)]
+    for odd in (0, 1):
+        frames = {f"{clip}_{n}.png": own[n] for clip, own in enumerate(clips) for n in range(odd, 8, 2)}
+        dataset(tmp_path / str(odd), frames)
+    if by_a_model:
+        write(tmp_path / "1" / "least_sure.csv", "image,doubt,found,source\n")
+    both = training_splits(DataConfig(root=[str(tmp_path / "0"), str(tmp_path / "1")]))
+    train, val = ({stem.partition("_")[0] for stem in stems(side)} for side in both)
+    assert val and not train & val and len(train | val) == 10
 
 
 def test_copies_and_near_copies_stay_on_one_side(tmp_path):

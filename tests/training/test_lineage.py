@@ -1,10 +1,13 @@
 """A model is not validated or scored on what it, or a model before it, has trained on."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 from safetensors.torch import load_file
 
 import detr
@@ -13,8 +16,8 @@ from detr.cli import main
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
 from detr.data.splitting.identifying import identities_of
-from tests.data.test_splitting import dataset, photos
-from tests.training.runs import train
+from tests.data.test_splitting import dataset, panning, photos
+from tests.training.runs import config_for, train
 
 OLDER_RUN = (
     Path(__file__).parents[1] / "fixtures" / "split_by_name.zip"
@@ -51,6 +54,45 @@ def test_children_and_grandchildren_hold_out_only_unseen_images(parent, tmp_path
         assert len(held) >= 8 and not held & trained
         assert scored(run.folder) == scored(shutil.copy(run.best, tmp_path), root) == held
         weights, trained = run.best, set(map(str, range(size))) - held
+
+
+def test_a_child_holds_out_no_other_frames_of_its_parents_clips(tmp_path):
+    clips = [panning(clip, 10, step=1) for clip in range(12)]
+    frames = {f"{clip}_{n}": own[n] for clip, own in enumerate(clips) for n in range(10)}
+    first = dataset(tmp_path / "first", {f"{name}.png": frames[name] for name in list(frames)[::2]})
+    parent = train(first, tmp_path / "parent", SHORT).best
+    second = dataset(tmp_path / "second", {f"{name}.jpg": frames[name] for name in list(frames)[1::2]})
+    child = train(second, tmp_path / "child", SHORT | {"train.init_from": parent}).best
+    held, before = (
+        {stem.partition("_")[0] for stem in validated(*each)} for each in ((child, second), (parent, first))
+    )
+    assert held and held <= before
+
+
+def test_a_joined_run_resumes_in_its_folder_even_with_a_file_saved_again(tmp_path, capsys):
+    roots = [dataset(tmp_path / str(start), photos(range(start, start + 6))) for start in (0, 6)]
+    held = scored(train(roots, tmp_path / "run", SHORT).folder)
+    name = min(set(map(str, range(6))) - held)
+    photos([int(name)])[f"{name}.png"].save(roots[0] / "train" / f"{name}.png", compress_level=0)
+    for steps, is_exact in ((2, False), (3, True)):
+        capsys.readouterr()
+        assert detr.train(tmp_path / "run", {"train.max_steps": steps}).steps == steps
+        assert ("not exact" not in capsys.readouterr().out) == is_exact
+    assert scored(tmp_path / "run" / "last.safetensors") == held
+
+
+class Jittered:
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        pixels = np.full((64, 64, 3), random.randrange(256), np.uint8)
+        return pixels, {"boxes": [[index, 2, 30, 40]], "labels": ["a"]}
+
+
+def test_a_dataset_from_python_that_jitters_its_colours_resumes(tmp_path):
+    detr.train(config_for("none", tmp_path, SHORT), train_data=Jittered())
+    assert detr.train(tmp_path, {"train.max_steps": 2}, train_data=Jittered()).steps == 2
 
 
 def test_a_given_split_loses_the_images_that_the_parent_trained_on(parent, tmp_path):
@@ -126,5 +168,12 @@ def test_an_older_run_resumes_exactly_and_scores_on_its_own_split(older, capsys)
 @pytest.mark.parametrize("in_its_folder", [True, False])
 def test_a_child_of_an_older_run_validates_on_what_that_has_not_seen(older, in_its_folder):
     weights = "run" if in_its_folder else shutil.copy("run/best.safetensors", ".")
-    run = train("data", "child", SHORT | {"train.init_from": weights})
-    assert validated(run.best, "data") <= older["val"]
+    root = Path("data")
+    if in_its_folder:  # which also tells its images under other names
+        root = dataset(
+            Path("renamed"), {f"x{file.name}": Image.open(file) for file in Path("data/train").iterdir()}
+        )
+        for file in Path("data/train").iterdir():
+            shutil.copyfile(file, root / "train" / f"x{file.name}")
+    run = train(root, "child", SHORT | {"train.init_from": weights})
+    assert {stem.removeprefix("x") for stem in validated(run.best, root)} <= older["val"]

@@ -1,6 +1,11 @@
-"""Finding an image again: under another name, in another format, compressed anew, resized or augmented."""
+"""Finding an image again: under another name, in another format, compressed anew, resized or augmented.
 
+A fixed camera's shots may differ by less than compression does, so among look-alikes the boxes must agree too.
+"""
+
+import re
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -11,10 +16,12 @@ from detr.structures.identity import Identities
 from detr.structures.split import Split
 
 _COARSE_ERROR = 5  # levels, in a picture of 8×8
-_CANDIDATES = 3
-_AUGMENTED = 0.4  # the likeness that tells an augmented copy from another upload of the same name
+_LOOK_ALIKES = 4  # so many images of one thumbnail are no longer an original and its copies
 _CELL = 4  # pixels; compression errs within such a square, and hardly in its mean
 _FINE_ERROR = 0.12  # of the picture's range of levels
+_BOX_ERROR = 0.005  # of the picture's sides
+_ALIKE = 0.4  # the correlation of two patterns; that of unrelated pictures is about 0
+_COMMON_NAME = re.compile(r"(images?|img|frame|photo|pic|download|dsc)?[\W\d_]*[a-z]{3,4}", re.IGNORECASE)
 
 
 def originals(split: Split, among: Split | None = None) -> np.ndarray:
@@ -27,21 +34,40 @@ def originals(split: Split, among: Split | None = None) -> np.ndarray:
     first = {digest: image for image, digest in reversed(list(enumerate(theirs.digests.tolist())))}
     found = np.array([first.get(digest, len(theirs)) for digest in own.digests.tolist()])
     found[found >= ends] = -1
-
     if among is not None:  # within a split, augmented copies are meant
-        sources = {source_name(file): image for image, file in enumerate(among.files)} | {None: -1}
-        namesakes = np.array([sources.get(source_name(file), -1) for file in split.files])
-        images = np.flatnonzero((namesakes >= 0) & (found < 0))
-        images = images[own[images].likeness(theirs[namesakes[images]]) > _AUGMENTED]
-        found[images] = namesakes[images]
+        found = np.where(found < 0, _augmented(split, among), found)
 
-    # Thumbnails only suggest a copy: to them, a fixed camera's scenes with small objects are all alike.
     _, nearest = KDTree(_coarse(theirs)).query(
-        _coarse(own), _CANDIDATES, p=np.inf, distance_upper_bound=_COARSE_ERROR
+        _coarse(own), _LOOK_ALIKES, p=np.inf, distance_upper_bound=_COARSE_ERROR
     )
+    nearest[~own.thumbnails.any((1, 2, 3))] = len(theirs)  # which stands for none
+    suitors = np.bincount(nearest.ravel(), minlength=len(theirs) + 1)
     for image, place in np.argwhere(nearest < ends[:, None]).tolist():
-        if found[image] < 0 and _show_the_same(split, image, others, other := int(nearest[image, place])):
+        other = int(nearest[image, place])
+        is_one_of_many = suitors[other] >= _LOOK_ALIKES or nearest[image, -1] < len(theirs)
+        if found[image] >= 0 or (is_one_of_many and not _have_the_same_boxes(split, image, others, other)):
+            continue
+        if _show_the_same(split, image, others, other):
             found[image] = other
+    return found
+
+
+def _augmented(split: Split, among: Split) -> np.ndarray:
+    """By Roboflow's names. One such as image1 may stand for two uploads, so there the content must bear it out."""
+    sources = {source_name(file): image for image, file in enumerate(among.files)} | {None: -1}
+    found = np.array([sources.get(source_name(file), -1) for file in split.files])
+    images, own, theirs = np.flatnonzero(found >= 0), identities_of(split), identities_of(among)
+    if not len(images):
+        return found
+    strangers = theirs[(found[images] + len(theirs) // 2) % len(theirs)]
+    all_look_alike = len(theirs) > 1 and np.median(own[images].likeness(strangers)) > _ALIKE
+    for image, likeness in zip(images.tolist(), own[images].likeness(theirs[found[images]]), strict=True):
+        if _COMMON_NAME.fullmatch(source_name(split.files[image]) or "") and not (
+            _have_the_same_boxes(split, image, among, found[image], mirrored=True)
+            if all_look_alike
+            else likeness > _ALIKE
+        ):
+            found[image] = -1
     return found
 
 
@@ -51,11 +77,24 @@ def _coarse(identities: Identities) -> np.ndarray:
     )
 
 
+def _have_the_same_boxes(split: Split, image: int, others: Split, other: int, mirrored: bool = False) -> bool:
+    """Two empty images have not."""
+    ours, theirs = _centres(split, image), _centres(others, other)
+    if not len(ours) or len(ours) != len(theirs):
+        return False
+    mirrors = product((1, -1) if mirrored else (1,), repeat=2)
+    return any(KDTree(ours * signs).query(theirs, p=np.inf)[0].max() <= _BOX_ERROR for signs in mirrors)
+
+
+def _centres(split: Split, image: int) -> np.ndarray:
+    """(n, 2) from the picture's centre, as fractions of its sides."""
+    boxes = split.boxes[split.rows(image)]
+    return (boxes[:, :2] + boxes[:, 2:] / 2) / split.sizes[image, ::-1] - 0.5
+
+
 def _show_the_same(split: Split, image: int, others: Split, other: int) -> bool:
-    size = (np.minimum(split.sizes[image], others.sizes[other]) // _CELL).clip(1)
+    size = (np.minimum(split.sizes[image], others.sizes[other]) // _CELL).clip(1).tolist()
     with suppress(InputError):
-        ours, theirs = (
-            shrunk(*each, size.tolist(), 2).astype(np.int16) for each in ((split, image), (others, other))
-        )
+        ours, theirs = (shrunk(*each, size, 2).astype(np.int16) for each in ((split, image), (others, other)))
         return bool(np.abs(ours - theirs).max() <= _FINE_ERROR * max(np.ptp(ours), np.ptp(theirs)))
     return False

@@ -1,6 +1,8 @@
 """Choosing validation images from a split that has none beside it."""
 
 import hashlib
+from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -8,41 +10,78 @@ import numpy as np
 from detr.data.formats.layout import stem_of
 from detr.data.splitting.identifying import identities_of
 from detr.data.splitting.scenes import Scenes
-from detr.structures.identity import digest_of
+from detr.structures.identity import Lineage, digest_of
 from detr.structures.split import Split
 
 _USUAL_SHARE = 0.1
 _ENOUGH = 10  # images. A tiny set gives up to a quarter of itself to get there.
 
 
-def held_out(split: Split, share: float | Literal["auto"], seen: np.ndarray) -> np.ndarray:
-    """(N,) bool, and never where `seen`. All false if no image with boxes can be spared.
+def held_out(split: Split, share: float | Literal["auto"], parent: Lineage) -> np.ndarray:
+    """(N,) bool, and never what `parent` has trained on. All false if no image with boxes can be spared.
 
-    Each scene draws a lot from its content, and is held out if that is below the share. So other images, names and
-    seeds have no say in it, but for the bounds on the total, which bind mostly in small sets.
+    Each scene draws a lot from its content, and is held out if that is below the share. So other scenes and the
+    seed have no say in it, but for the bounds on the total, which bind mostly in small sets.
     """
     usual = _USUAL_SHARE if share == "auto" else share
     wanted = max(1, round(usual * len(split)), min(_ENOUGH, round(len(split) / 4)) if share == "auto" else 0)
-    least = max(min(wanted, _ENOUGH), wanted // 2)
-    scenes, digests = Scenes(split), identities_of(split).digests
-    groups = scenes.groups()
-    lots = np.array(
-        [digest_of(hashlib.sha256(int(digests[group[0]]).to_bytes(8))) / 2**64 for group in groups]
-    )
-    order = np.argsort(lots)
-    unseen = [(lots[place], groups[place]) for place in order if not seen[groups[place]].any()]
+    scenes, identities = Scenes(split), identities_of(split)
+    groups, in_a_part = scenes.groups()
+    groups = list(_without_long_empty_ones(groups, split, wanted))
+    lots = [
+        digest_of(hashlib.sha256(int(identities.digests[group[0]]).to_bytes(8))) / 2**64 for group in groups
+    ]
+    drawn = [(lots[place] < usual, groups[place]) for place in np.argsort(lots)]
+    choose = partial(_chosen, split, scenes, drawn, in_a_part, wanted=wanted, share=usual)
 
-    for kept in ((1 - usual) / 2, 0):  # of each class's boxes, for training; in the end, a single one will do
+    # Scenes that the parent has not met come first. A fixed camera has none.
+    seen = parent.trained_on(identities)
+    if (met := seen | parent.resembles(identities)).sum() > seen.sum():
+        held = choose(met, whole_scenes=True)
+        if 4 * held.sum() >= wanted:
+            return held
+    return choose(seen, whole_scenes=False)
+
+
+def _without_long_empty_ones(groups: list[np.ndarray], split: Split, longest: int) -> Iterator[np.ndarray]:
+    """A camera trap's empty frames are one scene, and the thresholds must meet their share of them."""
+    counts, digests = split.box_counts(), identities_of(split).digests
+    for group in groups:
+        if len(group) > longest and not counts[group].any():
+            yield from np.split(group, np.flatnonzero(np.diff(digests[group])) + 1)
+        else:
+            yield group
+
+
+def _chosen(
+    split: Split,
+    scenes: Scenes,
+    drawn: list[tuple[bool, np.ndarray]],
+    in_a_part: np.ndarray,
+    seen: np.ndarray,
+    *,
+    wanted: int,
+    share: float,
+    whole_scenes: bool,
+) -> np.ndarray:
+    """`drawn` has the scenes in the order of their lots, each with whether that is below the share."""
+    least, digests = max(min(wanted, _ENOUGH), wanted // 2), identities_of(split).digests
+    unseen = [(is_drawn, group) for is_drawn, group in drawn if not seen[group].any()]
+    for kept in ((1 - share) / 2, 0):  # of each class's boxes, for training; in the end, a single one will do
         held = _Held(split, kept)
-        for lot, group in unseen:
-            is_wanted = held.count < least or (lot < usual and wanted >= _ENOUGH)
+        for is_drawn, group in unseen:
+            is_wanted = held.count < least or (is_drawn and wanted >= _ENOUGH)
             if (is_wanted or not held.has_boxes) and held.count + len(group) <= 2 * wanted:
                 held.take(group, for_its_boxes=not is_wanted)
         # What is left is long clips: one whole if at least as much remains, or else the end of the longest.
         for _, group in sorted(unseen, key=lambda each: len(each[1])):
-            if not held.suffices(least) and held.count + len(group) <= len(split) / 2:
+            if (
+                not held.suffices(least)
+                and not in_a_part[group[0]]
+                and held.count + len(group) <= len(split) / 2
+            ):
                 held.take(group, for_its_boxes=True)
-        for group in sorted((groups[place] for place in order), key=len, reverse=True):
+        for _, group in sorted(unseen if whole_scenes else drawn, key=lambda each: -len(each[1])):
             if held.suffices(least):
                 break
             # Of files with the same bytes, only one could be held out, and the others would train.

@@ -24,12 +24,15 @@ from detr.structures.identity import THUMBNAIL_SIDE, Identities, digest_of
 from detr.structures.split import Split
 
 T = TypeVar("T")
+_FETCHED_TWICE = 16
 _CACHED_FROM = 200e6  # bytes of files; fewer are read in a second or two
 
 
 def identified(split: Split) -> Split:
     if split.identities is not None:
         return split
+    if split.pictures and _is_jittered(split):
+        return replace(split, identities=_by_labels(split))
     stats = [] if split.pictures else list(map(_stat, split.files))
     if sum(size for size, _ in stats) >= _CACHED_FROM:
         with suppress(OSError, InputError):  # a home folder that cannot be written only costs time
@@ -75,6 +78,21 @@ def _read(split: Split, images: Sequence[int]) -> Identities:
     return Identities(
         np.array([digest for digest, _ in read], np.uint64),
         thumbnails.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3),
+    )
+
+
+def _is_jittered(split: Split) -> bool:
+    """A dataset from Python may change its colours at every fetch, and each process would then see other images."""
+    first = range(min(len(split), _FETCHED_TWICE))
+    return any(split.picture(image).tobytes() != split.picture(image).tobytes() for image in first)
+
+
+def _by_labels(split: Split) -> Identities:
+    digests = [
+        _hash((split.files[image], split.boxes[split.rows(image)].tolist())) for image in range(len(split))
+    ]
+    return Identities(
+        np.array(digests, np.uint64), np.zeros((len(split), THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3), np.uint8)
     )
 
 

@@ -12,14 +12,13 @@ from detr.data.problems import Problem
 from detr.data.splitting.copies import originals
 from detr.data.splitting.hold_out import held_out, held_out_by_name
 from detr.data.splitting.identifying import identified, identities_of
+from detr.data.splitting.scenes import Scenes
 from detr.errors import InputError
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
 
 NEVER = -1
-_THE_SAME_SPLIT = (
-    0.9  # of the training images; a split with copies of as many is the training split over again
-)
+_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -66,18 +65,19 @@ class Pool:
 
     def divide(self, parent: Lineage | None = None) -> Sides:
         """Nothing that `parent` has trained on is validated on."""
-        parent, pool = parent or Lineage(), self
-        copies = self._copies_of(self.val)
-        if copies is None:
-            pool, copies = replace(self, val=None), {}
+        parent, (pool, copies) = parent or Lineage(), self._apart()
         if pool.val is None and not self.share:
             log.warning("data.hold_out is 0, so validation uses the training images.")
             sides = pool._sides(np.zeros(len(self.train), bool), {}, val=None)
             return replace(sides, val=replace(sides.train, name="val"))
 
-        held, seen = np.zeros(len(self.train), bool), parent.trained_on(identities_of(self.train))
-        for images in pool._datasets():
-            held[images] = held_out(self.train.select(images), self.share, seen[images])
+        # Together, since two datasets may have frames of one clip.
+        held, images = (
+            np.zeros(len(self.train), bool),
+            np.concatenate([np.zeros(0, np.int64), *pool._datasets()]),
+        )
+        if len(images):
+            held[images] = held_out(self.train.select(images), self.share, parent)
         val, left_out = pool.val, 0
         if val is not None and (trained := parent.trained_on(identities_of(val))).any():
             val, left_out = val.select(np.flatnonzero(~trained)), int(trained.sum())
@@ -85,7 +85,7 @@ class Pool:
             raise InputError(
                 "The model has trained on every image that could validate it. Add new images; or, to validate on "
                 "training images all the same, set data.val_split=train data.hold_out=0."
-                if seen.any() or left_out
+                if left_out or parent.trained_on(identities_of(self.train)).any()
                 else "No image with boxes can be spared to validate on: there is one picture, or each has all the "
                 "boxes of a class. Add more, or set data.hold_out=0."
             )
@@ -98,10 +98,8 @@ class Pool:
         given = [] if self.val is None else [identities_of(self.val)]
         if not (self.share or given) or not model.validates_among(identities_of(self.train), *given):
             return self.divide(model)
-        held = model.validated_on(identities_of(self.train))
-        if (copies := self._copies_of(self.val)) is None:
-            return self._sides(held, {}, val=None)
-        return self._sides(held & (self.homes != NEVER) if given else held, copies, val=self.val)
+        (pool, copies), held = self._apart(), model.validated_on(identities_of(self.train))
+        return pool._sides(held if pool.val is None else held & (self.homes != NEVER), copies, val=pool.val)
 
     def divide_by_name(self) -> Sides:
         """As the run of a model that has no lineage did. It left out no copies."""
@@ -110,6 +108,18 @@ class Pool:
             held[images] = held_out_by_name(self.train.select(images), self.share)
         train = self.train.select(np.flatnonzero(~held))
         return Sides(train, self._validation(held, self.val) or replace(train, name="val"), held=held)
+
+    def _apart(self) -> tuple[Self, dict[int, str]]:
+        """With the training images that are copies of validation images. If nearly all are, those give way instead."""
+        if (copies := self._copies_of(self.val)) is not None or self.val is None:
+            return self, copies or {}
+        rest = self.val.select(np.flatnonzero(originals(self.val, self.train) < 0))
+        is_of_use = rest.box_counts().any() and len(rest) > (1 - _NEARLY_ALL) * len(self.val)
+        log.info(
+            "The validation split repeats the training split, so %s.",
+            f"only its {len(rest):,} other images are used" if is_of_use else "it is not used",
+        )
+        return replace(self, val=rest if is_of_use else None), {}
 
     def _datasets(self) -> list[np.ndarray]:
         """The training images of each dataset that holds some out."""
@@ -121,6 +131,7 @@ class Pool:
         """`copies` are those of `val`."""
         for unseen in (self.test, self._validation(held, None)):
             copies = copies | (self._copies_of(unseen, ~held) or {})
+        copies = self._in_held_scenes(held) | copies
         copies = {image: copies[image] for image in sorted(copies) if not held[image]}
         return Sides(
             train=self.train.select(np.setdiff1d(np.flatnonzero(~held), list(copies))),
@@ -132,6 +143,17 @@ class Pool:
             held=held,
         )
 
+    def _in_held_scenes(self, held: np.ndarray) -> dict[int, str]:
+        """Images that only train, such as other frames that a model labelled, each with a held-out one like it."""
+        only_trains = (self.homes == NEVER) & ~held
+        if not held.any() or not (only_trains.any() and (self.homes != NEVER).any()):
+            return {}
+        found: dict[int, str] = {}
+        for group in Scenes(self.train).groups()[0]:
+            if held[group].any() and (held | only_trains)[group].all():
+                found |= dict.fromkeys(group.tolist(), self.train.files[group[held[group]][0]])
+        return found
+
     def _validation(self, held: np.ndarray, given: Split | None) -> Split:
         own = replace(self.train.select(np.flatnonzero(held)), name="val")
         return own if given is None else concatenated("val", {0: given, 1: own}) if len(own) else given
@@ -142,7 +164,7 @@ class Pool:
             return {}
         images = np.arange(len(self.train)) if among is None else np.flatnonzero(among)
         found = originals(self.train.select(images), unseen)
-        if (found >= 0).sum() > _THE_SAME_SPLIT * len(images):
+        if (found >= 0).sum() > _NEARLY_ALL * len(images):
             return None
         return {
             image: unseen.files[other]

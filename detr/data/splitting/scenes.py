@@ -38,22 +38,24 @@ class Scenes:
             source or stem_of(file) for source, file in zip(self._sources, split.files, strict=True)
         ]
 
-    def groups(self) -> list[np.ndarray]:
-        """The images of each scene.
+    def groups(self) -> tuple[list[np.ndarray], np.ndarray]:
+        """The images of each scene; and (N,) bool, which images are in a part of a larger one.
 
         A scene that is a large part of the dataset is looked at again on its own scale. The shots of a fixed
         camera then fall apart, since all differ about equally. A clip holds, since each frame is close to the next.
         """
         done, open_groups = [], self._linked(np.argsort(self._digests, kind="stable"), _UNRELATED)
+        in_a_part = np.zeros(len(self._digests), bool)
         while open_groups:
             group = open_groups.pop()
             is_large = len(group) > max(2, _LARGEST_SCENE * len(self._digests))
             parts = self._linked(group, self._typical_distance(group)) if is_large else [group]
             if len(parts) > 1:
                 open_groups += parts
+                in_a_part[group] = True
             else:
                 done.append(group)
-        return done
+        return done, in_a_part
 
     def in_order(self, images: np.ndarray) -> np.ndarray:
         """A clip's frames in time: by their names, unless those are shuffled; or else from one end of its drift."""

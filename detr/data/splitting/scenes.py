@@ -7,7 +7,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -22,7 +22,7 @@ _UNRELATED = math.sqrt(2)
 _NEAR, _NEXT_FRAME, _NEXT_NAMED_FRAME = 0.5, 0.8, 0.9
 _NOISE = 0.04  # the distance that compression causes
 _LARGEST_SCENE = 0.35  # of all images
-_SAMPLED = 500
+_SAMPLED, _WALKED = 500, 50  # images
 _PAIRS_AT_ONCE = 2**24
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)", re.DOTALL)
 _SAYS_FRAME = re.compile(r"frame|[._](mp4|mov|avi|mkv|webm)(?![a-z])", re.IGNORECASE)
@@ -58,12 +58,21 @@ class Scenes:
         return done, in_a_part
 
     def in_order(self, images: np.ndarray) -> np.ndarray:
-        """A clip's frames in time: by their names, unless those are shuffled; or else from one end of its drift."""
+        """A clip's frames in time: by their names, unless those are shuffled."""
         by_name = np.array(sorted(images.tolist(), key=self._natural_key))
-        patterns = self._patterns[images]
-        end = patterns[np.linalg.norm(patterns - patterns.mean(0), axis=1).argmax()]
-        by_content = images[np.argsort(-np.linalg.norm(patterns - end, axis=1), kind="stable")]
-        return by_name if self._steps(by_name).sum() <= 1.5 * self._steps(by_content).sum() else by_content
+        nearest_steps = self._steps(list(islice(self._walk(images), _WALKED)))
+        if len(images) < 3 or np.median(self._steps(by_name)) <= max(2 * np.median(nearest_steps), _NOISE):
+            return by_name
+        return np.array(list(self._walk(images)))[::-1]  # its first steps are the surest
+
+    def _walk(self, images: np.ndarray) -> Iterator[int]:
+        """From the most unusual frame, always on to the nearest of the rest."""
+        patterns, is_left = self._patterns[images], np.ones(len(images), bool)
+        products = -patterns @ patterns.mean(0)
+        for _ in images:
+            place = np.where(is_left, products, -np.inf).argmax()
+            yield int(images[place])
+            is_left[place], products = False, patterns @ patterns[place]
 
     def _linked(self, images: np.ndarray, unrelated: float) -> list[np.ndarray]:
         """`images` are in the order of their digests, and so is each group."""

@@ -131,6 +131,7 @@ def test_the_metadata_is_as_documented(exported):
     assert json.loads(entry.value) == {
         "format_version": 2,
         "written_by": detr.__version__,
+        "lineage": {"trained": "", "validated": "", "scenes": ""},
         "classes": {"names": ["circle", "square", "triangle"], "ids": [1, 2, 3]},
         "preprocessing": {
             "short_side": 64,

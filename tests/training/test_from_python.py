@@ -157,7 +157,7 @@ def test_auto_holds_out_from_it(tmp_path, few_shapes, stand_in_weights, capsys):
         "train.trackers": [],
     }
     result = detr.train("auto", keys | stand_in_weights, train_data=shapes(few_shapes, "train"))
-    assert "1 of 8 images are held out" in capsys.readouterr().out
+    assert "2 of 8 images are held out" in capsys.readouterr().out
     assert detr.load(result.best).classes.names == read(shapes(few_shapes, "val")).classes.names
 
 

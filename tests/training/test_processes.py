@@ -168,7 +168,8 @@ def test_a_script_without_a_main_guard_is_told_so(few_shapes, tmp_path, call):
         [sys.executable, script], env=ENVIRONMENT, capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 1 and 'under `if __name__ == "__main__":`' in done.stderr
-    assert done.stdout.count("Data:") == 1 and not checkpoints(tmp_path / "run")
+    # No copy of the script gets as far as a run. With two processes, neither does the first.
+    assert done.stdout.count("Data:") == (call != "processes=2") and not checkpoints(tmp_path / "run")
 
 
 def test_accelerate_launch_trains_on_all_cores(few_shapes, tmp_path):

@@ -22,7 +22,9 @@ def test_a_run_leaves_its_folder_whole_and_names_the_next_command(few_shapes, tm
     assert [entry["step"] for entry in entries(folder, "loss")] == [1, 4, 8]
     assert [entry["epoch"] for entry in entries(folder, "AP")] == [1, 2]
     assert [file.stem for file in checkpoints(folder)] == ["step-00000006", "step-00000008"]
-    assert load_config(folder / "config.yaml") == config_for(few_shapes, folder, settings)
+    assert load_config(folder / "config.yaml") == config_for(
+        few_shapes, folder, settings | {"data.contrast": "stretch"}
+    )
     assert "Epoch 2, step 8: AP" in (folder / "train.log").read_text(encoding="utf-8")
     with Image.open(folder / "curves.png") as curves:
         assert curves.width > 500

@@ -106,6 +106,16 @@ def test_a_validation_split_that_holds_the_training_split_keeps_its_other_images
     assert (len(train), stems(val)) == (12, set(map(str, range(12, 18))))
 
 
+def test_two_grainy_shots_of_one_scene_are_no_copies(tmp_path):
+    def shot(seed):
+        pixels = np.random.default_rng(seed).integers(20, 60, (96, 96, 3), np.uint8)
+        pixels[30:50, 30:70] = 220, 70, 50
+        return Image.fromarray(pixels)
+
+    dataset(tmp_path, {"again.png": shot(1), "compressed.jpg": shot(0), "other.png": photo(0)})
+    assert stems(sides(dataset(tmp_path, {"a.png": shot(0)}, split="val"))[0]) == {"again", "other"}
+
+
 def camera_trap(root, numbers, split):
     """Every fifth shot has a faint object, and each its own noise."""
 

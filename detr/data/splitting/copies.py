@@ -19,6 +19,9 @@ _COARSE_ERROR = 5  # levels, in a picture of 8×8
 _LOOK_ALIKES = 4  # so many images of one thumbnail are no longer an original and its copies
 _CELL = 4  # pixels; compression errs within such a square, and hardly in its mean
 _FINE_ERROR = 0.12  # of the picture's range of levels
+_GRAIN_SIDE = 640  # pixels, at the most
+_GRAIN_ERROR, _ROUNDING = 0.6, 1.5  # a share of the step between neighbouring pixels, and levels
+_GREY = np.array([0.299, 0.587, 0.114], np.float32)  # JPEG keeps this finer than the colours
 _BOX_ERROR = 0.005  # of the picture's sides
 _ALIKE = 0.4  # the correlation of two patterns; that of unrelated pictures is about 0
 _COMMON_NAME = re.compile(r"(images?|img|frame|photo|pic|download|dsc)?[\W\d_]*[a-z]{3,4}", re.IGNORECASE)
@@ -93,8 +96,18 @@ def _centres(split: Split, image: int) -> np.ndarray:
 
 
 def _show_the_same(split: Split, image: int, others: Split, other: int) -> bool:
-    size = (np.minimum(split.sizes[image], others.sizes[other]) // _CELL).clip(1).tolist()
+    """No spot differs, as an object would; and the grain is the same, which in two shots it is not."""
+    size = np.minimum(split.sizes[image], others.sizes[other])
+
+    def both(side: float, detail: int) -> list[np.ndarray]:
+        own = (size / side).astype(int).clip(1).tolist()
+        return [shrunk(*each, own, detail).astype(np.int16) for each in ((split, image), (others, other))]
+
     with suppress(InputError):
-        ours, theirs = (shrunk(*each, size, 2).astype(np.int16) for each in ((split, image), (others, other)))
-        return bool(np.abs(ours - theirs).max() <= _FINE_ERROR * max(np.ptp(ours), np.ptp(theirs)))
+        ours, theirs = both(_CELL, 2)
+        if np.abs(ours - theirs).max() > _FINE_ERROR * max(np.ptp(ours), np.ptp(theirs)):
+            return False
+        ours, theirs = (each @ _GREY for each in both(max(1, size.max() / _GRAIN_SIDE), 2))
+        grain = np.abs(ours - np.roll(ours, 1, 1)).mean()
+        return bool(np.abs(ours - theirs).mean() <= _GRAIN_ERROR * grain + _ROUNDING)
     return False

@@ -9,7 +9,7 @@ from PIL import Image
 
 from detr.config import DataConfig
 from detr.console import log
-from detr.data.datasets import chosen_classes, open_dataset
+from detr.data.datasets import Dataset, chosen_classes, open_dataset
 from detr.data.formats.detect import has_labels
 from detr.data.splitting.copies import originals
 from detr.data.splitting.identifying import identified
@@ -52,7 +52,7 @@ def scored_images(config: DataConfig, most: int) -> Split:
     """Up to `most` photos of a bare folder, or validation images of a dataset."""
     if photos := _bare_photos(config.roots):
         return _unlabelled(photos, most)
-    reported = _spare_and_reported(config, "val", Lineage())[1]
+    reported = _opened(config, "val", Lineage())[1]
     return _readable(reported.select(shuffled(len(reported))), most)
 
 
@@ -103,17 +103,25 @@ def _first_sizes(read: Callable[[int], Image.Image], count: int, most: int) -> d
     return sizes
 
 
-def _spare_and_reported(
+def _opened(
     config: DataConfig, name: str, lineage: Lineage | None, outlines: bool = False
-) -> tuple[Split | None, Split]:
+) -> tuple[Dataset, Split]:
+    """The dataset, and the split that is reported on, with the chosen classes."""
     # Set only now: while the dataset is opened, that key would have every one of its images decoded.
     dataset = replace(open_dataset(config, outlines=outlines), config=replace(config, skip_unreadable=True))
     reported = dataset.split(name, lineage)
-    classes = chosen_classes(dataset.classes, config.classes or None)
+    return dataset, reported.with_classes(chosen_classes(dataset.classes, config.classes or None))
+
+
+def _spare_and_reported(
+    config: DataConfig, name: str, lineage: Lineage | None, outlines: bool = False
+) -> tuple[Split | None, Split]:
+    dataset, reported = _opened(config, name, lineage, outlines)
+    reported = identified(reported)
     for split in dataset.splits.values():  # the training split comes first, and may hold the reported images
         if len(free := _apart(split.select(shuffled(len(split))), reported)):
-            return free.with_classes(classes), reported.with_classes(classes)
-    return None, reported.with_classes(classes)
+            return free.with_classes(reported.classes), reported
+    return None, reported
 
 
 def _apart(split: Split, others: Split) -> Split:

@@ -36,9 +36,8 @@ def examine(dataset: Dataset, queries: int | None) -> Dataset:
         ]
         splits[name] = identified(split.select([image for image, fault in enumerate(faults) if not fault]))
         problems += _box_problems(splits[name], queries)
-    problems += _copies(
-        [split for name, split in splits.items() if name != "trainval"]
-    )  # which repeats two on purpose
+    # VOC's trainval repeats two splits on purpose.
+    problems += _copies([split for name, split in splits.items() if name != "trainval"])
     if "train" in splits:
         counts = {name: split.class_counts() for name, split in splits.items()}
         for label in np.flatnonzero((sum(counts.values()) > 0) & (counts["train"] == 0)):

@@ -240,17 +240,11 @@ def _roles(dataset: Dataset) -> dict[str, str]:
 
 def training_pool(config: DataConfig, given: Sequence[Draft] = (), outlines: bool = False) -> Pool:
     dataset = open_dataset(config, given=given, outlines=outlines)
-    names = dataset.training_names()
-    if (
-        not dataset.whole(names[0])
-        .with_classes(chosen_classes(dataset.classes, config.classes))
-        .box_counts()
-        .any()
-    ):
+    names, pool = dataset.training_names(), dataset.pool()
+    if not pool.train.box_counts().any():
         raise InputError(
             f"The {names[0]} split of {config.root_name} has no boxes to train on. Run `detr data check`."
         )
-    pool = dataset.pool()
     warn_of(
         [
             problem

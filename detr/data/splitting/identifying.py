@@ -114,7 +114,7 @@ def _through_the_cache(split: Split, stats: list[tuple[int, int]]) -> Identities
     """One file for each folder of images. An image is read again if its length or its time has changed."""
     paths = [os.path.abspath(file) for file in split.files]  # noqa: PTH100
     stamps = np.array(
-        [_hash((*each,)) for each in zip(paths, stats, split.upright.tolist(), strict=True)], np.uint64
+        [_hash(each) for each in zip(paths, stats, split.upright.tolist(), strict=True)], np.uint64
     )
     home = cache_folder() / "identities"
     file = home / f"{_hash((split.name, Path(min(paths)).parent)):016x}.npz"

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from detr.api.deploy import calibration_loader, export, quantize
     from detr.api.evaluation import evaluate
     from detr.api.inference import load
+    from detr.api.latency import bench
     from detr.api.training import train
     from detr.errors import InputError, RunError
     from detr.structures.detections import Detections
@@ -21,6 +22,7 @@ _HOMES = {
     "Detections": "detr.structures.detections",
     "InputError": "detr.errors",
     "RunError": "detr.errors",
+    "bench": "detr.api.latency",
     "calibration_loader": "detr.api.deploy",
     "evaluate": "detr.api.evaluation",
     "export": "detr.api.deploy",
@@ -32,6 +34,7 @@ __all__ = [
     "Detections",
     "InputError",
     "RunError",
+    "bench",
     "calibration_loader",
     "evaluate",
     "export",

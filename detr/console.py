@@ -130,7 +130,7 @@ class Progress:
     """A bar with the time left; where the output is no terminal, a line now and then."""
 
     def __init__(self, title: str, total: int | None, done: int = 0) -> None:
-        self._title, self._total, self._done, self._done_before = printable(title), total, done, done
+        self._title, self.total, self._done, self._done_before = printable(title), total, done, done
         self._started = self._last_line = time.monotonic()
         self._live = _console.is_terminal and log.isEnabledFor(logging.INFO)
         self._bar = Bar(
@@ -158,13 +158,13 @@ class Progress:
         now = time.monotonic()
         if not typical:
             self._started, self._done_before = now, self._done
-        status = f"{self._done}/{self._total}" if self._total else str(self._done)
-        if self._total and self._done > self._done_before:
+        status = f"{self._done}/{self.total}" if self.total else str(self._done)
+        if self.total and self._done > self._done_before:
             pace = (now - self._started) / (self._done - self._done_before)
-            status += f"  {duration(pace * max(0, self._total - self._done))} left"
+            status += f"  {duration(pace * max(0, self.total - self._done))} left"
         status = f"{status}  {printable(note)}".rstrip()
         if self._live:
-            self._bar.update(self._task, completed=self._done, status=status)
+            self._bar.update(self._task, total=self.total, completed=self._done, status=status)
         elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
             log.info("%s %s", self._title, status)

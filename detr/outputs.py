@@ -52,7 +52,7 @@ DATA_CHECK = Kind(
     rb'\{\n  "classes": \[',
     rb'(\n  "problems": \[|"detail": .*\n    \}\n  )\]\n\}\n\Z',
 )
-BENCHMARK = Kind("a benchmark's figures", ".json", rb'\{\n  "train_step_s": ')
+BENCHMARK = Kind("a benchmark's figures", ".json", rb'\{\n  "(train_step_s|latency_ms)": ')
 FINDINGS = Kind("a machine's findings", ".json", rb'\{\n  "findings": \[\n    \{\n      "topic": "System"')
 QUANTIZATION = Kind("a quantization's figures", ".json", rb'\{\n  "float": \{.*\n  "int8": \{')
 SHEET_MARK = b"Drawn by detr data show"  # the first release's sheets lack it, and look like any photo

@@ -15,6 +15,7 @@ from detr.data.scored_split import data_config
 from detr.deploy.calibration import CalibrationLoader, Form, loader_for, model_view
 from detr.deploy.export import ExportOptions, export_model
 from detr.deploy.input_size import export_resize, usual_size, view_sizes
+from detr.deploy.latency import dearest_picture, latency_of_file
 from detr.deploy.quantization import SEARCH_IMAGES, Quantization, quantize_model
 from detr.deploy.scoring import Scorer
 from detr.errors import InputError, RunError
@@ -25,6 +26,7 @@ from detr.inference.onnx_file import read_export, takes_batches
 from detr.outputs import FLOAT_EXPORT, INT8_EXPORT, QUANTIZATION, check_outputs, file_identity
 from detr.structures.resize import Stretch
 from detr.structures.split import Split
+from detr.structures.tiling import InputScale
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 8192
 _CHECKED_IMAGES, _IMAGES_FOR_SIZE, _IMAGES_FOR_COST = 4, 100, 50
@@ -97,6 +99,15 @@ def export(
     options = ExportOptions(rule, (height, width), dynamic=dynamic, fp16=fp16, portable=portable, raw=raw)
     graph = export_model(trained, options, pictures)
     _write(path, graph.SerializeToString())
+    if not fp16:  # which is for a GPU
+        picture = (
+            dearest_picture(
+                images, InputScale(rule, tiling.side if (tiling := trained.settings.tiling) else None)
+            )
+            if images
+            else None
+        )
+        log.info("Latency: %s.", latency_of_file(graph, picture))
     if data is not None and images and stretch and not trained.preprocessing.stretch:
         shapes = view_sizes(trained.settings, images)
         if count := int(

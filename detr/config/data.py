@@ -98,6 +98,17 @@ class DataConfig(Section):
         "For thermal, 12-bit and float images: the values that become [black,white]. auto measures them on the "
         "dataset, stretch on each image, and fixed goes by the file's type. It is saved with the weights.",
     )
+    val_tiles: int | None = setting(
+        None,
+        "With tiles: validate during training on at most this many, from the middle of each image.",
+        least=4,
+    )
+    negatives: float = setting(
+        0.0,
+        "Of the crops and tiles that are aimed at an object, the share that go to a lookalike with no box instead.",
+        least=0,
+        most=0.9,
+    )
 
     def conflict(self) -> str | None:
         """What is wrong with these values, and the remedy."""

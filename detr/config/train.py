@@ -105,7 +105,7 @@ class TrainConfig(Section):
 
     minutes: float | None = setting(
         None,
-        "Time the machine, and choose train.epochs so that the whole command takes about this long.",
+        "Let the clock choose train.epochs, so that the whole command takes about this long.",
         above=0,
     )
     auto: bool = setting(
@@ -143,6 +143,17 @@ class TrainConfig(Section):
         "auto",
         "The precision of validation. auto is float32, with TF32 on a GPU unless train.precision=fp32.",
     )
+    course: list[list[int]] = setting(
+        [],
+        "Written by a run with train.minutes, so that it can be repeated: each [step, length] at which the clock "
+        "changed the number of its steps.",
+        least=0,
+    )
+    latency_ms: float | None = setting(
+        None,
+        "With train.auto: choose a model whose export takes at most this long for an image, on one core here.",
+        above=0,
+    )
 
     def validation_precision(self) -> str:
         return "fp32" if (self.eval_precision, self.precision) == ("auto", "fp32") else self.eval_precision
@@ -159,6 +170,10 @@ class TrainConfig(Section):
             return "This config fine-tunes a model. Name it with train.init_from=MODEL."
         if self.auto and self.minutes is None:
             return "train.auto plans for a given time. Set train.minutes, such as 15."
+        if self.latency_ms and not self.auto:
+            return "train.latency_ms is for a run that chooses its own model. Start from the config `auto`."
+        if self.course and (self.course[0][:1] != [0] or any(len(change) != 2 for change in self.course)):
+            return "train.course is not as a run wrote it. Set train.course=[]."
         if self.keep_classes and self.init_mode == "backbone":
             return "A backbone alone has no classes to keep. Set train.keep_classes=false."
         return None

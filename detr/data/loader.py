@@ -29,6 +29,7 @@ class BatchOrder(NamedTuple):
     epoch: int
     position: int  # of its first sample in the epoch, counted over all processes
     indices: list[int]
+    plain: bool = False  # one of the last `data.plain_epochs`
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,6 @@ class BatchMaker:
     split: Split
     augmentation: Augmentation
     plain: Augmentation
-    plain_from: int  # the first epoch of `plain`
     collate: Collate
     plain_collate: Collate
     preprocessing: Preprocessing
@@ -47,10 +47,10 @@ class BatchMaker:
     def __call__(self, order: BatchOrder) -> Batch:
         with global_generators_restored():
             samples = [
-                self._sample(order.epoch, position, index)
+                self._sample(order, position, index)
                 for position, index in enumerate(order.indices, order.position)
             ]
-            collate = self.plain_collate if order.epoch >= self.plain_from else self.collate
+            collate = self.plain_collate if order.plain else self.collate
             batch = collate(samples, self.preprocessing)
         batch.indices, batch.views = order.indices, [sample.view for sample in samples]
         # This follows collation, so that a user's own collate function need not know of it.
@@ -61,10 +61,10 @@ class BatchMaker:
             batch.targets = [with_masks(*pair) for pair in zip(batch.targets, samples, strict=True)]
         return batch
 
-    def _sample(self, epoch: int, position: int, index: int) -> Sample:
-        augmentation = self.plain if epoch >= self.plain_from else self.augmentation
+    def _sample(self, order: BatchOrder, position: int, index: int) -> Sample:
+        augmentation = self.plain if order.plain else self.augmentation
         try:
-            return augmentation(self.split, index, seed_sample(self.seed, epoch, position))
+            return augmentation(self.split, index, seed_sample(self.seed, order.epoch, position))
         except UnreadableImage as error:
             raise InputError(f"{error} data.skip_unreadable=true leaves out all such images.") from error
         except InputError as error:
@@ -115,6 +115,7 @@ class TrainLoader:
         cache_bytes: float = 0,
     ) -> None:
         self._batch_size, self._device, self.workers = batch_size, torch.device(device), workers
+        self.epochs, self._plain_epochs = epochs, config.plain_epochs
         self.total_batch = batch_size * accumulate * processes
         self._starts = range(rank * accumulate * batch_size, (rank + 1) * accumulate * batch_size, batch_size)
         self.steps_per_epoch = -(-len(split) // self.total_batch)
@@ -132,7 +133,6 @@ class TrainLoader:
             split=split,
             augmentation=augmentation,
             plain=plain,
-            plain_from=epochs - config.plain_epochs,
             collate=build_collate(config, largest),
             plain_collate=build_collate(config, largest, plain=True),
             preprocessing=preprocessing,
@@ -153,10 +153,12 @@ class TrainLoader:
 
     def _orders(self, epoch: int, start_step: int) -> Iterator[BatchOrder]:
         steps = shuffle_epoch(self._maker.split.sizes, self.total_batch, self._maker.seed, epoch)
+        plain = epoch >= self.epochs - self._plain_epochs
         for step in range(start_step, len(steps)):
             for start in self._starts:
                 yield BatchOrder(
                     epoch,
                     step * self.total_batch + start,
                     steps[step, start : start + self._batch_size].tolist(),
+                    plain,
                 )

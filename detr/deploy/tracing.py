@@ -45,7 +45,7 @@ def detect(model: TrainedModel, images: Tensor, sizes: Tensor | None = None) -> 
     return model.module.decode(model.module(Batch(images, sizes.clamp(min=1))))
 
 
-class _Traced(nn.Module):
+class Traced(nn.Module):
     def __init__(self, model: TrainedModel, rewrites: Rewrites) -> None:
         super().__init__()
         self.model, self._trained, self._rewrites = model.module, model, rewrites
@@ -91,7 +91,7 @@ def trace(
         with torch.no_grad():
             reached = () if steps.size or batches else _always_reached(model)
             program = torch.onnx.export(
-                _Traced(model, Rewrites(portable, reached)).eval(),
+                Traced(model, Rewrites(portable, reached)).eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
                 output_names=list(decoded_type(model.module.masks)._fields),

@@ -18,7 +18,8 @@ from detr.models.layers import MLP, class_head, linear
 from detr.models.proposals import take, top_indices
 from detr.models.queries import Queries
 from detr.models.roles import Role
-from detr.ops.boxes import pairwise_iou, to_centres
+from detr.ops.boxes import to_centres
+from detr.ops.duplicates import overlap_with_earlier
 from detr.ops.sine import sine
 from detr.structures.predictions import EdgeDistributions, Outputs, TaskAlignedMatching
 
@@ -40,6 +41,7 @@ class DenseQueries(nn.Module):
     def __init__(self, config: ModelConfig, classes: int) -> None:
         super().__init__()
         self.count = config.queries
+        self.kernels: str = config.kernels
         self.class_head = class_head(config.width, classes)
         self.edge_head = MLP(config.width, config.width, 4 * _BINS)
         self.score_embedding = linear(_SCORE_FEATURES, config.width)
@@ -67,7 +69,9 @@ class DenseQueries(nn.Module):
             corners, _ = self._boxes(*(take(x, candidates) for x in (memory, grid.centres, cells)))
 
         logits = take(logits.detach(), candidates)
-        chosen = top_indices(logits.amax(-1) - _duplicate_penalties(corners), count)
+        # Unlike NMS this has a fixed shape and no jump, so it exports as plain arithmetic and bears rounding.
+        penalties = _DUPLICATE_PENALTY * (overlap_with_earlier(corners, self.kernels) - _DUPLICATE_IOU).relu()
+        chosen = top_indices(logits.amax(-1) - penalties, count)
         logits, corners, content = (take(x, chosen) for x in (logits, corners, take(memory, candidates)))
         # The decoder must know which of two neighbours scored higher, to keep that one.
         scores = sine(logits.amax(-1, keepdim=True).sigmoid(), _SCORE_FEATURES, _SCORE_SCALE)
@@ -80,13 +84,3 @@ class DenseQueries(nn.Module):
         logits = self.edge_head(memory).float().unflatten(-1, (4, _BINS))
         edges = EdgeDistributions(logits=logits[None], bins=self.bins, origins=centres, units=cells)
         return edges.corners()[0], edges
-
-
-def _duplicate_penalties(corners: Tensor) -> Tensor:
-    """(B, N) for boxes in falling order of score: positive where one overlaps a better one too much.
-
-    Unlike NMS this has a fixed shape and no jump, so it exports as plain arithmetic and bears rounding.
-    """
-    rank = torch.arange(corners.shape[1], device=corners.device)
-    overlap = (pairwise_iou(corners, corners) * (rank[:, None] < rank)).amax(1)
-    return _DUPLICATE_PENALTY * (overlap - _DUPLICATE_IOU).relu()

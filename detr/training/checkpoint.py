@@ -33,14 +33,14 @@ from detr.training.roster import Roster
 
 # These change when a run stops, what it reports and where its files are, but not its weights.
 _HARMLESS = re.compile(
-    r"data\.(root|format|(train|val)_(annotations|images)|skip_unreadable|workers|start_method)"
+    r"data\.(root|format|(train|val)_(annotations|images)|skip_unreadable|val_tiles|workers|start_method)"
     r"|model\.backbone\.(pretrained|weights|context_weights)"
     r"|train\.(output_dir|max_steps|max_minutes|patience|timeout_minutes|resume|init_from|init_mode)"
     r"|train\.(keep_classes|checkpoint_every|checkpoint_minutes|keep_checkpoints|eval_every|log_every|trackers)"
     r"|train\.eval_precision"
 )
 # A plan may replace these even where the user has set them.
-_REPLACED = re.compile(r"model\..*|train\.(auto|minutes|output_dir)")
+_REPLACED = re.compile(r"model\..*|train\.(auto|minutes|latency_ms|output_dir)")
 _BEFORE_THEIR_KEYS = {"data.contrast": "fixed"}
 _REMEDY = "Repeat the first command, or start a new run from these weights with train.init_from."
 
@@ -190,6 +190,10 @@ class Checkpoint:
             for name, value in now.items()
             if (value == asked[name] and name not in insisted) or (value == "auto" and name in chosen)
         }
+        # The clock may have changed config.yaml since this checkpoint.
+        course, earlier = now["train.course"], used["train.course"]
+        if earlier and course != earlier and course[: len(earlier)] == earlier:
+            left_open |= {name: used[name] for name in {"train.course", "train.epochs"} - insisted}
         changes = {
             name: f"{name}={value} in place of {used[name]}"
             for name, value in now.items()

@@ -10,6 +10,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
+from detr.config import TrainConfig
 from detr.console import Progress, log
 from detr.errors import RunError
 from detr.losses import Totals
@@ -17,6 +18,7 @@ from detr.optimization import Schedule
 from detr.structures.batch import Batch
 from detr.training.average import Average
 from detr.training.callbacks import Event, Listener
+from detr.training.clock import Clock
 from detr.training.feeding import Feed
 from detr.training.meter import Meter
 from detr.training.past_run import resume_command
@@ -44,11 +46,15 @@ class Engine:
     records: Records | None  # on the main process
     validate: Callable[[Position, float], Position]
     save_checkpoint: Callable[[Position], None]
+    record_course: Callable[[TrainConfig], None]
     listener: Listener
 
     def __post_init__(self) -> None:
         self.position = self.plan.start.position
-        self._config = self.plan.config.train
+        self._config, self._epochs = self.plan.config.train, self.plan.epochs
+        self._steps_per_epoch = self.feed.loader.steps_per_epoch
+        deadline = self.plan.deadline if self.accelerator.is_main_process else None
+        self._clock = deadline and Clock(deadline, self._steps_per_epoch, self._evaluations_to_come)
         self._interrupted = self._out_of_time = self._long_unsaved = False  # as all processes have agreed
         self._asked_to_stop = False  # likewise
         self._saved_step, self._saved_at = self.position.step, time.monotonic()
@@ -60,10 +66,9 @@ class Engine:
     def run(self) -> None:
         progress = Progress("Training", self._last_step(), self.position.step)
         # A resume with a larger total batch may find its epoch used up. It then repeats the last step of it.
-        first_step = min(
-            self.position.samples // self.schedule.total_batch, self.feed.loader.steps_per_epoch - 1
-        )
-        with progress, closing(self.feed.steps(self.position.epoch, first_step)) as steps:
+        first_step = min(self.position.samples // self.schedule.total_batch, self._steps_per_epoch - 1)
+        steps = self.feed.steps(self.position.epoch, first_step, lambda step: self.schedule.length_at(step))
+        with progress, closing(steps):
             while True:
                 validates = self._validation_is_due()
                 if validates or self._checkpoint_is_due():
@@ -72,6 +77,8 @@ class Engine:
                     self.position = self.validate(self.position, self._epoch())
                     self._save()
                     self._notify("evaluation")
+                    if self._clock:
+                        self._clock.evaluated()
                 if self._interrupted:
                     raise RunError(
                         f"Interrupted, and saved at step {self.position.step}. {self._how_to_go_on()}"
@@ -83,7 +90,10 @@ class Engine:
                 with self._open_for_saving():
                     self._step(next(steps))
                 self._record_losses()
-                note = f"epoch {epoch}/{self.plan.epochs:g}  {self._loss_note}"
+                if self._clock:
+                    self._clock.stepped(self.position.step)
+                progress.total = self._last_step()
+                note = f"epoch {epoch}/{self._epochs:.4g}  {self._loss_note}"
                 progress.advance(note=note + ("  (caching features)" if caching else ""), typical=not caching)
 
     def on_signal(self, *_: object) -> None:
@@ -91,8 +101,7 @@ class Engine:
         self._save_if_signalled()
 
     def reason_to_stop(self) -> str | None:
-        config, position = self._config, self.position
-        epochs = self.plan.epochs
+        config, position, epochs = self._config, self.position, self._epochs
         if position.epoch >= epochs or (epochs % 1 and self._scheduled_step() >= self.schedule.total_steps):
             return "the schedule is complete"
         if config.max_steps and position.step >= config.max_steps:
@@ -112,9 +121,17 @@ class Engine:
         position = self.position
         if self._interrupted or position.evaluated >= position.step:
             return False
-        return (position.samples == 0 and position.epoch % self.plan.eval_every == 0) or bool(
-            self.reason_to_stop()
-        )
+        if self.reason_to_stop() or not position.step:
+            return True
+        step = self._scheduled_step()
+        is_time = position.samples == 0 and position.epoch % self.plan.eval_every == 0
+        return is_time and self._evaluations_to_come(step - 1, self.schedule.length_at(step)) > 1
+
+    def _evaluations_to_come(self, step: int, length: int) -> int:
+        """A run that the clock steers leaves out one that would come shortly before the last."""
+        interval = self.plan.eval_every * self._steps_per_epoch
+        latest = length - 1 - (interval // 2 if self.schedule.is_steered else 0)
+        return 1 + max(0, latest // interval - step // interval)
 
     def _checkpoint_is_due(self) -> bool:
         position, every = self.position, self._config.checkpoint_every
@@ -128,23 +145,33 @@ class Engine:
     def _step(self, micro_batches: Sequence[Batch]) -> None:
         own = Totals.of([targets for batch in micro_batches for targets in batch.targets])
         long_unsaved = time.monotonic() - self._saved_at > 60 * self._config.checkpoint_minutes
-        # One exchange tells every process the step's boxes, and whether any of them wants to stop or to save.
-        boxes, *wishes = self._sum_over_processes(
-            own.boxes, self.stopping.interrupted, self.stopping.out_of_time, long_unsaved
+        planned = self.schedule.total_steps
+        change = self._clock.length(self.position.step, planned) - planned if self._clock else 0
+        # One exchange tells every process the step's boxes, the clock's word, and whether any wants to stop or save.
+        boxes, change, *wishes = self._sum_over_processes(  # type: ignore[assignment]
+            own.boxes, change, self.stopping.interrupted, self.stopping.out_of_time, long_unsaved
         )
+        if change:
+            self._change_length(planned + int(change))
         self._interrupted, self._out_of_time, self._long_unsaved = map(bool, wishes)
 
         self.schedule.apply(self.stepper.optimizer, self._scheduled_step())
         totals = replace(own, boxes=boxes / self.accelerator.num_processes)
         figures = self.stepper(micro_batches, totals, self.position.step)
         self.position = self.position.after_step(
-            self.schedule.total_batch, self.feed.loader.steps_per_epoch, skipped=figures is None
+            self.schedule.total_batch, self._steps_per_epoch, skipped=figures is None
         )
         if figures is None:
             self._report_skipped(micro_batches)
         else:
             self.meter.add(figures)
             self.average.update(self.position.step)
+
+    def _change_length(self, length: int) -> None:
+        """From the next step on, since this one's samples are drawn already."""
+        self.schedule = self.schedule.changed(self.position.step + 1, length, self._steps_per_epoch)
+        self._epochs = self.schedule.config.epochs_for(len(self.plan.train))
+        self.record_course(self.schedule.config)
 
     def _report_skipped(self, micro_batches: Sequence[Batch]) -> None:
         position = self.position
@@ -230,12 +257,10 @@ class Engine:
     def _scheduled_step(self) -> int:
         """The step on the schedule. It is `position.step` unless the run was resumed at another total batch."""
         position = self.position
-        return (
-            position.epoch * self.feed.loader.steps_per_epoch + position.samples // self.schedule.total_batch
-        )
+        return position.epoch * self._steps_per_epoch + position.samples // self.schedule.total_batch
 
     def _epoch(self) -> float:
-        return self._scheduled_step() / self.feed.loader.steps_per_epoch
+        return self._scheduled_step() / self._steps_per_epoch
 
     def _last_step(self) -> int:
         last = self.position.step + self.schedule.total_steps - self._scheduled_step()

@@ -1,6 +1,6 @@
 """From a config to the micro-batches of this process, with whatever is cached for them."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from itertools import count, islice
 
 from accelerate import PartialState
@@ -51,9 +51,14 @@ class Feed:
         """While it is, steps take several times as long as they will."""
         return self.context is not None and not self.context.is_full
 
-    def steps(self, first_epoch: int = 0, first_step: int = 0) -> Generator[list[Batch]]:
-        """The micro-batches of each optimizer step, without end."""
+    def steps(
+        self, first_epoch: int = 0, first_step: int = 0, length_at: Callable[[int], int] | None = None
+    ) -> Generator[list[Batch]]:
+        """The micro-batches of each optimizer step, without end. `length_at` is as in `Schedule`."""
+        steps_per_epoch = self.loader.steps_per_epoch
         for epoch in count(first_epoch):
+            if length_at:
+                self.loader.epochs = -(-length_at(epoch * steps_per_epoch) // steps_per_epoch)
             with self.loader.epoch(epoch, first_step if epoch == first_epoch else 0) as prefetcher:
                 batches = map(self.context, prefetcher) if self.context else iter(prefetcher)
                 while micro_batches := list(islice(batches, self._accumulate)):

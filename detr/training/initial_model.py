@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 
 from detr.checkpoints import TrainedModel
-from detr.checkpoints.transfer import backbone_fits, transfer
+from detr.checkpoints.transfer import backbone_fits, transfer, transformer_fits
 from detr.checkpoints.weights import load_weights
 from detr.config import Config, TrainConfig
 from detr.console import log
@@ -47,6 +48,13 @@ class Origin:
             source=source,
             inherits_backbone=backbone_fits(source.module.backbone, backbone),
         )
+
+    def competes(self, config: Config, val: Split) -> bool:
+        """Whether the starting weights can detect something of `val`, and so could be the run's best."""
+        if not (self.source and self.inherits_backbone) or config.train.init_mode == "backbone":
+            return False
+        known = np.array(val.classes.labels_in(self.source.classes)) >= 0
+        return transformer_fits(self.source.config, config.model) and bool(val.class_counts()[known].any())
 
     def model(self, config: Config) -> TrainedModel:
         pretrained = config.model.backbone.pretrained and not self.inherits_backbone

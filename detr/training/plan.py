@@ -1,4 +1,4 @@
-"""From what the user asked for to a plan in which nothing is left open. Nothing changes a config after this."""
+"""From what the user asked for to a plan in which nothing is left open. After this, only the clock changes a config."""
 
 import math
 import time
@@ -34,6 +34,7 @@ from detr.training.auto import (
 )
 from detr.training.batch_norm import shares_batch_norm
 from detr.training.checkpoint import Checkpoint
+from detr.training.clock import Deadline
 from detr.training.finetuning import choose_family_recipe, choose_frozen_norm, with_architecture_of
 from detr.training.initial_model import Origin, new_model, resumed_model
 from detr.training.memory import MemoryProbe, largest_fitting
@@ -60,6 +61,7 @@ class Plan:
     roster: Roster
     lineage: Lineage
     origin: Origin
+    deadline: Deadline | None  # if the clock steers the run
     reasons: tuple[str, ...]  # for the keys that were chosen, as lines to print
 
     @property
@@ -108,12 +110,19 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         config = load_config(config, {"train.batch_size": _largest_batch(config, train, precision, state)})
     together = state.num_processes if shares_batch_norm(state) else 1
     config = choose_frozen_norm(config, origin, images=int(config.train.batch_size) * together)
+    deadline, competes = None, origin.competes(config, val)
+    if competes:
+        start = replace(
+            start, position=start.position.without_best()
+        )  # so it is evaluated before its first step
     if config.train.minutes and not start.checkpoint and choices.leaves_open("train.epochs"):
         spent = time.time() - request.started  # a download, which comes next, is not counted
         with state.local_main_process_first(), silenced():
             trial = Trial(config=config, model=origin.model(config), precision=precision, state=state)
         splits = _within_limits(train, val, config)
-        choices = fit_length(replace(choices, config=config), trial, *splits, spent=spent)
+        choices, deadline = fit_length(
+            replace(choices, config=config), trial, *splits, spent=spent, evaluates_first=competes
+        )
         config = choices.config
     config = _settled(config, start)
     pseudo_labelled_val = pseudo_labelled_val.select(within_limit(val, config.data.val_limit))
@@ -132,6 +141,7 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         roster=roster,
         lineage=earlier if checkpoint and earlier else (earlier or Lineage()).after_run(*used, test),
         origin=origin,
+        deadline=deadline,
         reasons=choices.reasons,
     )
 
@@ -182,6 +192,7 @@ def _settled(config: Config, start: Start) -> Config:
         "train.output_dir": start.folder.path,
         "train.auto": False,
         "train.minutes": None,
+        "train.latency_ms": None,
         "train.init_mode": "weights" if train.init_mode == "architecture" else train.init_mode,
         "train.resume": train.resume is True,
     }

@@ -45,5 +45,5 @@ class Position:
         return replace(self, evaluated=self.step, stale=self.stale + 1)
 
     def without_best(self) -> Self:
-        """For a run whose best weights are lost. It is due to be evaluated again."""
+        """For a run that has no best weights, or has lost them. It is due to be evaluated."""
         return replace(self, evaluated=self.step - 1, best_step=0, best={}, uncapped_ap=None, stale=0)

@@ -2,20 +2,25 @@
 
 import math
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 import torch
 from accelerate import Accelerator, PartialState
 
 from detr.checkpoints import TrainedModel
+from detr.checkpoints.weights import load_weights
+from detr.config import TrainConfig
 from detr.config.loading import save_config
 from detr.console import command, duration, log, logging_to, show_table, silenced
 from detr.data.box_sizes import report_input
 from detr.data.loader import TrainLoader
+from detr.deploy.latency import dearest_picture, latency_as_export, latency_in_python
 from detr.devices import mention_unused_cards
 from detr.errors import RunError
 from detr.evaluation.bootstrap import why_rough
 from detr.evaluation.metrics import COCO_CAP, counting, headings_of, points
+from detr.inference.predictor import Predictor
 from detr.losses import Criterion
 from detr.optimization import Schedule
 from detr.precision import available_precision, precision_name, tensor_cores
@@ -39,6 +44,7 @@ from detr.training.trackers import check_trackers, start_trackers, trackers
 from detr.training.validation import Validator
 
 _READING_THREADS_BESIDE_A_GPU = 4
+_SECONDS_TO_TIME_AN_EXPORT = 20  # a shorter run is a trial, which should not wait for that
 
 
 def run(request: Request, listener: Listener) -> Result:
@@ -64,7 +70,8 @@ def run(request: Request, listener: Listener) -> Result:
             raise RunError(
                 f"The GPU's memory ran out at step {engine.position.step + 1}. {REMEDIES}"
             ) from error
-        _summarise(engine)
+        if state.is_main_process:
+            _summarise(engine)
         return Result(
             folder=engine.plan.start.folder.path, steps=engine.position.step, metrics=engine.position.best
         )
@@ -117,6 +124,12 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
     }
     made_by = provenance(plan.request, config, state.num_processes, plan.start.checkpoint)
 
+    def record_course(train: TrainConfig) -> None:
+        changed = replace(config, train=train)
+        made_by.update(provenance(plan.request, changed, state.num_processes, None))
+        if state.is_main_process:
+            save_config(changed, folder.config)
+
     def save(position: Position) -> None:
         header = made_by | {"meter": meter.names}
         save_checkpoint(
@@ -149,6 +162,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
             split=plan.val,
             kept_labels=plan.origin.old_classes.labels,
             pseudo_labelled=plan.pseudo_labelled_val,
+            most_tiles=config.data.val_tiles,
             precision=available_precision(config.train.validation_precision(), state.device, "predict"),
             tries_nms=config.train.nms == "auto",
             batch_size=1 if on_cpu and config.data.crop else plan.batch_size,
@@ -157,6 +171,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
             records=records,
         ),
         save_checkpoint=save,
+        record_course=record_course,
         listener=listener,
     )
 
@@ -191,8 +206,20 @@ def _describe(plan: Plan, model: TrainedModel, loader: TrainLoader, state: Parti
         f"Machine: {state.device.type}; processes {state.num_processes}, each with threads "
         f"{torch.get_num_threads()} and workers {loader.workers}.\n"
         f"Schedule: {plan.epochs:g} epochs of {loader.steps_per_epoch:,} steps, "
-        f"at a total batch of {loader.total_batch}."
+        f"at a total batch of {loader.total_batch}{'; the clock may change the epochs' * bool(plan.deadline)}."
     )
+
+
+def _report_latency(engine: Engine) -> None:
+    plan = engine.plan
+    model = load_weights(plan.start.folder.best, plan.config.model.backbone.name, plan.config.model.kernels)
+    picture = dearest_picture(plan.train, plan.config.data.input_scale())
+    if plan.request.config.train.latency_ms or engine.stopping.seconds > _SECONDS_TO_TIME_AN_EXPORT:
+        with suppress(RunError):  # a backbone that cannot be exported
+            log.info("Latency as an export: about %s.", latency_as_export(model, picture))
+            return
+    ms = latency_in_python(Predictor(model, engine.accelerator.device), picture)
+    log.info("Latency in PyTorch: %.0f ms, for a picture of %dx%d.", ms, *picture[::-1])
 
 
 def _summarise(engine: Engine) -> None:
@@ -205,8 +232,11 @@ def _summarise(engine: Engine) -> None:
         [[points(value) for value in position.best.values()]],
         f"The best weights, from step {position.best_step}, on {plan.val.name}{cap}:",
     )
+    if not position.best_step:
+        log.warning("Training did not better the weights that it began with, so those stay the best.")
     if rough := why_rough(plan.val):
         log.info("%s", rough)
+    _report_latency(engine)
     if plan.train.pictures or plan.val.pictures:  # no command can read a dataset from Python
         log.info("The weights are in %s.", folder.best)
         return

@@ -13,6 +13,7 @@ from detr.structures.detections import DetectionTable
 from detr.structures.settings import InferenceSettings, thresholds_of
 from detr.structures.split import Split
 from detr.training.average import Average
+from detr.training.middle_tiles import MiddleTiles
 from detr.training.position import Position
 from detr.training.records import Records
 from detr.training.run_folder import RunFolder
@@ -29,6 +30,7 @@ class Validator:
     split: Split
     kept_labels: list[int]  # classes that the split does not label
     pseudo_labelled: Split  # the split, with the old model's boxes of those
+    most_tiles: int | None  # of each image
     precision: str
     tries_nms: bool
     batch_size: int
@@ -41,18 +43,26 @@ class Validator:
         model = replace(self.model, module=self.average.module())
         variants = self._variants()
         predictor = Predictor(model, precision=self.precision)
+        tiling, looks = variants[0].tiling, variants
+        middle = MiddleTiles.of(tiling, self.most_tiles) if tiling and self.most_tiles else None
+        if middle:  # the first variant says where the model looks
+            looks = [replace(variants[0], tiling=middle), *variants[1:]]
         tables = detect_variants(
-            predictor, self.split, variants, batch_size=self.batch_size, workers=self.reading_threads
+            predictor, self.split, looks, batch_size=self.batch_size, workers=self.reading_threads
         )
-        scored = [score(self.split, table[~np.isin(table.labels, self.kept_labels)]) for table in tables]
+        split, pseudo_labelled = self.split, self.pseudo_labelled
+        if middle:
+            tables = [middle.detections_of(split, table) for table in tables]
+            split, pseudo_labelled = middle.labels_of(split), middle.labels_of(pseudo_labelled)
+        scored = [score(split, table[~np.isin(table.labels, self.kept_labels)]) for table in tables]
         chosen = max(range(len(variants)), key=lambda n: (scored[n].uncapped_ap or 0) - _burden(variants[n]))
         found, metrics = tables[chosen], scored[chosen]
-        by_class = metrics.class_thresholds | self._thresholds_of_kept_classes(found)
+        by_class = metrics.class_thresholds | self._thresholds_of_kept_classes(pseudo_labelled, found)
         settings = replace(variants[chosen], threshold=metrics.threshold, class_thresholds=by_class)
         model = replace(model, settings=settings)
 
         figures = dict(metrics.figures)
-        if masks := score_masks(self.split, found[~np.isin(found.labels, self.kept_labels)]):
+        if masks := score_masks(split, found[~np.isin(found.labels, self.kept_labels)]):
             figures |= {f"mask_{key}": masks.figures[key] for key in ("AP", "AP50", "AP75")}
         position = position.after_evaluation(figures, metrics.max_detections, metrics.uncapped_ap)
         is_best = position.best_step == position.step
@@ -77,11 +87,11 @@ class Validator:
             self.records.illustrate(position.step, self.split, found[found.scores >= least[found.labels]])
         return position
 
-    def _thresholds_of_kept_classes(self, found: DetectionTable) -> dict[str, float]:
+    def _thresholds_of_kept_classes(self, pseudo_labelled: Split, found: DetectionTable) -> dict[str, float]:
         """Those at which the model agrees best with the old one; or else the old one's own."""
         if not self.kept_labels:
             return {}
-        agreement = score(self.pseudo_labelled, found[np.isin(found.labels, self.kept_labels)])
+        agreement = score(pseudo_labelled, found[np.isin(found.labels, self.kept_labels)])
         return self.model.settings.class_thresholds | {
             name: threshold
             for name, threshold in agreement.class_thresholds.items()

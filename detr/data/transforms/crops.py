@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from detr.data.transforms.lookalikes import centre_of_a_lookalike
 from detr.data.transforms.sample import Sample
 from detr.data.transforms.sources import load
 from detr.structures.resize import Resize
@@ -55,6 +56,7 @@ class AimedCrop:
     class_counts: tuple[int, ...]  # the boxes of each label in the split; empty if all are to count alike
     zoom: float = 1.0  # the most by which it enlarges or shrinks
     whole: Resize | None = None  # with tiles: how the pass over the whole picture sees it
+    negatives: float = 0  # the share of the aimed windows that hold an object's lookalike instead
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         size = self.scale(*sample.size) if self.scale else sample.size
@@ -64,7 +66,7 @@ class AimedCrop:
         zoomed = np.maximum(1, np.rint(np.multiply(size, zoom))).astype(int)
         window = np.minimum(zoomed, self.side or size)
         if len(sample) and rng.random() < _AIMED:
-            corner = self._centre_of_an_object(sample, rng) * zoomed - window * rng.uniform(0.1, 0.9, 2)
+            corner = self._aim(sample, rng) * zoomed - window * rng.uniform(0.1, 0.9, 2)
         else:  # it may overshoot, so that the borders are seen as often as the middle
             corner = rng.uniform(-0.15 * window, zoomed - 0.85 * window)
         corner = np.rint(corner).astype(int).clip(0, zoomed - window)
@@ -72,7 +74,7 @@ class AimedCrop:
             tuple(zoomed.tolist()), tuple(corner.tolist()), tuple(window.tolist()), _LEAST_VISIBLE
         )
 
-    def _centre_of_an_object(self, sample: Sample, rng: np.random.Generator) -> np.ndarray:
+    def _aim(self, sample: Sample, rng: np.random.Generator) -> np.ndarray:
         """y and x, as fractions of the picture."""
         counts = (
             np.take(self.class_counts, sample.labels, mode="clip")
@@ -81,6 +83,8 @@ class AimedCrop:
         )
         chances = 1 / counts.clip(1)
         box = sample.boxes[rng.choice(len(sample), p=chances / chances.sum())]
+        if self.negatives and rng.random() < self.negatives:
+            return centre_of_a_lookalike(sample, box, rng)
         return (box[[1, 0]] + box[[3, 2]]) / 2 / sample.size
 
     def _has_large_object(self, sample: Sample, size: tuple[int, int]) -> bool:

@@ -119,6 +119,7 @@ def build_augmentation(
         scale=scale if reshapes else None,
         class_counts=tuple(class_counts),
         whole=resize if config.tile_side else None,
+        negatives=config.negatives,
     )
     if name == "crops":
         # A crop is no larger than the input.

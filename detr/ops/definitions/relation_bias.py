@@ -1,7 +1,6 @@
 """The position relation of Relation-DETR: an attention bias from the geometry of two boxes."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from detr.ops.sine import sine
@@ -21,12 +20,18 @@ def definition(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> 
     weight: (heads, 4·FEATURES), and bias: (heads,)
     returns (B, heads, I, J)
     """
-    source, target = source[:, :, None], target[:, None]
-    sides = source[..., 2:] + EPS
-    distance = torch.log((source[..., :2] - target[..., :2]).abs() / sides + 1)
-    proportion = torch.log(sides / (target[..., 2:] + EPS))
-    features = sine(torch.cat([distance, proportion], -1), FEATURES, SCALE)
-    return F.linear(features, weight, bias).relu().permute(0, 3, 1, 2)
+    # The pairs stay on the last axes throughout, since runtimes are slow on short ones.
+    source, target = source.mT[..., None], target.mT[:, :, None]  # (B, 4, I, 1) and (B, 4, 1, J)
+    sides = source[:, 2:] + EPS
+    distance = torch.log((source[:, :2] - target[:, :2]).abs() / sides + 1)
+    proportion = torch.log(sides / (target[:, 2:] + EPS))
+    terms = torch.cat([distance, proportion], 1).flatten(2)
+    angles = (terms[:, :, None] * terms.new_tensor(FREQUENCIES)[:, None]).flatten(
+        1, 2
+    )  # (B, 2·FEATURES, I·J)
+    # In `weight`, each angle's sine is followed by its cosine, as in `sine`.
+    summed = weight[:, 0::2] @ angles.sin() + weight[:, 1::2] @ angles.cos() + bias[:, None]
+    return summed.relu().unflatten(2, distance.shape[2:])
 
 
 def size_embedding(boxes: Tensor) -> Tensor:

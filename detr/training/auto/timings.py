@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 
@@ -14,7 +14,7 @@ from accelerate.utils import gather_object
 from PIL import Image
 
 from detr.checkpoints import TrainedModel
-from detr.config import Config, load_config
+from detr.config import Config, DataConfig, load_config
 from detr.console import silenced
 from detr.data.box_sizes import input_sizes
 from detr.data.datasets import limited
@@ -23,15 +23,25 @@ from detr.inference.predictor import Predictor
 from detr.inference.splits import detect_split
 from detr.losses import Criterion, Totals
 from detr.structures.split import Split
+from detr.structures.tiling import Tiling
 from detr.training.average import Average
 from detr.training.feeding import Feed
 from detr.training.fitting import Division, fit_in_memory
 from detr.training.memory import MemoryProbe
+from detr.training.middle_tiles import MiddleTiles
 from detr.training.step import Stepper, build_accelerator, save_memory
 
-_STEPPED_IMAGES, _TIMED_IMAGES = 12, 3
+_STEPPED_IMAGES, _TIMED_IMAGES, _TIMED_TILES = 12, 3, 4
 _FEWEST_STEPS, _MOST_STEPS = 3, 60
-_SLOW_IMAGE = 10  # seconds, as with many tiles
+_SLOW_IMAGE = 2  # seconds
+
+
+def passes_over(split: Split, data: DataConfig) -> int:
+    """Of the model, in one validation."""
+    if not data.tile_side:
+        return len(split)
+    tiling = MiddleTiles(data.tile_side, most=data.val_tiles) if data.val_tiles else Tiling(data.tile_side)
+    return sum(len(tiling.windows(*size)) for size in split.sizes.tolist())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +51,7 @@ class Timings:
     step: float  # one optimizer step, with its images and their features cached where they can be
     decoding: float  # what one image adds to that, if it is not cached
     features: float  # likewise for its context
-    evaluation: float  # one validation image
+    evaluation: float  # one pass of the model, over a validation image or a tile
     room_for_pictures: float  # as a number of training images
     room_for_features: float
     coverage: float  # the share of an image's pixels that one sample holds
@@ -123,17 +133,21 @@ class Trial:
         return fmean(times), fmean(pixels)
 
     def _evaluation(self, val: Split) -> float:
-        """The time of one image."""
+        """The time of one pass."""
         processes, predictor = self.state.num_processes, Predictor(self.model)
         # After an install this compiles the kernels, which takes as long as dozens of images.
         predictor.predict(Image.new("RGB", (64, 64)), threshold=0)
+        data, settings = replace(self.config.data, val_tiles=_TIMED_TILES), self.model.settings
+        if settings.tiling:
+            settings = replace(settings, tiling=MiddleTiles.of(settings.tiling, _TIMED_TILES))
         for images in (1, _TIMED_IMAGES):
             few = limited(val, images * processes)
             with silenced():
-                seconds = self._seconds(partial(detect_split, predictor, few))
+                seconds = self._seconds(partial(detect_split, predictor, few, settings))
             if self.state.device.type == "cpu" and max(gather_object([seconds])) > _SLOW_IMAGE:
                 break
-        return seconds / -(-len(few) // processes) * self._mean_pixels(val) / self._mean_pixels(few)
+        seconds *= len(few) / -(-len(few) // processes) / passes_over(few, data)
+        return seconds if settings.tiling else seconds * self._mean_pixels(val) / self._mean_pixels(few)
 
     def _per_image(self, work: Callable[[int], object], few: Split, whole: Split) -> float:
         """What `work` takes on an average image of `whole`, going by the first images of `few`."""

@@ -1,0 +1,156 @@
+"""What a picture costs on one core: in an exported file, and in the export that a model would have."""
+
+import io
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from onnx import ModelProto
+from PIL import Image
+
+from detr.checkpoints import TrainedModel
+from detr.data.preprocessing import resize_for
+from detr.deploy.graph import set_metadata
+from detr.deploy.raw import wrap
+from detr.deploy.rewrites import Rewrites
+from detr.deploy.tracing import OPSET, Traced, quietly
+from detr.errors import RunError, first_line
+from detr.inference.onnx_backend import model_inputs
+from detr.inference.onnx_metadata import RAW_IMAGE, Metadata, decoded_type
+from detr.inference.predictor import Predictor
+from detr.inference.runtimes import session_options
+from detr.structures.settings import InferenceSettings
+from detr.structures.split import Split
+from detr.structures.tiling import InputScale
+
+_ROUNDS, _SECONDS_A_ROUND = 3, 0.15  # Windows counts a thread's time in steps of 16 ms
+_SLOW = 2.0  # seconds, after which no further round begins
+_FULL_HD = 1920 * 1080
+_FREE_SHAPES = 1.05  # what an export loses by taking pictures of any shape
+
+
+@dataclass(frozen=True)
+class Latency:
+    ms: float
+    size: tuple[int, int]  # the picture's height and width
+    passes: int = 1  # of the model: more with tiles
+
+    def __str__(self) -> str:
+        height, width = self.size
+        passes = f", in {self.passes} passes" if self.passes > 1 else ""
+        return f"{self.ms:,.{1 if self.ms < 100 else 0}f} ms on one core, for a picture of {width}x{height}{passes}"
+
+
+def full_input(settings: InferenceSettings) -> tuple[int, int]:
+    """The picture that fills the model's input, or one tile."""
+    if settings.tiling:
+        return settings.tiling.side, settings.tiling.side
+    return settings.preprocessing.size or settings.preprocessing.resize.sides
+
+
+def dearest_picture(split: Split, scale: InputScale) -> tuple[int, int]:
+    """The size of the image that costs most. One that is seen in a single pass counts as no larger than a video's
+    frame, since any app can shrink a photo much faster than ONNX Runtime does."""
+    sizes = np.unique(split.sizes, axis=0).tolist()
+    height, width = max(sizes, key=lambda size: math.prod(scale(*size)) + math.prod(size) / 8)
+    shrunk = 1 if scale.tile else min(1, math.sqrt(_FULL_HD / (height * width)))
+    return round(height * shrunk), round(width * shrunk)
+
+
+def latency_in_python(predictor: Predictor, size: tuple[int, int] | None = None) -> float:
+    """Milliseconds of `predict`, on its own device and with all threads."""
+    picture, times = _picture(size or full_input(predictor.settings)), list[float]()
+    while len(times) < 2 or (len(times) <= _ROUNDS and sum(times) < _SLOW):
+        started = time.perf_counter()
+        predictor.predict(picture, threshold=1)
+        times.append(time.perf_counter() - started)
+    return 1000 * float(np.median(times[1:]))
+
+
+def latency_of_file(graph: ModelProto, size: tuple[int, int] | None = None) -> Latency:
+    """A raw graph is timed with all that it does to a picture of `size`; any other on its inputs for that."""
+    metadata = Metadata.of({entry.key: entry.value for entry in graph.metadata_props}, "The export")
+    settings = metadata.settings
+    size = size or full_input(settings)
+    passes = len(settings.tiling.windows(*size)) if settings.tiling else 1
+    if metadata.raw:
+        return Latency(_ms(graph, {RAW_IMAGE: np.asarray(_picture(size))}), size, passes)
+    feed = {name: x.numpy() for name, x in _inputs(settings, size).items()}
+    return Latency(passes * _ms(graph, feed), size, passes)
+
+
+def latency_as_export(model: TrainedModel, size: tuple[int, int] | None = None) -> Latency:
+    """Of the file that `detr export --raw` would write, to within a few percent. The weights do not matter.
+
+    That export takes a minute. This records the model's operators on one input, which takes a second or two, and
+    gives a graph that is only fit for timing.
+    """
+    settings, masks = model.settings, model.module.masks
+    size = size or full_input(settings)
+    inputs, names, file = _inputs(settings, size), list(decoded_type(masks)._fields), io.BytesIO()
+    try:
+        with quietly(), torch.no_grad():
+            torch.onnx.export(
+                Traced(model, _WithFixedShapes(portable=False)).eval(),
+                tuple(inputs.values()),
+                file,  # type: ignore[arg-type]
+                input_names=list(inputs),
+                output_names=names,
+                opset_version=OPSET,
+                dynamo=False,
+            )
+    except Exception as error:  # a backbone may use any operator, and the exporter raises many kinds
+        raise RunError(f"The model cannot be timed as an export ({first_line(error)}).") from error
+    graph = onnx.load_from_string(file.getvalue())
+    # Thresholds that nothing reaches, or a model with random weights would be timed on merging its noise.
+    quiet = replace(settings, threshold=1.0, class_thresholds={})
+    metadata = Metadata(quiet, settings.preprocessing.resize.sides, float_only=(), raw=True, masks=masks)
+    set_metadata(graph, metadata)
+    latency = latency_of_file(wrap(graph, metadata), size)
+    return latency if settings.preprocessing.size else replace(latency, ms=_FREE_SHAPES * latency.ms)
+
+
+class _WithFixedShapes(Rewrites):
+    """The recorder gives a shape as tensors, where the models expect numbers."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence = (), kwargs: Any = None) -> Any:
+        if func is torch.div:  # its rewrite is for the other exporter
+            return func(*args, **(kwargs or {}))
+        result = super().__torch_function__(func, types, args, kwargs)
+        if isinstance(result, torch.Size):
+            return tuple(map(int, result))
+        return int(result) if func is torch.Tensor.size else result
+
+
+def _inputs(settings: InferenceSettings, size: tuple[int, int]) -> dict[str, torch.Tensor]:
+    height, width = np.minimum(size, settings.tiling.side).tolist() if settings.tiling else size
+    return model_inputs(
+        [resize_for(settings.preprocessing, _picture((height, width)))], settings.preprocessing
+    )
+
+
+def _picture(size: tuple[int, int]) -> Image.Image:
+    patches = np.random.default_rng(0).integers(256, size=(19, 19, 3), dtype=np.uint8)
+    return Image.fromarray(patches).resize(size[::-1], Image.Resampling.NEAREST)
+
+
+def _ms(graph: ModelProto, feed: dict[str, np.ndarray]) -> float:
+    """By the thread's own time, which does not count what other jobs take of the core."""
+    options = session_options()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), options, ["CPUExecutionProvider"])
+    session.run(None, feed)
+    rounds: list[float] = []
+    while len(rounds) < _ROUNDS and sum(rounds) < _SLOW:
+        started, runs = time.thread_time(), 0
+        while (seconds := time.thread_time() - started) < _SECONDS_A_ROUND:
+            session.run(None, feed)
+            runs += 1
+        rounds.append(seconds / runs)
+    return 1000 * float(np.median(rounds))

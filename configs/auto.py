@@ -12,6 +12,7 @@ config.train.minutes = 15
 
 config.data.preset = "crops"
 config.data.image_size = 384
+config.data.balance = 0.5
 
 config.model.backbone.name = "resnet18.a1_in1k"
 config.model.backbone.last_stride = 8

@@ -109,6 +109,12 @@ class DataConfig(Section):
         least=0,
         most=0.9,
     )
+    balance: float = setting(
+        0.0,
+        "Draw the images of rare classes more often: 0 draws all alike, and 1 tries to make all classes as common.",
+        least=0,
+        most=1,
+    )
 
     def conflict(self) -> str | None:
         """What is wrong with these values, and the remedy."""

@@ -50,6 +50,10 @@ class BackboneConfig(Section):
         "With windows: the blocks whose outputs are used, counted from 1. The block after each attends globally.",
         least=1,
     )
+    freeze_depthwise: bool = setting(
+        False,
+        "Keep the depthwise convolutions fixed. They have few weights, whose gradients are slow on a CPU.",
+    )
 
 
 @dataclass(slots=True)
@@ -208,6 +212,9 @@ class ModelConfig(Section):
     mask_head: Literal["light", "rf_detr"] = setting(
         "light", "With model.masks: a thin head whose masks stay inside their boxes, or RF-DETR's."
     )
+    edge_detail: bool = setting(
+        False, "The backbone's finest map is no level, and only sharpens what model.edge_search reads."
+    )
 
     @property
     def encoder_width(self) -> int:
@@ -228,7 +235,7 @@ class ModelConfig(Section):
             return "The dense DETR has no relation bias, hybrid branch or denoising. Start from the config `detr`."
         if dense and self.masks:
             return "The dense DETR has no mask head. Start from another config, such as `auto`."
-        if not dense and self.levels < self.backbone.maps:
+        if not dense and self.levels < self.backbone.maps - self.edge_detail:
             return (
                 f"model.levels={self.levels} is below model.backbone.maps={self.backbone.maps}. Change one."
             )
@@ -240,6 +247,10 @@ class ModelConfig(Section):
             return "With model.query_source=dense, set model.denoising.kind=none."
         if self.edge_search and self.query_source != "dense":
             return "model.edge_search needs model.query_source=dense. Set that, or model.edge_search=0."
+        if self.edge_detail and not (self.edge_search and self.backbone.maps > 1):
+            return (
+                "model.edge_detail needs model.edge_search, and model.backbone.maps of 2 or more. Set those."
+            )
         if self.backbone.context and (dense or not self.backbone.context_blocks):
             return (
                 "model.backbone.context needs the deformable architecture, and model.backbone.context_blocks."

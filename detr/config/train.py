@@ -83,10 +83,10 @@ class TrainConfig(Section):
     )
 
     init_from: str | None = setting(None, "A MODEL to fine-tune.")
-    init_mode: Literal["weights", "architecture", "backbone"] = setting(
+    init_mode: Literal["weights", "architecture", "backbone", "teacher"] = setting(
         "weights",
         "What to take from train.init_from: the weights that fit this config, its architecture too, "
-        "or only its backbone.",
+        "or only its backbone. A teacher also labels the objects that the dataset misses, and need not fit.",
     )
     keep_classes: bool = setting(False, "Keep the classes of train.init_from as well as the dataset's.")
 
@@ -153,6 +153,9 @@ class TrainConfig(Section):
         None,
         "With train.auto: choose a model whose export takes at most this long for an image, on one core here.",
         above=0,
+    )
+    teacher_images: int | None = setting(
+        None, "With train.init_mode=teacher: it looks at no more training images than this.", least=1
     )
 
     def validation_precision(self) -> str:

@@ -11,7 +11,7 @@ import torch
 from detr.config import DataConfig
 from detr.data.collate import Collate, Multiscale, build_collate, with_masks
 from detr.data.prefetcher import DataPrefetcher
-from detr.data.sampler import shuffle_epoch
+from detr.data.sampler import repeat_factors, shuffle_epoch
 from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms.presets import Augmentation, build_augmentation
 from detr.data.transforms.sample import Sample
@@ -116,6 +116,7 @@ class TrainLoader:
     ) -> None:
         self._batch_size, self._device, self.workers = batch_size, torch.device(device), workers
         self.epochs, self._plain_epochs = epochs, config.plain_epochs
+        self._repeats = repeat_factors(split, config.balance) if config.balance else None
         self.total_batch = batch_size * accumulate * processes
         self._starts = range(rank * accumulate * batch_size, (rank + 1) * accumulate * batch_size, batch_size)
         self.steps_per_epoch = -(-len(split) // self.total_batch)
@@ -152,7 +153,9 @@ class TrainLoader:
             self._workers.close()
 
     def _orders(self, epoch: int, start_step: int) -> Iterator[BatchOrder]:
-        steps = shuffle_epoch(self._maker.split.sizes, self.total_batch, self._maker.seed, epoch)
+        steps = shuffle_epoch(
+            self._maker.split.sizes, self.total_batch, self._maker.seed, epoch, self._repeats
+        )
         plain = epoch >= self.epochs - self._plain_epochs
         for step in range(start_step, len(steps)):
             for start in self._starts:

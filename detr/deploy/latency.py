@@ -78,7 +78,7 @@ def latency_of_file(graph: ModelProto, size: tuple[int, int] | None = None) -> L
     metadata = Metadata.of({entry.key: entry.value for entry in graph.metadata_props}, "The export")
     settings = metadata.settings
     size = size or full_input(settings)
-    passes = len(settings.tiling.windows(*size)) if settings.tiling else 1
+    passes = _passes(settings, size)
     if metadata.raw:
         return Latency(_ms(graph, {RAW_IMAGE: np.asarray(_picture(size))}), size, passes)
     feed = {name: x.numpy() for name, x in _inputs(settings, size).items()}
@@ -108,12 +108,13 @@ def latency_as_export(model: TrainedModel, size: tuple[int, int] | None = None) 
     except Exception as error:  # a backbone may use any operator, and the exporter raises many kinds
         raise RunError(f"The model cannot be timed as an export ({first_line(error)}).") from error
     graph = onnx.load_from_string(file.getvalue())
-    # Thresholds that nothing reaches, or a model with random weights would be timed on merging its noise.
-    quiet = replace(settings, threshold=1.0, class_thresholds={})
+    # Thresholds that nothing reaches, or a model with random weights would be timed on suppressing its noise.
+    quiet = replace(settings, threshold=1.0, class_thresholds={}, tiling=None)
     metadata = Metadata(quiet, settings.preprocessing.resize.sides, float_only=(), raw=True, masks=masks)
     set_metadata(graph, metadata)
-    latency = latency_of_file(wrap(graph, metadata), size)
-    return latency if settings.preprocessing.size else replace(latency, ms=_FREE_SHAPES * latency.ms)
+    passes = _passes(settings, size)
+    ms = passes * latency_of_file(wrap(graph, metadata), _view(settings, size)).ms
+    return Latency(ms if settings.preprocessing.size else _FREE_SHAPES * ms, size, passes)
 
 
 class _WithFixedShapes(Rewrites):
@@ -128,11 +129,19 @@ class _WithFixedShapes(Rewrites):
         return int(result) if func is torch.Tensor.size else result
 
 
+def _passes(settings: InferenceSettings, size: tuple[int, int]) -> int:
+    return len(settings.tiling.windows(*size)) if settings.tiling else 1
+
+
+def _view(settings: InferenceSettings, size: tuple[int, int]) -> tuple[int, int]:
+    """The size of what one pass sees."""
+    side = settings.tiling.side if settings.tiling else max(size)
+    return min(size[0], side), min(size[1], side)
+
+
 def _inputs(settings: InferenceSettings, size: tuple[int, int]) -> dict[str, torch.Tensor]:
-    height, width = np.minimum(size, settings.tiling.side).tolist() if settings.tiling else size
-    return model_inputs(
-        [resize_for(settings.preprocessing, _picture((height, width)))], settings.preprocessing
-    )
+    steps = settings.preprocessing
+    return model_inputs([resize_for(steps, _picture(_view(settings, size)))], steps)
 
 
 def _picture(size: tuple[int, int]) -> Image.Image:

@@ -31,11 +31,22 @@ from detr.structures.tiling import SMALLEST_TILE, Tiling
 
 T = TypeVar("T")
 
+_BLANK_LEVELS = 4  # of 255: a difference that nobody would see, or label
+
 
 class _Crop(NamedTuple):
     picture: Image.Image
     origin: tuple[int, int]  # its left and top in the whole picture
     whole_size: tuple[int, int]  # height and width
+
+    @property
+    def is_blank_tile(self) -> bool:
+        """As in the borders of a stitched map or a scanned slide."""
+        if self.picture.size[::-1] == self.whole_size:
+            return False
+        # Its top row is quick to read, and nearly always tells.
+        parts = (self.picture.crop((0, 0, self.picture.width, 1)), self.picture)
+        return all(np.ptp(part.getextrema(), axis=1).max() <= _BLANK_LEVELS for part in parts)
 
 
 @dataclass(frozen=True)
@@ -192,10 +203,14 @@ class Predictor:
 
     def _detect(self, crops: Sequence[_Crop], limit: int) -> list[Detections]:
         sizes = [(crop.picture.height, crop.picture.width) for crop in crops]
-        images = [resize_for(self.settings.preprocessing, crop.picture) for crop in crops]
+        images = {
+            index: resize_for(self.settings.preprocessing, crop.picture)
+            for index, crop in enumerate(crops)
+            if not crop.is_blank_tile
+        }
         # Padding changes a model's outputs, so only images of one padded size share a batch.
         groups: dict[tuple[int, int], list[int]] = {}
-        for index, image in enumerate(images):
+        for index, image in images.items():
             groups.setdefault(self.settings.preprocessing.padded(*image.shape[1:]), []).append(index)
         real = np.array([name != UNUSED for name in self.classes.names])
         results = {}
@@ -215,7 +230,15 @@ class Predictor:
                 if isinstance(decoded, DecodedWithMasks):
                     found = self._with_masks(found, decoded, row, crops[index], images[index].shape[1:])
                 results[index] = found[real[found.labels]]
-        return [results[index] for index in range(len(images))]
+        return [
+            results[index] if index in results else self._nothing(crop) for index, crop in enumerate(crops)
+        ]
+
+    def _nothing(self, crop: _Crop) -> Detections:
+        found = Detections(
+            np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64), self.classes
+        )
+        return replace(found, _rles=object_array([]), _size=crop.whole_size) if self.backend.masks else found
 
     def _with_masks(
         self, found: Detections, decoded: DecodedWithMasks, row: int, crop: _Crop, resized: Sequence[int]

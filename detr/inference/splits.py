@@ -94,14 +94,18 @@ def detect_variants(
 
 
 def most_boxes_in_view(split: Split, tiling: Tiling | None) -> int:
-    """On one image; or on one tile, since each is asked for its own detections."""
+    return int(boxes_in_view(split, tiling).max(initial=0))
+
+
+def boxes_in_view(split: Split, tiling: Tiling | None) -> np.ndarray:
+    """(N,) on each image; or on its fullest tile, since each is asked for its own detections."""
     counts = split.box_counts()
     if tiling:
         for image in np.flatnonzero(counts).tolist():
             tiles = corners_to_xywh(tiling.tiles(*split.sizes[image].tolist()))
             seen_by = overlapping(tiles, split.boxes[split.rows(image)])[0]
             counts[image] = np.bincount(seen_by, minlength=1).max()
-    return int(counts.max(initial=0))
+    return counts
 
 
 def _joined(parts: Sequence[Sequence[DetectionTable]]) -> list[DetectionTable]:

@@ -41,15 +41,17 @@ class DeformableDetector(Detector):
 
     def __init__(self, config: ModelConfig, classes: int, backbone: Backbone) -> None:
         super().__init__(config, backbone)
-        if config.levels < len(backbone.channels):
-            raise InputError(f"The backbone gives {len(backbone.channels)} maps. Raise model.levels to that.")
-        further = range(1, 1 + config.levels - len(backbone.strides))
-        self.strides = [*backbone.strides, *(backbone.strides[-1] * 2**level for level in further)]
+        self._details = int(config.edge_detail)  # the maps before the first level
+        channels, strides = backbone.channels[self._details :], backbone.strides[self._details :]
+        if config.levels < len(channels):
+            raise InputError(f"The backbone gives {len(channels)} maps. Raise model.levels to that.")
+        further = range(1, 1 + config.levels - len(strides))
+        self.strides = [*strides, *(strides[-1] * 2**level for level in further)]
         self._dense = config.query_source == "dense"  # then tokens must lie exactly
         self.pad_multiple = backbone.pad_multiple or self.pad_multiple
         if self._dense:
             self.pad_multiple = max(self.pad_multiple, self.strides[-1])
-        self.neck = NECKS[config.neck](config, backbone.channels)
+        self.neck = NECKS[config.neck](config, channels)
         self.encoder = ENCODERS[config.encoder](config)
         self.queries = QUERY_SOURCES[config.query_source](config, classes)
         self.decoder = build_decoder(config, classes)
@@ -57,14 +59,15 @@ class DeformableDetector(Detector):
         self.denoising = (
             Denoising(config.denoising, config.width, classes, self.decoder.blank_box) if denoise else None
         )
-        self.edge_search = EdgeSearch(config.width, config.edge_search) if config.edge_search else None
+        self.edge_search = EdgeSearch(config, backbone.channels[0]) if config.edge_search else None
         self.mask_head = MASK_HEADS[config.mask_head](config) if config.masks else None
         if self.mask_head:
             self.masks = "in_box" if self.mask_head.in_box else "anywhere"
         self._one_to_many = HungarianMatching(repeats=config.hybrid_repeats)
 
     def forward(self, batch: Batch) -> Predictions:
-        levels = self.neck(self.backbone.maps_of(batch))
+        maps = self.backbone.maps_of(batch)
+        levels = self.neck(maps[self._details :])
         grid = Grid.of(batch, levels, exact=self._dense)
         memory = self.encoder(levels, grid)
         queries, *hybrid = self.queries(memory, grid)
@@ -78,9 +81,9 @@ class DeformableDetector(Detector):
         else:
             outputs = self.decoder(queries, values, grid)
         if self.edge_search and not self.training:
-            outputs = self.edge_search(outputs, memory, grid)
+            outputs = self.edge_search(outputs, memory, maps[0], grid)
         elif self.edge_search and batch.targets:
-            auxiliary["edges"] = self.edge_search.denoise(batch.targets, memory, grid)
+            auxiliary["edges"] = self.edge_search.denoise(batch.targets, memory, maps[0], grid)
         if self.mask_head:
             outputs = replace(outputs, masks=self.mask_head(outputs.content, memory, grid, batch))
         return Predictions(outputs, {name: each for name, each in auxiliary.items() if each is not None})

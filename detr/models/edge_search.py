@@ -11,7 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from detr.config import ModelConfig
 from detr.models.grid import Grid
+from detr.models.layers import conv_norm
 from detr.ops.boxes import to_centres, to_corners
 from detr.structures.batch import Targets
 from detr.structures.predictions import DenoisingMatching, EdgeDistributions, Outputs
@@ -28,10 +30,11 @@ class EdgeSearch(nn.Module):
     positions: Tensor
     offsets: Tensor
 
-    def __init__(self, width: int, rounds: int) -> None:
+    def __init__(self, config: ModelConfig, finest_channels: int) -> None:
         super().__init__()
-        self.rounds = rounds
-        self.projection = nn.Linear(width, _CHANNELS)
+        self.rounds = config.edge_search
+        self.projection = nn.Linear(config.width, _CHANNELS)
+        self.detail = conv_norm(finest_channels, _CHANNELS, kernel=1) if config.edge_detail else None
         self.identity = nn.Linear(_CHANNELS, _CHANNELS)
         self.axes = nn.ModuleList(_profile_to_logits() for _ in "xy")
 
@@ -43,18 +46,21 @@ class EdgeSearch(nn.Module):
         self.register_buffer("offsets", offsets.view(-1, 2), persistent=False)
         self.prior = nn.Parameter(-(((positions - 0.5) / _PRIOR_WIDTH) ** 2) / 2)
 
-    def forward(self, outputs: Outputs, memory: Tensor, grid: Grid) -> Outputs:
+    def forward(self, outputs: Outputs, memory: Tensor, finest: Tensor, grid: Grid) -> Outputs:
         """The last layer of `outputs`, with better boxes."""
-        features, boxes = self._features(memory, grid), outputs.boxes[-1]
+        features, boxes = self._features(memory, finest, grid), outputs.boxes[-1]
         for _ in range(self.rounds):
             boxes, _edges = self._search(features, boxes, grid)
         return Outputs(outputs.logits[-1:], boxes[None], content=outputs.content)
 
-    def _features(self, memory: Tensor, grid: Grid) -> Tensor:
-        """(B, channels, h, w): the finest level, which every search reads."""
+    def _features(self, memory: Tensor, finest: Tensor, grid: Grid) -> Tensor:
+        """(B, channels, h, w): what every search reads: the finest level, and perhaps the backbone's finest map."""
         height, width = grid.shapes[0]
         tokens = self.projection(memory[:, : height * width]) * ~grid.padding[:, : height * width, None]
-        return tokens.transpose(1, 2).unflatten(2, (height, width)).float()
+        level = tokens.transpose(1, 2).unflatten(2, (height, width)).float()
+        if self.detail is None:
+            return level
+        return F.interpolate(level, finest.shape[-2:], mode="bilinear") + self.detail(finest)
 
     def _search(self, features: Tensor, boxes: Tensor, grid: Grid) -> tuple[Tensor, EdgeDistributions]:
         """Better boxes (B, N, 4) for `boxes`, both as cx, cy, w, h; and the distributions whose means they are."""
@@ -79,7 +85,7 @@ class EdgeSearch(nn.Module):
         )
         return to_centres(edges.corners()[0]), edges
 
-    def denoise(self, targets: Sequence[Targets], memory: Tensor, grid: Grid) -> Outputs:
+    def denoise(self, targets: Sequence[Targets], memory: Tensor, finest: Tensor, grid: Grid) -> Outputs:
         """What it learns from: true boxes with noise on their edges. On the training images, the proposals soon
         become too good to teach it anything."""
         device = memory.device
@@ -91,7 +97,9 @@ class EdgeSearch(nn.Module):
         )
         strength = 2 * _NOISE * torch.rand_like(true[..., :1])
         noise = (strength * torch.randn_like(true)).clamp(-_MOST_NOISE, _MOST_NOISE) * true[..., [2, 3, 2, 3]]
-        boxes, edges = self._search(self._features(memory, grid), to_centres(to_corners(true) + noise), grid)
+        boxes, edges = self._search(
+            self._features(memory, finest, grid), to_centres(to_corners(true) + noise), grid
+        )
 
         counts = [_NOISY_BOXES if len(own) else 0 for own in targets]
         matching = DenoisingMatching(

@@ -16,12 +16,14 @@ from detr.inference.selection import least_scores
 from detr.models import Detector, build_backbone, build_model
 from detr.models.roles import is_inside
 from detr.structures.classes import Classes
+from detr.structures.detections import DetectionTable
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
 from detr.structures.tiling import Tiling
 from detr.training.checkpoint import Checkpoint
 from detr.training.old_classes import OldClasses
+from detr.training.teacher import missed_objects
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,14 @@ class Origin:
             return cls(train.classes, OldClasses.none())
         classes = train.classes.joined(source.classes) if config.train.keep_classes else train.classes
         backbone = build_backbone(config.model.backbone, pretrained=False)
-        return cls(
-            classes=classes,
-            old_classes=OldClasses.found_by(source, classes, train, val, device),
-            source=source,
-            inherits_backbone=backbone_fits(source.module.backbone, backbone),
-        )
+        old_classes = OldClasses.found_by(source, classes, train, val, device)
+        inherits_backbone = backbone_fits(source.module.backbone, backbone)
+        if config.train.init_mode == "teacher":
+            # The dataset's classes come first in `classes`, so their labels hold.
+            missed = missed_objects(source, train, config.train.teacher_images, device)
+            if tables := [table for table in (old_classes.found, missed) if len(table)]:
+                old_classes = replace(old_classes, found=DetectionTable.join(tables))
+        return cls(classes, old_classes, source, inherits_backbone)
 
     def competes(self, config: Config, val: Split) -> bool:
         """Whether the starting weights can detect something of `val`, and so could be the run's best."""
@@ -74,6 +78,8 @@ class Origin:
             if old_labels[label] >= 0
         }
         model = model.with_settings(class_thresholds=kept)
+        if config.train.init_mode == "teacher" and not self.inherits_backbone:
+            return model
         report = transfer(self.source, model, backbone_only=config.train.init_mode == "backbone")
         log.info("Starting from %s:\n%s", config.train.init_from, report.summary())
         return model

@@ -25,12 +25,14 @@ from detr.structures.split import Split
 from detr.training.auto import (
     Choices,
     Machine,
+    Stopwatch,
     Trial,
     choose_flip,
     choose_recipe,
     choose_tile,
     fit_length,
     make_room_for_boxes,
+    meets_latency,
 )
 from detr.training.batch_norm import shares_batch_norm
 from detr.training.checkpoint import Checkpoint
@@ -46,6 +48,7 @@ from detr.training.roster import Roster
 from detr.training.start import Start, agree_on_start
 
 _EVALUATIONS = 6
+_TEACHING_SHARE = 0.05  # of train.minutes
 _CPU_BATCH, _MOST_AUTO_BATCH = 2, 16
 
 
@@ -98,7 +101,7 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         earlier = (source.lineage or _lineage_of_an_older(source, choices.config, pool)) if source else None
         train, val = to_train_on(pool.divide(earlier), choices.config.data)
         roster = Roster.of(train, val, pool)
-        choices, origin = _chosen(choices, source, train, val, state)
+        choices, origin = _chosen(request, choices, source, train, val, state)
     train_places, val_places = roster.places(train, val)
     train, val = train.with_classes(origin.classes), val.with_classes(origin.classes)
     train = with_found(train, origin.old_classes.found, train_places)
@@ -233,12 +236,17 @@ def _takes_architecture(config: Config) -> bool:
 
 
 def _chosen(
-    choices: Choices, source: TrainedModel | None, train: Split, val: Split, state: PartialState
+    request: Request,
+    choices: Choices,
+    source: TrainedModel | None,
+    train: Split,
+    val: Split,
+    state: PartialState,
 ) -> tuple[Choices, Origin]:
     config, splits = choices.config, _within_limits(train, val, choices.config)
     if config.train.auto:
-        choices = choose_recipe(choices, *splits, Machine.measure(state), source)
-    if source and _takes_architecture(config):
+        choices = _choose_recipe(request, choices, source, *splits, state)
+    if source and _takes_architecture(choices.config):
         choices = choose_family_recipe(choices, len(splits[0]))
     choices = make_room_for_boxes(choose_tile(choose_flip(choices, train), splits[0]), *splits)
 
@@ -248,13 +256,43 @@ def _chosen(
     return choices, origin
 
 
+def _choose_recipe(
+    request: Request,
+    choices: Choices,
+    source: TrainedModel | None,
+    train: Split,
+    val: Split,
+    state: PartialState,
+) -> Choices:
+    """A source that is too slow for `train.latency_ms` becomes the teacher of a new model."""
+    machine, stopwatch = Machine.measure(state), Stopwatch(train, state)
+    timer = stopwatch if choices.config.train.latency_ms else None
+    if not (source and _takes_architecture(choices.config)):
+        return choose_recipe(choices, train, val, machine, None, timer)
+    tuned = choose_recipe(choices, train, val, machine, source)
+    if timer is None:
+        return tuned
+    if meets_latency(tuned, timer):
+        return tuned.noting(f"Its export will take about {timer(tuned.config)}.")
+    keys = {"data.contrast": choices.config.data.contrast, "model.masks": choices.config.model.masks}
+    student = replace(choices, config=load_config(request.config, keys | {"train.init_mode": "teacher"}))
+    seconds = _TEACHING_SHARE * 60 * (choices.config.train.minutes or 0)
+    student = student.choose(
+        {"train.teacher_images": min(len(train), math.ceil(seconds / stopwatch.seconds_to_predict(source)))},
+        f"train.init_from takes {timer(tuned.config)}. So it teaches a faster model.",
+    )
+    return choose_recipe(student, train, val, machine, None, timer)
+
+
 def _without_frozen_random_layers(config: Config) -> Config:
     backbone = config.model.backbone
     frozen_context = backbone.context and backbone.freeze_context
-    if backbone.pretrained or not (backbone.freeze_norm or backbone.frozen_stride or frozen_context):
+    if backbone.pretrained or not (
+        backbone.freeze_norm or backbone.frozen_stride or backbone.freeze_depthwise or frozen_context
+    ):
         return config
     log.warning("The backbone starts from random weights, so none of it is frozen.")
-    thawed = {"freeze_norm": False, "frozen_stride": 0} | (
+    thawed = {"freeze_norm": False, "frozen_stride": 0, "freeze_depthwise": False} | (
         {"freeze_context": False} if frozen_context else {}
     )
     return load_config(config, {"model.backbone": thawed})

@@ -89,6 +89,7 @@ class Records:
                 )
             axes.set(title=title, xlabel="epoch", ylim=(0, None))
             axes.grid(alpha=0.3)
-            axes.legend()
+            if keys:  # a fine-tune is scored before it has any loss
+                axes.legend()
         with replacing(self._folder.curves) as unfinished:
             figure.savefig(unfinished, dpi=100)

@@ -54,3 +54,10 @@ def test_each_object_is_found_once_wherever_the_seams_fall(seed):
 def test_a_small_or_empty_picture_is_fine():
     assert boxes_found((128, 128), [("red", 0, 0, 128, 20)]).tolist() == [[0, 0, 128, 20]]
     assert len(boxes_found((300, 300), [])) == 0
+
+
+def test_the_model_does_not_look_at_blank_tiles():
+    finder = BlockFinder()
+    found = Predictor(finder).predict(picture((1000, 700), ("red", 10, 10, 30, 30)), tile=128)
+    assert len(found) == 1
+    assert len(finder.batches) == 2  # the whole picture, and one of its 70 tiles

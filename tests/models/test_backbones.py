@@ -151,3 +151,21 @@ def test_swins_exported_attention_is_torchvisions_at_every_size(height, width, s
     attention, x = WindowAttention(8, [7, 7], [shift, shift], 2).eval(), torch.randn(2, height, width, 8)
     torch.nn.init.normal_(attention.relative_position_bias_table)
     torch.testing.assert_close(attention.for_any_size(x), attention(x))
+
+
+@pytest.mark.parametrize("name", ["mobilenetv4_conv_small", "mobilenetv3_small_050"])
+def test_a_mobilenet_that_is_cut_short_and_folded_gives_timms_maps(name):
+    theirs = timm.create_model(name, features_only=True, out_indices=(1, 2, 3)).eval()
+    for key, tensor in theirs.state_dict().items():
+        if "bn" in key and tensor.is_floating_point():
+            tensor.uniform_(0.5, 1)
+    ours = build_backbone(BackboneConfig(name, last_stride=16, freeze_depthwise=True), pretrained=False)
+    ours.body.load_state_dict(theirs.state_dict())
+    images = torch.randn(2, 3, 64, 96)
+    maps = ours.train()(images)
+    torch.testing.assert_close(maps, theirs(images), rtol=1e-4, atol=1e-4)
+    sum(x.sum() for x in maps).backward()
+    trained = [parameter for parameter in ours.parameters() if parameter.requires_grad]
+    assert trained and all(
+        parameter.grad is not None and parameter.shape[1:2] != (1,) for parameter in trained
+    )

@@ -8,8 +8,9 @@ from PIL import Image, ImageDraw
 
 import detr
 from detr.cli import main
+from detr.structures.tiling import Tiling
 from tests.data.files import write
-from tests.training.runs import train
+from tests.training.runs import entries, train
 
 CLASSES = {"red": (230, 30, 30), "blue": (30, 30, 230)}
 LEARNING = {
@@ -107,3 +108,18 @@ def test_another_preset_is_applied_to_the_tiles_and_one_that_mixes_images_is_ref
 def test_the_data_check_gives_box_sizes_by_class(dots, capsys):
     assert main(["data", "check", str(dots)]) == 0
     assert "12×12" in "".join(capsys.readouterr())
+
+
+def test_validating_on_the_middle_tiles_gives_about_the_same_score(dots, run, tmp_path):
+    keys = LEARNING | {"train.init_from": run.best, "train.max_steps": 1, "data.val_tiles": 4}
+    part = train(dots, tmp_path, keys, name="auto")
+    assert part.metrics["AP50"] > 0.9 and part.metrics["AP"] != run.metrics["AP"]
+    assert detr.load(part.best).settings.tiling == Tiling(128, whole_picture=False)
+
+
+def test_a_second_run_that_goes_wrong_keeps_the_weights_that_it_began_with(dots, run, tmp_path):
+    keys = LEARNING | {"train.init_from": run.best, "train.epochs": 2, "train.lr": 0.05, "train.ema": 0}
+    second = train(dots, tmp_path, keys, name="auto")
+    assert entries(tmp_path, "AP")[-1]["AP"] < run.metrics["AP"] - 0.1
+    assert second.metrics == pytest.approx(run.metrics, abs=1e-6)
+    assert detr.evaluate(second.best, dots).metrics.figures == pytest.approx(run.metrics, abs=1e-3)

@@ -4,14 +4,22 @@ import itertools
 
 import torch
 import torch.nn.functional as F
+from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
+
+_NORMS = (nn.BatchNorm2d, BatchNormAct2d)
 
 
 class FoldedNorm(nn.BatchNorm2d):
     """Keeps its tensors under their usual names; the convolution before it applies them."""
 
+    def __init__(self, norm: nn.BatchNorm2d) -> None:
+        super().__init__(norm.num_features, norm.eps)
+        self.activation = nn.Sequential(*norm.children())  # timm's norms may hold theirs
+        self.load_state_dict(norm.state_dict())
+
     def forward(self, x: Tensor) -> Tensor:
-        return x
+        return self.activation(x)
 
 
 class FoldedConv(nn.Module):
@@ -58,8 +66,7 @@ def fold_batch_norms(network: nn.Module) -> None:
     """For a network in which a batch norm defined right after a convolution is applied right after it."""
     for parent in list(network.modules()):
         for (first, convolution), (second, norm) in itertools.pairwise(list(parent.named_children())):
-            if type(convolution) is nn.Conv2d and convolution.bias is None and type(norm) is nn.BatchNorm2d:
-                folded = FoldedNorm(norm.num_features, norm.eps)
-                folded.load_state_dict(norm.state_dict())
+            if type(convolution) is nn.Conv2d and convolution.bias is None and type(norm) in _NORMS:
+                folded = FoldedNorm(norm)  # type: ignore[arg-type]
                 setattr(parent, first, FoldedConv(convolution, folded))
                 setattr(parent, second, folded)

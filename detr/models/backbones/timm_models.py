@@ -1,5 +1,6 @@
 """Asking timm for a model, with errors that name the remedy."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,12 @@ _OTHER_CHOICES = {
     "name": ("model.backbone.name=resnet50.a1_in1k", "other weights (any timm name)"),
     "context": ("model.backbone.context=null", "the convolutional network alone"),
 }
+
+
+# A backbone has no classifier, and for some families timm warns of each tensor that it therefore leaves out.
+logging.getLogger("timm.models._builder").addFilter(
+    lambda record: not str(record.msg).startswith("Unexpected keys")
+)
 
 
 def create(name: str, config: BackboneConfig, pretrained: bool, key: str = "name", **options: Any) -> Any:

@@ -21,7 +21,10 @@ def definition(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> 
     returns (B, heads, I, J)
     """
     # The pairs stay on the last axes throughout, since runtimes are slow on short ones.
-    source, target = source.mT[..., None], target.mT[:, :, None]  # (B, 4, I, 1) and (B, 4, 1, J)
+    source, target = (
+        source.transpose(1, 2)[..., None],
+        target.transpose(1, 2)[:, :, None],
+    )  # (B, 4, I, 1) and (B, 4, 1, J)
     sides = source[:, 2:] + EPS
     distance = torch.log((source[:, :2] - target[:, :2]).abs() / sides + 1)
     proportion = torch.log(sides / (target[:, 2:] + EPS))

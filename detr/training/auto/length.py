@@ -28,7 +28,7 @@ _MOST_PASSES = 300  # over all the pixels; a run that could make more ends early
 
 
 def fit_length(
-    choices: Choices, trial: Trial, train: Split, val: Split, spent: float
+    choices: Choices, trial: Trial, train: Split, val: Split, spent: float, evaluates_first: bool = False
 ) -> tuple[Choices, Deadline]:
     """`spent` seconds have passed already. All processes call this together."""
     seconds, started = 60 * (choices.config.train.minutes or 0), time.monotonic()

@@ -19,7 +19,7 @@ class DataProfile:
     aspect: float  # of the median image: its long side over its short one
     most_aspect: float  # that of the more oblong ones
     small_box: float  # the side of a smaller box, as a fraction of its image's side
-    large_box: float  # the long side of one of the largest boxes, likewise
+    large_box: float  # the long side of a larger box, likewise
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -37,7 +37,7 @@ class DataProfile:
             aspect=float(np.median(aspects)),
             most_aspect=float(np.quantile(aspects, 0.9)),
             small_box=_quantile(np.sqrt(boxes.prod(1)), weights, 0.2),
-            large_box=_quantile(boxes.max(1), weights, 0.98),
+            large_box=_quantile(boxes.max(1), weights, 0.93),
         )
 
 

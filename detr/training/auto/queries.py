@@ -1,9 +1,10 @@
 """`model.queries` and `model.detections`: a model finds no more objects in one pass than the lesser of the two."""
 
 import math
+from bisect import bisect_left
 
 from detr.console import log
-from detr.inference.splits import DETECTIONS_A_BOX, most_boxes_in_view
+from detr.inference.splits import DETECTIONS_A_BOX, boxes_in_view, most_boxes_in_view
 from detr.structures.split import Split
 from detr.structures.tiling import Tiling
 from detr.training.auto.choices import Choices
@@ -11,16 +12,34 @@ from detr.training.auto.choices import Choices
 _SPARE_QUERIES = 50
 _MANY_QUERIES = 900  # beyond these, self-attention is too dear for more than a small margin
 _USUAL_DETECTIONS = 300
+_BOXES_WITH_ROOM, _FEW_SPARE_QUERIES = 0.98, 10  # under train.latency_ms
 
 
 def choose_queries(choices: Choices, train: Split, val: Split, least: int = 0) -> Choices:
     """For `auto`, which also takes fewer than its config has."""
+    if choices.config.train.latency_ms:
+        return _choose_few_queries(choices, train, least)
     most, reason = _most_boxes(choices, train, val)
     queries = max(least, _room_for(most))
     return choices.choose(
         {"model.queries": queries, "model.detections": max(_USUAL_DETECTIONS, queries, _with_a_margin(most))},
         reason,
     )
+
+
+def _choose_few_queries(choices: Choices, train: Split, least: int) -> Choices:
+    """Queries cost as the square of their number, so one crowded image must not take the pixels of all others."""
+    tile = choices.config.data.tile_side
+    counts = boxes_in_view(train, Tiling(tile) if tile else None)
+    room = bisect_left(
+        range(counts.max()), _BOXES_WITH_ROOM * counts.sum(), key=lambda n: counts.clip(max=n).sum()
+    )
+    queries = max(least, 10 * math.ceil((1.1 * room + _FEW_SPARE_QUERIES) / 10))
+    reason = f"{'A tile' if tile else 'An image'} has up to {counts.max():,} boxes."
+    if crowded := int((counts > queries).sum()):
+        reason += f" To save time, the model cannot find all on the {crowded} most crowded."
+    detections = max(_USUAL_DETECTIONS, _with_a_margin(queries))
+    return choices.choose({"model.queries": queries, "model.detections": detections}, reason)
 
 
 def make_room_for_boxes(choices: Choices, train: Split, val: Split) -> Choices:
@@ -33,7 +52,7 @@ def make_room_for_boxes(choices: Choices, train: Split, val: Split) -> Choices:
     raised = {"model.queries": _room_for(most)} if model.queries < most else {}
     if model.detections < _with_a_margin(most):
         raised["model.detections"] = _with_a_margin(most)
-    return choices.choose(raised, reason)
+    return choices if choices.config.train.latency_ms else choices.choose(raised, reason)
 
 
 def _with_a_margin(boxes: int) -> int:

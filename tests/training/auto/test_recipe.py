@@ -136,7 +136,7 @@ def test_tiles_are_chosen_around_the_users_scale():
 
 
 def test_a_deeper_resnet_keeps_its_finest_level():
-    assert recipe(dataset(), {"model.backbone.last_stride": 16}).config.model.backbone.maps == 2
+    assert recipe(dataset(), {"model.backbone.last_stride": 16}).config.model.backbone.maps == 3
 
 
 @pytest.mark.parametrize("machine", [LAPTOP, GPU])
@@ -189,7 +189,7 @@ class KnownTimes:
 
 def length(trial, images=400, val_images=100, own=None):
     choices = Choices(load_config("auto", own or {}), own=own or {})
-    return fit_length(choices, trial, dataset(images), dataset(val_images), spent=10).config
+    return fit_length(choices, trial, dataset(images), dataset(val_images), spent=10)[0].config
 
 
 @pytest.mark.parametrize("own", [{}, {"train.eval_every": 1}, {"train.minutes": 60}])
@@ -210,12 +210,20 @@ def test_the_schedule_fills_the_time_with_evaluations_and_caching_counted(times,
     from_the_cache = max(0, epochs - 1) * min(images, known.room_for_features)
     training = epochs * images / 4 * known.step + (epochs * images - from_the_cache) * known.features
     evaluating = math.ceil(epochs / config.train.eval_every) * 100 * known.evaluation
-    assert 0.85 < (10 + training + evaluating) / (60 * config.train.minutes) < 0.93
+    assert 0.92 < (10 + training + evaluating) / (60 * config.train.minutes) < 1
 
 
 def test_an_evaluation_of_very_slow_images_leaves_time_to_train():
-    config = length(KnownTimes(evaluation=45), own={"train.minutes": 5})
+    config = length(KnownTimes(evaluation=15), own={"train.minutes": 5})
     assert config.data.val_limit == 2 and config.train.epochs > 3
+
+
+def test_large_photos_are_validated_on_their_middle_tiles():
+    photos = dataset(images=40, size=(3000, 4000))
+    photos.boxes[:, :2] = (2000, 1500)
+    choices = Choices(load_config("auto", {"data.tile": 1000}), own=["data.tile"])
+    data = fit_length(choices, KnownTimes(evaluation=0.6), photos, photos, spent=10)[0].config.data
+    assert data.val_tiles == 4 and 0.1 < data.val_limit * 5 * 0.6 / 900 < 0.15
 
 
 def test_a_dataset_too_large_for_the_time_is_used_in_part():

@@ -215,6 +215,12 @@ class ModelConfig(Section):
     edge_detail: bool = setting(
         False, "The backbone's finest map is no level, and only sharpens what model.edge_search reads."
     )
+    edge_doubt: float = setting(
+        0.0,
+        "How steeply a score falls with the uncertainty of the edges that model.edge_search finds.",
+        least=0,
+        most=100,
+    )
 
     @property
     def encoder_width(self) -> int:

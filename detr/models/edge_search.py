@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.grid import Grid
 from detr.models.layers import conv_norm
-from detr.ops.boxes import to_centres, to_corners
+from detr.ops.boxes import logit, to_centres, to_corners
 from detr.structures.batch import Targets
 from detr.structures.predictions import DenoisingMatching, EdgeDistributions, Outputs
 
@@ -24,6 +24,7 @@ _LINES = 6  # across it, inside the box
 _PRIOR_WIDTH = 0.15  # of a side: at first an edge is expected about this near to where it is
 _NOISY_BOXES, _NOISE, _MOST_NOISE = 10, 0.1, 0.35  # for each image; the others are shares of a side
 _LOSS_WEIGHT = 2.0
+_USUAL_DOUBT = 0.08  # given back to every logit, so that the scores keep about their range
 
 
 class EdgeSearch(nn.Module):
@@ -32,7 +33,7 @@ class EdgeSearch(nn.Module):
 
     def __init__(self, config: ModelConfig, finest_channels: int) -> None:
         super().__init__()
-        self.rounds = config.edge_search
+        self.rounds, self.doubt = config.edge_search, config.edge_doubt
         self.projection = nn.Linear(config.width, _CHANNELS)
         self.detail = conv_norm(finest_channels, _CHANNELS, kernel=1) if config.edge_detail else None
         self.identity = nn.Linear(_CHANNELS, _CHANNELS)
@@ -47,11 +48,19 @@ class EdgeSearch(nn.Module):
         self.prior = nn.Parameter(-(((positions - 0.5) / _PRIOR_WIDTH) ** 2) / 2)
 
     def forward(self, outputs: Outputs, memory: Tensor, finest: Tensor, grid: Grid) -> Outputs:
-        """The last layer of `outputs`, with better boxes."""
+        """The last layer of `outputs`, with better boxes and scores."""
         features, boxes = self._features(memory, finest, grid), outputs.boxes[-1]
         for _ in range(self.rounds):
-            boxes, _edges = self._search(features, boxes, grid)
-        return Outputs(outputs.logits[-1:], boxes[None], content=outputs.content)
+            boxes, edges = self._search(features, boxes, grid)
+        logits = self._doubted(outputs.logits[-1:], edges) if self.doubt else outputs.logits[-1:]
+        return Outputs(logits, boxes[None], content=outputs.content)
+
+    def _doubted(self, logits: Tensor, edges: EdgeDistributions) -> Tensor:
+        """A box whose edges are sharp is likely to be tight (GFLv2, arXiv 2011.12885), and should rank higher."""
+        means = (edges.probabilities * edges.bins).sum(-1, keepdim=True)
+        variances = (edges.probabilities * (edges.bins - means) ** 2).sum(-1)
+        spread = variances.sqrt().mean(-1, keepdim=True)  # (1, B, Q, 1), as a share of a side
+        return logit(logits.sigmoid() * (-self.doubt * spread).exp(), eps=1e-9) + _USUAL_DOUBT * self.doubt
 
     def _features(self, memory: Tensor, finest: Tensor, grid: Grid) -> Tensor:
         """(B, channels, h, w): what every search reads: the finest level, and perhaps the backbone's finest map."""

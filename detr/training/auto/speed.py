@@ -96,7 +96,7 @@ class _SmallModels:
             choices = choose_side(
                 choices, data, side, " A higher train.latency_ms would allow more." * is_less
             )
-        values = of_width(width, choices) | {"model.decoder_layers": 1}
+        values = of_width(width, choices) | {"model.decoder_layers": 1, "model.edge_search": 1}
         choices = choices.choose(
             values | ({} if patches else {"model.backbone.context": None}), "For train.latency_ms."
         )

@@ -80,9 +80,9 @@ def latency_of_file(graph: ModelProto, size: tuple[int, int] | None = None) -> L
     size = size or full_input(settings)
     passes = _passes(settings, size)
     if metadata.raw:
-        return Latency(_ms(graph, {RAW_IMAGE: np.asarray(_picture(size))}), size, passes)
+        return Latency(one_core_ms(graph, {RAW_IMAGE: np.asarray(_picture(size))}), size, passes)
     feed = {name: x.numpy() for name, x in _inputs(settings, size).items()}
-    return Latency(passes * _ms(graph, feed), size, passes)
+    return Latency(passes * one_core_ms(graph, feed), size, passes)
 
 
 def latency_as_export(model: TrainedModel, size: tuple[int, int] | None = None) -> Latency:
@@ -149,7 +149,7 @@ def _picture(size: tuple[int, int]) -> Image.Image:
     return Image.fromarray(patches).resize(size[::-1], Image.Resampling.NEAREST)
 
 
-def _ms(graph: ModelProto, feed: dict[str, np.ndarray]) -> float:
+def one_core_ms(graph: ModelProto, feed: dict[str, np.ndarray]) -> float:
     """By the thread's own time, which does not count what other jobs take of the core."""
     options = session_options()
     options.intra_op_num_threads = 1

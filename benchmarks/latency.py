@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 import onnx
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 import detr
 from detr.config import DataConfig, read_config
@@ -66,7 +67,7 @@ def yolo(folder: Path, split: Split, arguments: argparse.Namespace) -> dict[str,
     found = DetectionTable(
         images=images, boxes=corners_to_xywh(rows[:, :4]), scores=rows[:, 4], labels=rows[:, 5].astype(int)
     )
-    feed = {"images": np.zeros((1, 3, SIDE, SIDE), np.float32)}
+    feed = {"images": np.random.default_rng(0).random((1, 3, SIDE, SIDE), np.float32)}
     return {
         "AP": score(split, found).figures["AP"],
         "ms": one_core_ms(onnx.load(folder / "model.onnx"), feed),
@@ -103,8 +104,10 @@ def draw(peer: dict[str, Any], own: list[dict[str, Any]], title: str, weights: s
             axes.annotate(f"{point[1]:.1f}", point, xytext=(0, 7), textcoords="offset points", ha="center")
     axes.set(title=title, xscale="log", xlabel="ms on one core, in ONNX Runtime", ylabel="AP")
     axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.grid(alpha=0.3, which="both")
+    axes.minorticks_off()
+    axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
     figure.savefig(file, dpi=130)
 

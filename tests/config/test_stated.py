@@ -48,7 +48,13 @@ def test_arguments_lists_and_whole_sections():
     config.train.freeze.append("backbone")
     assert stated_values(config) == {"data.root": "mine", "train.freeze": ["backbone"]}
     config.data = DataConfig(crop=None)
-    assert stated_values(config).keys() == {"data.crop", "data.preset", "data.image_size", "train.freeze"}
+    assert stated_values(config).keys() == {
+        "data.crop",
+        "data.preset",
+        "data.image_size",
+        "data.balance",
+        "train.freeze",
+    }
 
 
 def test_of_epochs_and_minutes_the_later_gives_the_length():
@@ -68,5 +74,5 @@ def test_auto_keeps_what_a_file_states(few_shapes, stand_in_weights, tmp_path):
         "train.output_dir": tmp_path / "run",
     }
     kept = read_config(detr.train(tmp_path / "mine.py", keys).folder / "config.yaml")
-    assert (chosen.train.batch_size, chosen.model.queries) == (8, 60)
+    assert (chosen.train.batch_size, chosen.model.queries) == (16, 60)
     assert (kept.train.batch_size, kept.model.queries) == (4, 100)

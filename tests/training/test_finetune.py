@@ -151,8 +151,8 @@ def test_a_checkpoint_as_the_source_starts_optimizer_and_epoch_anew(few_shapes, 
         tmp_path / "second",
         {"train.init_from": checkpoints(first.folder)[-1], "train.max_steps": 1},
     )
-    assert load_file(checkpoints(tmp_path / "second")[0])["training/optimizer/decoder.norm.bias/step"] == 1
-    assert entries(tmp_path / "second")[0]["epoch"] == 0.25
+    assert load_file(checkpoints(tmp_path / "second")[-1])["training/optimizer/decoder.norm.bias/step"] == 1
+    assert entries(tmp_path / "second", "loss")[0]["epoch"] == 0.25
 
 
 @pytest.mark.parametrize(("name", "mode"), [("detr", "weights"), ("relation_detr", "backbone")])

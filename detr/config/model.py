@@ -219,7 +219,7 @@ class ModelConfig(Section):
         0.0,
         "How steeply a score falls with the uncertainty of the edges that model.edge_search finds.",
         least=0,
-        most=100,
+        most=50,
     )
 
     @property

@@ -94,6 +94,10 @@ def latency_as_export(model: TrainedModel, size: tuple[int, int] | None = None) 
     settings, masks = model.settings, model.module.masks
     size = size or full_input(settings)
     inputs, names, file = _inputs(settings, size), list(decoded_type(masks)._fields), io.BytesIO()
+    # Thresholds that nothing reaches, or a model with random weights would be timed on suppressing its noise.
+    quiet = replace(settings, threshold=1.0, class_thresholds={}, tiling=None)
+    metadata = Metadata(quiet, settings.preprocessing.resize.sides, float_only=(), raw=True, masks=masks)
+    passes = _passes(settings, size)
     try:
         with quietly(), torch.no_grad():
             torch.onnx.export(
@@ -105,15 +109,11 @@ def latency_as_export(model: TrainedModel, size: tuple[int, int] | None = None) 
                 opset_version=OPSET,
                 dynamo=False,
             )
-    except Exception as error:  # a backbone may use any operator, and the exporter raises many kinds
+        graph = onnx.load_from_string(file.getvalue())
+        set_metadata(graph, metadata)
+        ms = passes * latency_of_file(wrap(graph, metadata), _view(settings, size)).ms
+    except Exception as error:  # a backbone may use any operator, and exporter and runtime raise many kinds
         raise RunError(f"The model cannot be timed as an export ({first_line(error)}).") from error
-    graph = onnx.load_from_string(file.getvalue())
-    # Thresholds that nothing reaches, or a model with random weights would be timed on suppressing its noise.
-    quiet = replace(settings, threshold=1.0, class_thresholds={}, tiling=None)
-    metadata = Metadata(quiet, settings.preprocessing.resize.sides, float_only=(), raw=True, masks=masks)
-    set_metadata(graph, metadata)
-    passes = _passes(settings, size)
-    ms = passes * latency_of_file(wrap(graph, metadata), _view(settings, size)).ms
     return Latency(ms if settings.preprocessing.size else _FREE_SHAPES * ms, size, passes)
 
 

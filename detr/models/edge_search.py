@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.grid import Grid
 from detr.models.layers import conv_norm
-from detr.ops.boxes import logit, to_centres, to_corners
+from detr.ops.boxes import to_centres, to_corners
 from detr.structures.batch import Targets
 from detr.structures.predictions import DenoisingMatching, EdgeDistributions, Outputs
 
@@ -60,7 +60,9 @@ class EdgeSearch(nn.Module):
         means = (edges.probabilities * edges.bins).sum(-1, keepdim=True)
         variances = (edges.probabilities * (edges.bins - means) ** 2).sum(-1)
         spread = variances.sqrt().mean(-1, keepdim=True)  # (1, B, Q, 1), as a share of a side
-        return logit(logits.sigmoid() * (-self.doubt * spread).exp(), eps=1e-9) + _USUAL_DOUBT * self.doubt
+        # The logit of score · exp(-doubt). Through a sigmoid, a runtime's rounding would reorder the lowest scores.
+        doubt = self.doubt * spread
+        return _USUAL_DOUBT * self.doubt - (doubt.exp() - 1 + (doubt - logits.clamp(-40, 40)).exp()).log()
 
     def _features(self, memory: Tensor, finest: Tensor, grid: Grid) -> Tensor:
         """(B, channels, h, w): what every search reads: the finest level, and perhaps the backbone's finest map."""

@@ -199,7 +199,9 @@ class Checkpoint:
             for name, value in now.items()
             if name not in left_open and value != used[name] and not _HARMLESS.fullmatch(name)
         }
-        if model := [text for name, text in changes.items() if re.match(r"model\.(?!kernels)", name)]:
+        if model := [
+            text for name, text in changes.items() if re.match(r"model\.(?!kernels)|train\.latency_ms", name)
+        ]:
             raise InputError(f"The model is not that of {self.path}: {'; '.join(model)}. {_REMEDY}")
         inexact = list(changes.values())
         if self._saved.processes != processes:

@@ -236,7 +236,8 @@ def _summarise(engine: Engine) -> None:
         log.warning("Training did not better the weights that it began with, so those stay the best.")
     if rough := why_rough(plan.val):
         log.info("%s", rough)
-    _report_latency(engine)
+    if folder.best.is_file():  # a finished run may be resumed after its weights were moved
+        _report_latency(engine)
     if plan.train.pictures or plan.val.pictures:  # no command can read a dataset from Python
         log.info("The weights are in %s.", folder.best)
         return

@@ -202,3 +202,18 @@ def test_geometry_and_losses_stay_in_float32_under_autocast(name, dtype, monkeyp
         assert terms.dtype == guesses.boxes.dtype == guesses.logits.dtype == single
         assert terms.isfinite().all()
         assert not guesses.boxes.equal(guesses.boxes.to(dtype).float())
+
+
+def test_doubt_lowers_the_score_of_a_box_by_the_spread_of_its_edges():
+    batch = random_batch()
+
+    def logits(doubt, sharpness):
+        module = tiny_model(name="auto", overrides={"model.edge_doubt": doubt}).module
+        with torch.no_grad():
+            module.edge_search.prior.mul_(sharpness)
+            return module(batch).decoder.logits
+
+    # The prior is a bell with a deviation of 0.15, which the search's reach cuts a little.
+    share = (logits(10, 1) - 0.8).sigmoid() / logits(0, 1).sigmoid()
+    assert -share.log().median() / 10 == pytest.approx(0.145, abs=0.015)
+    assert (logits(10, 9) > logits(10, 1)).all()

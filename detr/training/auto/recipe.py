@@ -24,6 +24,7 @@ from detr.training.precision import launchers_precision
 _SIDED = re.compile(r"(?<![A-Za-z])(left|right|LEFT|RIGHT)(?![a-z])|(Left|Right)(?![a-z])|[左右]")
 _MIRRORED_LETTERS = {"b": "d", "p": "q"}
 _LEAST_CROP = 128
+_SMALL_CROP, _NEGATIVES = 0.05, 0.2  # of an image's pixels, and of the crops
 _PIXELS_A_STEP = 220_000
 _MOST_CACHE_GB = 8
 
@@ -80,6 +81,11 @@ def _choose_samples(choices: Choices, data: DataProfile, side: float, processes:
             reason = f"Most boxes are shorter than {data.large_box * side:.0f} pixels."
             choices = choices.choose({"data.crop": crop}, reason)
         pixels = min(pixels, (choices.config.data.crop or config.resize_rule().sides[1]) ** 2)
+        if pixels < _SMALL_CROP * side**2:
+            choices = choices.choose(
+                {"data.negatives": _NEGATIVES},
+                "Such small crops would seldom meet what only looks like an object.",
+            )
     # Batch norm needs a few images in each process.
     batch = int(np.clip(round(_PIXELS_A_STEP / pixels / processes), 4, 16))
     return choices.choose(

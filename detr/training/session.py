@@ -218,7 +218,9 @@ def _report_latency(engine: Engine) -> None:
         with suppress(RunError):  # a backbone that cannot be exported
             log.info("Latency as an export: about %s.", latency_as_export(model, picture))
             return
-    ms = latency_in_python(Predictor(model, engine.accelerator.device), picture)
+    device = engine.accelerator.device
+    precision = available_precision(plan.config.train.validation_precision(), device, "predict")
+    ms = latency_in_python(Predictor(model, device, precision=precision), picture)
     log.info("Latency in PyTorch: %.0f ms, for a picture of %dx%d.", ms, *picture[::-1])
 
 

@@ -414,3 +414,15 @@ def test_every_kind_of_backbone_exports(tmp_path, backbone, flag):
     types_of(detr.export(weights, tmp_path / "m.onnx", size=(256, 288), **{flag: True}))
     for file in tmp_path.iterdir():  # up to 800 MB each
         file.unlink()
+
+
+def test_scores_below_what_a_runtimes_sigmoid_resolves_keep_their_order(tmp_path):
+    model = lively_model("auto", {"model.backbone.context": None, "model.backbone.last_stride": 16})
+    model.module.queries.class_head.bias.data.fill_(-16)
+    save_weights(model, tmp_path / "unsure.safetensors")
+    file = detr.export(tmp_path / "unsure.safetensors", tmp_path / "unsure.onnx", size=(64, 64), stretch=True)
+    picture = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    ours, theirs = (
+        detr.load(each).predict(picture, threshold=0) for each in (tmp_path / "unsure.safetensors", file)
+    )
+    assert ours.scores.max() < 1e-4 and ours.labels[:10].tolist() == theirs.labels[:10].tolist()

@@ -86,7 +86,7 @@ def latency_of_file(graph: ModelProto, size: tuple[int, int] | None = None) -> L
 
 
 def latency_as_export(model: TrainedModel, size: tuple[int, int] | None = None) -> Latency:
-    """Of the file that `detr export --raw` would write, to within a few percent. The weights do not matter.
+    """Of the file that `detr export --raw` would write, as an estimate. The weights do not matter.
 
     That export takes a minute. This records the model's operators on one input, which takes a second or two, and
     gives a graph that is only fit for timing.

@@ -47,7 +47,7 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
             "The model has over 2 GB of weights, more than one ONNX file holds. Use a smaller one."
         )
     preprocessing = replace(model.preprocessing, resize=options.resize)
-    examples = _examples(pictures or _drawn_pictures(options.size), preprocessing, options)
+    examples = _examples(pictures or drawn_pictures(options.size), preprocessing, options)
     feeds = [{name: x.numpy() for name, x in inputs.items()} for inputs in examples]
 
     with _with_remedies(options), quietly():
@@ -79,7 +79,7 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
     )
     if options.raw:
         graph = wrap(graph, metadata)
-        open_session(graph).run(None, {RAW_IMAGE: np.asarray(_drawn_pictures(options.size)[0])})
+        open_session(graph).run(None, {RAW_IMAGE: np.asarray(drawn_pictures(options.size)[0])})
     onnx.checker.check_model(graph)
     return graph
 
@@ -114,7 +114,7 @@ def _examples(
     return [model_inputs(batch, steps) for batch in batches]
 
 
-def _drawn_pictures(size: tuple[int, int]) -> list[Image.Image]:
+def drawn_pictures(size: tuple[int, int]) -> list[Image.Image]:
     """Patches of colour, coarse and fine."""
     rng = np.random.default_rng(0)
     patches = (rng.integers(256, size=(count, count, 3), dtype=np.uint8) for count in (5, 19))

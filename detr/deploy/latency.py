@@ -12,10 +12,10 @@ import onnx
 import onnxruntime
 import torch
 from onnx import ModelProto
-from PIL import Image
 
 from detr.checkpoints import TrainedModel
 from detr.data.preprocessing import resize_for
+from detr.deploy.export import drawn_pictures
 from detr.deploy.graph import set_metadata
 from detr.deploy.raw import wrap
 from detr.deploy.rewrites import Rewrites
@@ -65,7 +65,7 @@ def dearest_picture(split: Split, scale: InputScale) -> tuple[int, int]:
 
 def latency_in_python(predictor: Predictor, size: tuple[int, int] | None = None) -> float:
     """Milliseconds of `predict`, on its own device and with all threads."""
-    picture, times = _picture(size or full_input(predictor.settings)), list[float]()
+    picture, times = drawn_pictures(size or full_input(predictor.settings))[-1], list[float]()
     while len(times) < 2 or (len(times) <= _ROUNDS and sum(times) < _SLOW):
         started = time.perf_counter()
         predictor.predict(picture, threshold=1)
@@ -80,7 +80,7 @@ def latency_of_file(graph: ModelProto, size: tuple[int, int] | None = None) -> L
     size = size or full_input(settings)
     passes = _passes(settings, size)
     if metadata.raw:
-        return Latency(one_core_ms(graph, {RAW_IMAGE: np.asarray(_picture(size))}), size, passes)
+        return Latency(one_core_ms(graph, {RAW_IMAGE: np.asarray(drawn_pictures(size)[-1])}), size, passes)
     feed = {name: x.numpy() for name, x in _inputs(settings, size).items()}
     return Latency(passes * one_core_ms(graph, feed), size, passes)
 
@@ -141,12 +141,7 @@ def _view(settings: InferenceSettings, size: tuple[int, int]) -> tuple[int, int]
 
 def _inputs(settings: InferenceSettings, size: tuple[int, int]) -> dict[str, torch.Tensor]:
     steps = settings.preprocessing
-    return model_inputs([resize_for(steps, _picture(_view(settings, size)))], steps)
-
-
-def _picture(size: tuple[int, int]) -> Image.Image:
-    patches = np.random.default_rng(0).integers(256, size=(19, 19, 3), dtype=np.uint8)
-    return Image.fromarray(patches).resize(size[::-1], Image.Resampling.NEAREST)
+    return model_inputs([resize_for(steps, drawn_pictures(_view(settings, size))[-1])], steps)
 
 
 def one_core_ms(graph: ModelProto, feed: dict[str, np.ndarray]) -> float:

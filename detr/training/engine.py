@@ -51,7 +51,7 @@ class Engine:
 
     def __post_init__(self) -> None:
         self.position = self.plan.start.position
-        self._config, self._epochs = self.plan.config.train, self.plan.epochs
+        self._config = self.plan.config.train
         self._steps_per_epoch = self.feed.loader.steps_per_epoch
         deadline = self.plan.deadline if self.accelerator.is_main_process else None
         self._clock = deadline and Clock(deadline, self._steps_per_epoch, self._evaluations_to_come)
@@ -117,6 +117,10 @@ class Engine:
         """By a limit on this start's steps or time, or by a callback."""
         return (self.reason_to_stop() or "").startswith(("train.max_", _BY_A_CALLBACK))
 
+    @property
+    def _epochs(self) -> float:
+        return self.schedule.config.epochs_for(len(self.plan.train))
+
     def _validation_is_due(self) -> bool:
         position = self.position
         if self._interrupted or position.evaluated >= position.step:
@@ -170,7 +174,6 @@ class Engine:
     def _change_length(self, length: int) -> None:
         """From the next step on, since this one's samples are drawn already."""
         self.schedule = self.schedule.changed(self.position.step + 1, length, self._steps_per_epoch)
-        self._epochs = self.schedule.config.epochs_for(len(self.plan.train))
         self.record_course(self.schedule.config)
 
     def _report_skipped(self, micro_batches: Sequence[Batch]) -> None:

@@ -114,10 +114,8 @@ def make_plan(request: Request, state: PartialState) -> Plan:
     together = state.num_processes if shares_batch_norm(state) else 1
     config = choose_frozen_norm(config, origin, images=int(config.train.batch_size) * together)
     deadline, competes = None, origin.competes(config, val)
-    if competes:
-        start = replace(
-            start, position=start.position.without_best()
-        )  # so it is evaluated before its first step
+    if competes:  # so it is evaluated before its first step
+        start = replace(start, position=start.position.without_best())
     if config.train.minutes and not start.checkpoint and choices.leaves_open("train.epochs"):
         spent = time.time() - request.started  # a download, which comes next, is not counted
         with state.local_main_process_first(), silenced():

@@ -1,16 +1,16 @@
 """Where a run writes, and what it goes on from. The main process decides this for all."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from accelerate import PartialState
-from accelerate.utils import broadcast_object_list
 
 from detr.checkpoints.weights import DamagedFile
 from detr.console import log
 from detr.errors import InputError
+from detr.training.agreement import from_main_process
 from detr.training.checkpoint import Checkpoint
 from detr.training.position import Position
 from detr.training.records import read_entries
@@ -29,16 +29,7 @@ class Start:
 
 
 def agree_on_start(request: Request, state: PartialState) -> Start:
-    outcome: Any = None
-    if state.is_main_process:
-        try:
-            outcome = _choose(request)
-        except InputError as error:  # passed on to the others, who would wait for ever
-            outcome = error
-    (outcome,) = broadcast_object_list([outcome])
-    if isinstance(outcome, InputError):
-        raise outcome
-    return outcome
+    return from_main_process(partial(_choose, request), state)
 
 
 def _choose(request: Request) -> Start:

@@ -19,7 +19,7 @@ _MOBILENET = "mobilenetv4_conv_small.e2400_r224_in1k"
 _LONG_BOX = 128  # input pixels: beyond it, the backbone's last stage repays its time
 _TO_STRIDE_16 = {"model.backbone.last_stride": 16}
 _THAWED = {"model.backbone.frozen_stride": 0, "model.backbone.freeze_context": False}
-# In a short run a MobileNet learns as much with these fixed, in four fifths of the time.
+# In a short run a MobileNet learns as much with these fixed, and their gradients are saved.
 _FROZEN_MOBILENET = {
     "model.backbone.frozen_stride": 8,
     "model.backbone.freeze_norm": True,

@@ -1,18 +1,18 @@
 """The latency of a model that is only planned."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
 from accelerate import PartialState
-from accelerate.utils import broadcast_object_list, gather_object
+from accelerate.utils import gather_object
 
 from detr.checkpoints import TrainedModel
 from detr.config import Config, load_config
 from detr.console import silenced
 from detr.deploy.latency import Latency, dearest_picture, latency_as_export, latency_in_python
-from detr.errors import InputError, RunError
 from detr.inference.predictor import Predictor
 from detr.structures.split import Split
+from detr.training.agreement import from_main_process
 from detr.training.initial_model import new_model
 
 
@@ -28,16 +28,7 @@ class Stopwatch:
         """Of the raw export of a model of this config, on the split's dearest picture."""
         key = repr((config.model, config.data.input_scale()))
         if key not in self._known:
-            outcome: Any = None
-            if self.state.is_main_process:
-                try:
-                    outcome = self._measured(config)
-                except (InputError, RunError) as error:  # passed on to the others, who would wait for ever
-                    outcome = error
-            (outcome,) = broadcast_object_list([outcome])
-            if isinstance(outcome, Exception):
-                raise outcome
-            self._known[key] = outcome
+            self._known[key] = from_main_process(partial(self._measured, config), self.state)
         return self._known[key]
 
     def seconds_to_predict(self, model: TrainedModel) -> float:

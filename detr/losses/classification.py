@@ -82,27 +82,28 @@ def _positives(matched: Matched) -> tuple[Tensor, ...]:
     return *matched.matches.index, matched.targets.labels
 
 
-def focal_cost(logits: Tensor, labels: Tensor) -> Tensor:
+def focal_cost(logits: Tensor, images: Tensor, labels: Tensor) -> Tensor:
     """The focal loss as a positive, less that as a negative."""
-    p = logits[:, labels].sigmoid()
+    p = logits[:, images, :, labels].sigmoid()
     as_negative = -(1 - _ALPHA) * p**_GAMMA * torch.log(1 - p + 1e-6)
     as_positive = -_ALPHA * (1 - p) ** _GAMMA * torch.log(p + 1e-6)
     return as_positive - as_negative
 
 
-def quality_cost(logits: Tensor, labels: Tensor) -> Tensor:
+def quality_cost(logits: Tensor, images: Tensor, labels: Tensor) -> Tensor:
     """Bounded, so that a confident query on another object cannot outbid the one with the right box."""
-    return -logits[:, labels].sigmoid().sqrt()
+    return -logits[:, images, :, labels].sigmoid().sqrt()
 
 
-def softmax_cost(logits: Tensor, labels: Tensor) -> Tensor:
-    return -logits.softmax(-1)[:, labels]
+def softmax_cost(logits: Tensor, images: Tensor, labels: Tensor) -> Tensor:
+    return -logits.softmax(-1)[:, images, :, labels]
 
 
 @dataclass(frozen=True)
 class ClassLoss:
     loss: Callable[[Matched, LossConfig], Tensor]  # gives (L,)
-    cost: Callable[[Tensor, Tensor], Tensor]  # logits (Q, classes) and labels (n,) give (Q, n)
+    # Logits (L, B, Q, classes), and the image and the label of each of n boxes, give (n, L, Q).
+    cost: Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 CLASS_LOSSES = {

@@ -82,7 +82,10 @@ class Criterion:
                     matches, wanted = solved[name], problems[name].targets
                     positives = max(1, totals.boxes * repeats * groups)
                 case DenoisingMatching() as known:
-                    matches = _denoising_matches(known, targets, layers=len(each.logits))
+                    matches = Matches(
+                        torch.zeros_like(known.images), known.images, known.queries, known.targets
+                    )
+                    matches = matches.in_every_layer(len(each.logits))
                     positives = max(1, totals.boxes * known.coverage) * known.groups
                 case TaskAlignedMatching() as tokens:
                     matches = task_aligned_matches(each, tokens, targets)
@@ -126,20 +129,5 @@ def _masks(matched: Matched, targets: Sequence[Targets]) -> SampledMasks:
 def _wanted(matching: HungarianMatching, targets: Sequence[Targets]) -> Sequence[Targets]:
     if not matching.class_agnostic:
         return targets
-    return [replace(each, labels=torch.zeros_like(each.labels)) for each in targets]
-
-
-def _denoising_matches(known: DenoisingMatching, targets: Sequence[Targets], layers: int) -> Matches:
-    """In every layer, a positive query is matched to the box from which it was made."""
-    images, first_box = [], 0
-    for image, (queries, rows) in enumerate(zip(known.queries, known.targets, strict=True)):
-        images.append(
-            Matches(
-                layers=torch.zeros_like(queries),
-                images=torch.full_like(queries, image),
-                queries=queries,
-                targets=first_box + rows,
-            )
-        )
-        first_box += len(targets[image])
-    return Matches.join(images).in_every_layer(layers)
+    zero = targets[0].labels.new_zeros(1)
+    return [replace(each, labels=zero.expand(len(each))) for each in targets]

@@ -14,10 +14,10 @@ from detr.losses.classification import CLASS_LOSSES
 from detr.losses.matched import Matches
 from detr.ops.boxes import iou_and_giou, to_corners
 from detr.ops.cpu.runtime import run_tasks
-from detr.structures.batch import Targets
+from detr.structures.batch import Targets, image_of_each_box
 from detr.structures.predictions import Outputs
 
-_PAIRS_AT_ONCE = 2_000_000  # bounds the memory of the costs on a crowded image
+_PAIRS_AT_ONCE = 1_000_000  # bounds the memory of the costs on a crowded image
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,15 @@ def hungarian_matches(problems: Sequence[AssignmentProblem], config: LossConfig)
     No query is used twice. Every box gets `repeats` queries, as far as there are enough of them. All problems are
     taken together so that their costs reach the host in one transfer, and are solved side by side.
     """
-    by_image = [_costs(problems, image, config) for image in range(len(problems[0].targets))]
-    costs = [cost for by_problem in zip(*by_image, strict=True) for cost in by_problem]
+    costs = _costs(problems, config)
     # A NaN is left for the loss to show, so that the step is skipped.
     flat = torch.cat([cost.flatten() for cost in costs]).nan_to_num(1e6, 1e6, -1e6).cpu()
-    parts = flat.split([cost.numel() for cost in costs])
-    on_host = (part.view(cost.shape).numpy() for part, cost in zip(parts, costs, strict=True))
-
-    tasks = [_tasks([next(on_host) for _ in problem.targets], problem) for problem in problems]
+    tasks = [
+        _tasks(part.view(cost.shape).numpy(), problem)
+        for part, cost, problem in zip(
+            flat.split([cost.numel() for cost in costs]), costs, problems, strict=True
+        )
+    ]
     waiting = list(chain.from_iterable(tasks))
     run_tasks(lambda number: waiting[number].solve(), len(waiting))  # neither solver holds Python's lock
     pairs = (torch.from_numpy(np.concatenate([task.pairs for task in own], 1)) for own in tasks)
@@ -77,30 +78,36 @@ def assign(cost: np.ndarray, repeats: int) -> tuple[np.ndarray, np.ndarray]:
     return rows, owners[rows]
 
 
-def _tasks(costs: Sequence[np.ndarray], problem: AssignmentProblem) -> list[_Task]:
-    """`costs` holds (layers, queries, boxes) for each image."""
+def _tasks(costs: np.ndarray, problem: AssignmentProblem) -> list[_Task]:
     first_boxes = np.cumsum([0, *map(len, problem.targets)])
     return [
         _Task(part, problem.repeats, first=(layer, image, group * len(part), first_boxes[image]))
-        for image, layers in enumerate(costs)
-        for layer, cost in enumerate(layers)
+        for image, own in enumerate(np.split(costs, first_boxes[1:-1]))
+        for layer, cost in enumerate(own.transpose(1, 2, 0))
         for group, part in enumerate(np.split(cost, problem.groups))
     ]
 
 
-def _costs(problems: Sequence[AssignmentProblem], image: int, config: LossConfig) -> list[Tensor]:
-    """For each problem (layers, queries, boxes): a weighted sum of the class cost, the L1 distance and -GIoU."""
+def _costs(problems: Sequence[AssignmentProblem], config: LossConfig) -> list[Tensor]:
+    """For each problem (boxes, layers, queries): every box of the batch against the queries of its own image.
+
+    A cost is a weighted sum of the class cost, the L1 distance and -GIoU.
+    """
     # The problems share their true boxes, and a GPU is quicker at one large operation than at several small ones.
-    truth = problems[0].targets[image].boxes
-    predicted = [problem.outputs.boxes[:, image].flatten(0, 1) for problem in problems]
-    parts = []
-    for boxes in torch.cat(predicted)[:, None].split(max(1, _PAIRS_AT_ONCE // max(1, len(truth)))):
-        _, giou = iou_and_giou(to_corners(boxes), to_corners(truth))
-        parts.append(config.l1_weight * (boxes - truth).abs().sum(-1) - config.giou_weight * giou)
+    truth, images = Targets.join(problems[0].targets).boxes[:, None], image_of_each_box(problems[0].targets)
+    each = [problem.outputs.boxes.transpose(0, 1).flatten(1, 2) for problem in problems]
+    predicted = torch.cat(each, 1)  # (B, the queries of all layers and problems, 4)
+    step, parts = max(1, _PAIRS_AT_ONCE // predicted.shape[1]), []
+    for true, own in zip(truth.split(step), images.split(step), strict=True):
+        boxes = predicted[own]
+        _, giou = iou_and_giou(to_corners(boxes), to_corners(true))
+        parts.append(config.l1_weight * (boxes - true).abs().sum(-1) - config.giou_weight * giou)
 
     costs = []
-    for problem, box_cost in zip(problems, torch.cat(parts).split(list(map(len, predicted))), strict=True):
-        logits, labels = problem.outputs.logits[:, image], problem.targets[image].labels
-        class_cost = CLASS_LOSSES[config.classification].cost(logits.flatten(0, 1), labels)
-        costs.append(box_cost.add(class_cost, alpha=config.class_cost).view(*logits.shape[:2], len(truth)))
+    for problem, box_cost in zip(
+        problems, torch.cat(parts).split([x.shape[1] for x in each], 1), strict=True
+    ):
+        labels = torch.cat([own.labels for own in problem.targets])
+        class_cost = CLASS_LOSSES[config.classification].cost(problem.outputs.logits, images, labels)
+        costs.append(box_cost.view(class_cost.shape).add(class_cost, alpha=config.class_cost))
     return costs

@@ -31,7 +31,7 @@ class Denoising(nn.Module):
 
     def forward(self, targets: list[Targets]) -> tuple[Queries, DenoisingMatching]:
         device = self.labels.weight.device
-        chosen = [self._choose(len(target), device) for target in targets]
+        chosen = [self._choose(len(target)) for target in targets]
         most = max(map(len, chosen))
         groups = max(1, self.config.queries // max(1, most)) if self.contrastive else self.config.groups
         halves = 2 if self.contrastive else 1
@@ -39,10 +39,15 @@ class Denoising(nn.Module):
         labels = torch.zeros(len(targets), groups, halves, most, dtype=torch.int64, device=device)
         boxes = torch.full((*labels.shape, 4), 0.5, device=device)
         filled = torch.zeros((*labels.shape, 1), dtype=torch.bool, device=device)
-        for image, (target, rows) in enumerate(zip(targets, chosen, strict=True)):
-            labels[image, :, :, : len(rows)] = target.labels[rows]
-            boxes[image, :, :, : len(rows)] = target.boxes[rows]
-            filled[image, :, :, : len(rows)] = True
+        # For each chosen box: its image, its place in a group, and its row among the batch's boxes.
+        counts, taken = (torch.tensor([len(each) for each in lists]) for lists in (targets, chosen))
+        images = torch.repeat_interleave(taken)
+        slots = torch.arange(len(images)) - (taken.cumsum(0) - taken)[images]
+        rows = torch.cat(chosen) + (counts.cumsum(0) - counts)[images]
+        images, slots, rows = torch.stack([images, slots, rows]).to(device, non_blocking=True)
+        labels[images, :, :, slots] = torch.cat([each.labels for each in targets])[rows, None, None]
+        boxes[images, :, :, slots] = torch.cat([each.boxes for each in targets])[rows, None, None]
+        filled[images, :, :, slots] = filled.new_ones(())
 
         redrawn = torch.rand(labels.shape, device=device) < self.config.label_noise
         content = self.labels(
@@ -56,17 +61,18 @@ class Denoising(nn.Module):
         starts = torch.arange(groups, device=device)[:, None] * halves * most
         matching = DenoisingMatching(
             groups=groups,
-            queries=[(starts + torch.arange(len(rows), device=device)).flatten() for rows in chosen],
-            targets=[rows.repeat(groups) for rows in chosen],
+            images=images.repeat(groups),
+            queries=(starts + slots).flatten(),
+            targets=rows.repeat(groups),
             coverage=sum(map(len, chosen)) / sum(map(len, targets)) if most else 1.0,
         )
         return Queries((content * filled).flatten(1, 3), references.flatten(1, 3)), matching
 
-    def _choose(self, count: int, device: torch.device) -> Tensor:
+    def _choose(self, count: int) -> Tensor:
         """Attention's memory grows with the square of the queries, so a crowded image gives a sample of its boxes."""
         if count <= self.config.max_boxes:
-            return torch.arange(count, device=device)
-        return torch.randperm(count, device=device)[: self.config.max_boxes]
+            return torch.arange(count)
+        return torch.randperm(count)[: self.config.max_boxes]
 
     def _move_corners(self, boxes: Tensor) -> Tensor:
         """Each corner coordinate moves by up to half a side, or for a negative by a half to a whole side."""

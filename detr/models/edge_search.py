@@ -99,25 +99,29 @@ class EdgeSearch(nn.Module):
     def denoise(self, targets: Sequence[Targets], memory: Tensor, finest: Tensor, grid: Grid) -> Outputs:
         """What it learns from: true boxes with noise on their edges. On the training images, the proposals soon
         become too good to teach it anything."""
-        device = memory.device
-        rows = [torch.randint(max(1, len(own)), [_NOISY_BOXES], device=device) for own in targets]
-        # For an image without boxes; never matched.
-        stand_in = torch.full((_NOISY_BOXES, 4), 0.5, device=device)
-        true = torch.stack(
-            [own.boxes[row] if len(own) else stand_in for own, row in zip(targets, rows, strict=True)]
+        counts = torch.tensor([len(own) for own in targets])[:, None]
+        drawn = (
+            counts.cumsum(0)
+            - counts
+            + torch.randint(2**31, [len(targets), _NOISY_BOXES]) % counts.clamp(min=1)
         )
+        images, queries = (counts > 0).expand_as(drawn).nonzero(as_tuple=True)
+        images, queries, rows = torch.stack([images, queries, drawn[images, queries]]).to(
+            memory.device, non_blocking=True
+        )
+        true = torch.full(
+            (*drawn.shape, 4), 0.5, device=memory.device
+        )  # it stays so on an image without boxes
+        true[images, queries] = torch.cat([own.boxes for own in targets])[rows]
         strength = 2 * _NOISE * torch.rand_like(true[..., :1])
         noise = (strength * torch.randn_like(true)).clamp(-_MOST_NOISE, _MOST_NOISE) * true[..., [2, 3, 2, 3]]
         boxes, edges = self._search(
             self._features(memory, finest, grid), to_centres(to_corners(true) + noise), grid
         )
 
-        counts = [_NOISY_BOXES if len(own) else 0 for own in targets]
+        coverage = len(rows) / max(1, int(counts.sum()))
         matching = DenoisingMatching(
-            groups=1,
-            queries=[torch.arange(count, device=device) for count in counts],
-            targets=[row[:count] for row, count in zip(rows, counts, strict=True)],
-            coverage=sum(counts) / max(1, sum(map(len, targets))),
+            groups=1, images=images, queries=queries, targets=rows, coverage=coverage
         )
         return Outputs(boxes[None, ..., :0], boxes[None], matching, edges, weight=_LOSS_WEIGHT)
 

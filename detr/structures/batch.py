@@ -1,8 +1,9 @@
 """What a model is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor
 
 from detr.structures.instances import Instances
@@ -31,6 +32,12 @@ class Targets(Instances):
         return replace(self, masks=self.boxes.new_ones(len(self), MASK_SIDE, MASK_SIDE).bool())
 
 
+def image_of_each_box(targets: Sequence[Targets]) -> Tensor:
+    """(n,) int64, for the rows of `Targets.join(targets)`."""
+    images = torch.repeat_interleave(torch.tensor([len(each) for each in targets]))
+    return images.to(targets[0].boxes.device, non_blocking=True)
+
+
 @dataclass
 class Batch:
     """Images padded on the right and below to one size."""
@@ -54,6 +61,22 @@ class Batch:
             self, images=change(self.images), sizes=change(self.sizes), targets=targets, context=context
         )
 
+    def to(self, device: torch.device) -> "Batch":
+        """It does not wait for a GPU. Each column of the targets goes in one copy, and not in one for each image."""
+        moved = replace(self, targets=[]).map(lambda tensor: tensor.to(device, non_blocking=True))
+        if not self.targets:
+            return moved
+        counts = [len(each) for each in self.targets]
+        parts = {
+            name: column.to(device, non_blocking=True).split(counts)
+            for name, column in Targets.join(self.targets).columns().items()
+        }
+        moved.targets = [
+            replace(each, **{name: rows[image] for name, rows in parts.items()})
+            for image, each in enumerate(self.targets)
+        ]
+        return moved
+
     def part(self, rows: slice, height: int, width: int) -> "Batch":
         """Some of the images, padded to no more than this size."""
         context = self.context
@@ -69,5 +92,5 @@ class Batch:
         )
 
     def pin_memory(self) -> "Batch":
-        """Called by torch's DataLoader."""
-        return self.map(Tensor.pin_memory)
+        """Called by torch's DataLoader. The rest is too small to gain from it."""
+        return replace(self, images=self.images.pin_memory())

@@ -22,8 +22,9 @@ class DenoisingMatching:
     """Each positive query is a noisy copy of a known box. All other queries are background."""
 
     groups: int
-    queries: list[Tensor]  # for each image, (k,) the positive queries
-    targets: list[Tensor]  # for each image, (k,) the box from which each was made
+    images: Tensor  # (k,) of each positive query
+    queries: Tensor  # (k,) its place there
+    targets: Tensor  # (k,) the box from which it was made, among the batch's, image after image
     coverage: float = 1.0  # the share of the batch's boxes that were copied; below 1 on crowded images
 
 

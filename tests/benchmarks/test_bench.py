@@ -124,3 +124,13 @@ def test_a_step_of_the_papers_model_launches_few_operators():
 
 def test_the_dense_model_has_no_operators_to_time():
     assert time_operators(tiny_case("detr"), runs=1) == {}
+
+
+@pytest.mark.parametrize("name", ["relation_detr", "auto"])
+def test_a_larger_batch_launches_hardly_more_operators(name):
+    counts = []
+    for images in (2, 12):
+        workload = Workload(tiny_case(name, {"train.batch_size": images}))
+        workload.step()
+        counts.append(meters.count_operators(workload.step))
+    assert counts[1] - counts[0] <= 2 * 10

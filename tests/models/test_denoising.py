@@ -21,7 +21,7 @@ def slots_of(config, counts, classes=1000):
 def test_positives_come_first_and_move_by_less_than_half_a_side():
     _, queries, slots = slots_of(DenoisingConfig(queries=2000, box_noise=0.5), [2])
     assert slots.groups == 1000
-    assert slots.queries[0][:4].tolist() == [0, 1, 4, 5] and slots.targets[0][:4].tolist() == [0, 1, 0, 1]
+    assert slots.queries[:4].tolist() == [0, 1, 4, 5] and slots.targets[:4].tolist() == [0, 1, 0, 1]
     moves = (to_corners(queries.references[0]) - to_corners(BOX)) / (0.5 * BOX[2:].repeat(2) / 2)
     positive, negative = moves.view(1000, 2, 2, 4).unbind(1)
     for half, low in ((positive, 0), (negative, 1)):
@@ -41,12 +41,24 @@ def test_simple_noise_moves_the_centre_by_a_fifth_and_the_sides_by_two():
     _, queries, slots = slots_of(DenoisingConfig("simple", groups=2000, box_noise=0.4), [1])
     moves = ((queries.references[0] - BOX) / BOX[2:].repeat(2)).abs().amax(0)
     assert moves.tolist() == pytest.approx([0.2, 0.2, 0.4, 0.4], abs=0.005)
-    assert len(slots.queries[0]) == 2000 and queries.content[0, :, -1].eq(1).all()
+    assert len(slots.queries) == 2000 and queries.content[0, :, -1].eq(1).all()
 
 
 def test_a_slot_without_a_box_is_blank():
     _, queries, slots = slots_of(DenoisingConfig(queries=2), [2, 0])
-    assert not queries.content[1].any() and queries.references[1].eq(0.5).all() and len(slots.queries[1]) == 0
+    assert (
+        not queries.content[1].any()
+        and queries.references[1].eq(0.5).all()
+        and slots.images.tolist() == [0, 0]
+    )
+
+
+def test_each_positive_is_a_copy_of_the_box_that_it_is_matched_to():
+    boxes = torch.rand(12, 4, generator=torch.Generator().manual_seed(0)) / 4 + 0.3
+    targets = [Targets(own, torch.zeros(len(own), dtype=torch.int64)) for own in boxes.split([2, 0, 9, 1])]
+    queries, slots = Denoising(DenoisingConfig(queries=8, box_noise=0, max_boxes=4), 8, 1)(targets)
+    torch.testing.assert_close(queries.references[slots.images, slots.queries], boxes[slots.targets])
+    assert slots.images.bincount().tolist() == [4, 0, 8, 2] and len(slots.targets.unique()) == 7
 
 
 def test_a_slot_is_seen_by_its_own_group_alone():

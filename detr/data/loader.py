@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -142,21 +143,31 @@ class TrainLoader:
         pin = self._device.type == "cuda"
         self._workers = Workers(self._maker, workers, config.start_method, pin) if workers else None
 
-    def epoch(self, epoch: int, start_step: int = 0) -> DataPrefetcher:
-        """`accumulate` micro-batches in a row for each step of an epoch, both counted from 0."""
-        orders = self._orders(epoch, start_step)
+    def epoch(self, epoch: int, start_step: int = 0, *, onward: bool = False) -> DataPrefetcher:
+        """`accumulate` micro-batches in a row for each step of an epoch, both counted from 0.
+
+        With `onward` all later epochs follow, as plain as this one, so that the workers never run dry.
+        """
+        plain = self.is_plain(epoch)
+        orders = (
+            order
+            for each in (count(epoch) if onward else [epoch])
+            for order in self._orders(each, start_step if each == epoch else 0, plain)
+        )
         batches = self._workers.run(orders) if self._workers else map(self._maker, orders)
         return DataPrefetcher(batches, self._device, self._maker.preprocessing)
+
+    def is_plain(self, epoch: int) -> bool:
+        return bool(self._plain_epochs) and epoch >= self.epochs - self._plain_epochs
 
     def close(self) -> None:
         if self._workers:
             self._workers.close()
 
-    def _orders(self, epoch: int, start_step: int) -> Iterator[BatchOrder]:
+    def _orders(self, epoch: int, start_step: int, plain: bool) -> Iterator[BatchOrder]:
         steps = shuffle_epoch(
             self._maker.split.sizes, self.total_batch, self._maker.seed, epoch, self._repeats
         )
-        plain = epoch >= self.epochs - self._plain_epochs
         for step in range(start_step, len(steps)):
             for start in self._starts:
                 yield BatchOrder(

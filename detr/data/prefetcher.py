@@ -55,8 +55,7 @@ class DataPrefetcher:
             if batch is None:
                 return None
             with torch.cuda.stream(side):
-                batch = batch.pin_memory().map(lambda tensor: tensor.to(self._device, non_blocking=True))
-                return normalise(batch, self._preprocessing)
+                return normalise(batch.pin_memory().to(self._device), self._preprocessing)
 
         def hand_over(tensor: Tensor) -> Tensor:
             # Or the side stream could reuse this memory while the model still reads it.

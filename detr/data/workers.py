@@ -10,6 +10,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -56,7 +57,7 @@ class Workers:
                 return
             if isinstance(result, InputError):
                 raise result
-            yield result
+            yield _with_targets(result, torch.from_numpy)
 
     def close(self) -> None:
         if self._loader is None:
@@ -157,7 +158,8 @@ class _Work(Dataset):
             memory, (head, *buffers) = self._shared[0].numpy(), self._shared[1]
             self._make = pickle.loads(memory[head].data, buffers=[memory[part].data for part in buffers])
         try:
-            return self._make(order)
+            # Each tensor would get shared memory of its own, and be handed over on a connection of its own.
+            return _with_targets(self._make(order), torch.Tensor.numpy)
         except InputError as error:  # raised here, torch would wrap it in a traceback
             return InputError(str(error))
 
@@ -172,6 +174,10 @@ class _Work(Dataset):
         assert parent
         wait([parent.sentinel, self._listener])
         os._exit(0)
+
+
+def _with_targets(batch: Batch, change: Callable[[Any], Any]) -> Batch:
+    return replace(batch, targets=[each.map(change) for each in batch.targets])
 
 
 def _share(value: Any) -> tuple[torch.Tensor, list[slice]]:

@@ -1,7 +1,7 @@
 """From a config to the micro-batches of this process, with whatever is cached for them."""
 
 from collections.abc import Callable, Generator
-from itertools import count, islice
+from itertools import islice
 
 from accelerate import PartialState
 
@@ -55,13 +55,22 @@ class Feed:
         self, first_epoch: int = 0, first_step: int = 0, length_at: Callable[[int], int] | None = None
     ) -> Generator[list[Batch]]:
         """The micro-batches of each optimizer step, without end. `length_at` is as in `Schedule`."""
-        steps_per_epoch = self.loader.steps_per_epoch
-        for epoch in count(first_epoch):
+        loader, steps_per_epoch = self.loader, self.loader.steps_per_epoch
+
+        def is_plain(epoch: int) -> bool:
+            """Asked only as the epoch begins, since the run's length may change until then."""
             if length_at:
-                self.loader.epochs = -(-length_at(epoch * steps_per_epoch) // steps_per_epoch)
-            with self.loader.epoch(epoch, first_step if epoch == first_epoch else 0) as prefetcher:
+                loader.epochs = -(-length_at(epoch * steps_per_epoch) // steps_per_epoch)
+            return loader.is_plain(epoch)
+
+        epoch, step = first_epoch, first_step
+        while True:
+            plain = is_plain(epoch)
+            with loader.epoch(epoch, step, onward=True) as prefetcher:
                 batches = map(self.context, prefetcher) if self.context else iter(prefetcher)
-                while micro_batches := list(islice(batches, self._accumulate)):
+                while step or is_plain(epoch) == plain:
+                    micro_batches = list(islice(batches, self._accumulate))
                     if self._divide:
                         micro_batches = [part for batch in micro_batches for part in self._divide(batch)]
                     yield micro_batches
+                    epoch, step = divmod(epoch * steps_per_epoch + step + 1, steps_per_epoch)

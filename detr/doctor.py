@@ -19,6 +19,7 @@ from detr.devices import UPDATE_DRIVER, choose_device, launcher_asks_for_cpu, wh
 from detr.errors import InputError
 from detr.ops import deformable_attention, relation_bias  # noqa: F401 (they register the kernels to be checked)
 from detr.ops.gpu import check
+from detr.precision import fast_precision
 from detr.processes import cores
 from detr.training.memory import host_memory
 
@@ -67,8 +68,8 @@ def _training_device(survey: nvidia.Survey) -> tuple[Finding, torch.device | Non
     except InputError as error:
         return Finding("Training", "would fail", str(error)), None
     names = ", ".join(map(torch.cuda.get_device_name, gpus))
-    half = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return Finding("Training", f"on {names}; train.precision={half} is the faster one"), gpus[0]
+    advice = f"; train.precision={half} is the faster one" if (half := fast_precision(gpus[0])) else ""
+    return Finding("Training", f"on {names}{advice}"), gpus[0]
 
 
 def _triton(is_needed: bool, gpu: torch.device | None) -> Finding:

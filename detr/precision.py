@@ -1,5 +1,6 @@
 """The precisions in which a model can compute, for training and prediction alike."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -24,6 +25,31 @@ def available_precision(asked: str, device: torch.device, work: Literal["train",
     if not available:
         log.warning("This %s cannot %s in %s, so it uses fp32.", device.type.upper(), work, asked)
     return asked if available else "auto"
+
+
+def fast_precision(device: torch.device) -> str | None:
+    """The half precision in which the device computes much faster than in float32, if there is one.
+
+    It is timed, since torch also reports as supported what a device only emulates.
+    """
+    if device.type == "cuda":
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        side, names = 4096, ["bf16"] * has_bf16 + ["fp16"]
+    else:  # small matrices, since a CPU that emulates bf16 can be a hundred times slower in it
+        side, names = 256, ["bf16"] * (device.type == "cpu")
+    least = 1.5 * matrix_rate(device, side)
+    return next((name for name in names if matrix_rate(device, side, HALF_TYPES[name]) > least), None)
+
+
+def matrix_rate(device: torch.device, side: int, dtype: torch.dtype = torch.float32) -> float:
+    """FLOP/s in multiplying square matrices; in float32, without TF32."""
+    matrix, times = torch.ones(side, side, device=device, dtype=dtype), []
+    with tensor_cores(device, "fp32"):
+        for _ in range(8):
+            started = time.perf_counter()
+            (matrix @ matrix)[0, 0].item()  # which waits for a GPU
+            times.append(time.perf_counter() - started)
+    return 2 * side**3 / min(times)
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

@@ -10,7 +10,7 @@ import detr
 from detr.checkpoints import save_weights
 from detr.cli import main
 from detr.inference.backends import TorchBackend
-from detr.precision import tensor_cores
+from detr.precision import fast_precision, tensor_cores
 from tests.tiny import REAL_TIME, lively_model
 from tests.training.runs import train
 
@@ -31,6 +31,18 @@ def test_cuda_uses_tf32_unless_fp32_is_asked_for(precision, on):
         assert torch.backends.cuda.matmul.fp32_precision == ("tf32" if on else "ieee")
         assert torch.backends.mkldnn.matmul.fp32_precision != "tf32"
     assert uses_tf32() == before
+
+
+@pytest.mark.parametrize(
+    ("claims_bf16", "bf16", "fp16", "chosen"),
+    [(True, 14, 14, "bf16"), (False, 0.5, 5, "fp16"), (True, 0.6, 2, "fp16"), (False, 0.5, 1, None)],
+    ids=["Ampere", "Turing", "emulated on ROCm", "Pascal"],
+)
+def test_a_gpu_gets_the_half_precision_that_it_is_faster_in(claims_bf16, bf16, fp16, chosen, monkeypatch):
+    rates = {torch.float32: 1, torch.bfloat16: bf16, torch.float16: fp16}
+    monkeypatch.setattr("detr.precision.matrix_rate", lambda _, side, dtype=torch.float32: rates[dtype])
+    monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda including_emulation: claims_bf16)
+    assert fast_precision(torch.device("cuda")) == chosen
 
 
 @pytest.mark.parametrize("name", ["relation_detr", "deformable_detr", "detr", "auto", *REAL_TIME])

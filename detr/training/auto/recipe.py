@@ -45,8 +45,10 @@ def choose_recipe(
         {"data.cache_gb": min(_MOST_CACHE_GB, round(machine.memory / 4e9, 1))},
         "At most a quarter of the memory.",
     )
-    if machine.has_fast_bf16 and launchers_precision() == "no":
-        choices = choices.choose({"train.precision": "bf16"}, "This machine computes much faster in it.")
+    if machine.fast_precision and launchers_precision() == "no":
+        choices = choices.choose(
+            {"train.precision": machine.fast_precision}, "This machine computes much faster in it."
+        )
     data, settings = DataProfile.of(train), choices.config.train
     budget = machine.flop_in(settings.minutes or 0, settings.precision)
     if source:

@@ -90,6 +90,7 @@ class Trial:
         if feed.context:
             features = self._per_image(partial(feed.context.features, device=self.state.device), few, train)
         room = 1e9 * data.cache_gb - (whole.context.bytes if whole.context else 0)
+        room /= max(1, whole.loader.workers)  # each has a cache of its own, and is asked for every picture
         return Timings(
             step=step,
             decoding=decoding,

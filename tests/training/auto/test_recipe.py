@@ -17,8 +17,8 @@ from detr.training.auto import Choices, Machine, choose_flip, choose_recipe, cho
 from detr.training.auto.timings import Timings
 from tests.tiny import tiny_model
 
-LAPTOP = Machine(device="cpu", processes=1, matrix_rate=120e9, has_fast_bf16=False, memory=16e9)
-GPU = Machine(device="cuda", processes=1, matrix_rate=20e12, has_fast_bf16=True, memory=64e9)
+LAPTOP = Machine(device="cpu", processes=1, matrix_rate=120e9, fast_precision=None, memory=16e9)
+GPU = Machine(device="cuda", processes=1, matrix_rate=20e12, fast_precision="bf16", memory=64e9)
 
 
 def dataset(images=300, size=(480, 640), box=64, boxes=4):

@@ -13,9 +13,9 @@ UPDATE_DRIVER = "Install NVIDIA's newest driver for the card, and restart the ma
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
-    """The device of that name, or with None a CUDA GPU if there is one; checked."""
+    """The device of that name, or with None a GPU if there is one; checked."""
     if name is None:
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() else "mps" if has_apple_gpu() else "cpu"
     try:
         torch.ones(1, device=name).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -28,6 +28,20 @@ def choose_device(name: str | torch.device | None) -> torch.device:
             remedy = why_unused(nvidia.survey()) or remedy
         raise InputError(f"Cannot use the device {name} ({first_line(error)}). {remedy}") from error
     return torch.device(name)
+
+
+def has_apple_gpu() -> bool:
+    return torch.backends.mps.is_available() and not launcher_asks_for_cpu()
+
+
+def is_checked_first(device: torch.device) -> bool:
+    """Whether a model is compared with the CPU before it runs there. Apple's GPU has never run in our tests."""
+    return device.type == "mps"
+
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """From the host. Only CUDA keeps its own hold on the source, so only there need the copy not be waited for."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def launcher_asks_for_cpu() -> bool:

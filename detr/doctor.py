@@ -15,7 +15,7 @@ import torch
 
 from detr import __version__, nvidia
 from detr.console import command
-from detr.devices import UPDATE_DRIVER, choose_device, launcher_asks_for_cpu, why_unused
+from detr.devices import UPDATE_DRIVER, choose_device, has_apple_gpu, launcher_asks_for_cpu, why_unused
 from detr.errors import InputError
 from detr.ops import deformable_attention, relation_bias  # noqa: F401 (they register the kernels to be checked)
 from detr.ops.gpu import check
@@ -61,6 +61,8 @@ def _cards(survey: nvidia.Survey) -> Iterator[Finding]:
 
 def _training_device(survey: nvidia.Survey) -> tuple[Finding, torch.device | None]:
     """And the first GPU, if training would use it."""
+    if has_apple_gpu():
+        return Finding("Training", "on Apple's GPU, if a step of the model there agrees with the CPU's"), None
     if launcher_asks_for_cpu() or not torch.cuda.is_available():
         return Finding("Training", "on the CPU", why_unused(survey) if survey.cards else None), None
     try:
@@ -75,7 +77,7 @@ def _training_device(survey: nvidia.Survey) -> tuple[Finding, torch.device | Non
 def _triton(is_needed: bool, gpu: torch.device | None) -> Finding:
     """Without it a GPU runs the operators' definitions, which are slower and need more memory."""
     if not is_needed:
-        return Finding("Triton", "not needed on a CPU")
+        return Finding("Triton", "not needed without an NVIDIA card")
     on_windows = sys.platform == "win32"
     if importlib.util.find_spec("triton") is None:
         install = command(

@@ -160,11 +160,14 @@ def join(timeout_minutes: float = 30, cpu: bool = False) -> Iterator["PartialSta
     import torch
     from accelerate import PartialState
 
-    from detr.devices import choose_device, launcher_asks_for_cpu
+    from detr.devices import choose_device, has_apple_gpu, launcher_asks_for_cpu
 
     expected = int(os.environ.get("WORLD_SIZE", "1"))
-    cpu = cpu or launcher_asks_for_cpu() or not torch.cuda.is_available()
-    if not cpu and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > torch.cuda.device_count():
+    has_gpu = torch.cuda.is_available() or (
+        expected == 1 and has_apple_gpu()
+    )  # processes cannot share Apple's
+    cpu = cpu or launcher_asks_for_cpu() or not has_gpu
+    if not cpu and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > max(1, torch.cuda.device_count()):
         raise InputError(
             f"There are more processes than this machine's {torch.cuda.device_count()} GPUs. Start fewer."
         )

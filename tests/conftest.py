@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ def pytest_configure(config):
     # The other tests demand equal bits, which a GPU does not give. Windows would drop an empty value.
     if not config.option.markexpr.startswith("gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+        if sys.platform == "darwin":
+            os.environ["ACCELERATE_USE_CPU"] = "true"
     # Tiny models gain nothing from threads, which would wait for each other.
     if "PYTEST_XDIST_WORKER" in os.environ:
         os.environ["OMP_NUM_THREADS"] = "1"

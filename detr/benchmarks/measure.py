@@ -77,7 +77,7 @@ def measure(case: Case, runs: int, operators: bool = False) -> dict[str, Any]:
         "kernels": case.config.model.kernels,
         "device": torch.cuda.get_device_name(device)
         if device.type == "cuda"
-        else f"{platform.machine()} CPU",
+        else f"{platform.machine()} {device.type.upper()}",
         "threads": torch.get_num_threads(),
         "torch": str(torch.__version__),
     }

@@ -27,8 +27,8 @@ def seconds(work: Callable[[], object], device: torch.device, runs: int) -> floa
     def timed() -> float:
         start = time.perf_counter()
         work()
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)
         return time.perf_counter() - start
 
     timed()
@@ -42,6 +42,8 @@ def peak_memory(device: torch.device) -> int:
     """Bytes: on a GPU the most that tensors have held, or else the most that this process has had in RAM."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
+    if device.type == "mps":  # it keeps what it has once needed
+        return torch.mps.driver_allocated_memory()
     if sys.platform == "linux":  # getrusage would start from the parent's peak
         status = Path("/proc/self/status").read_text(encoding="utf-8", errors="replace")
         return int(status.split("VmHWM:")[1].split()[0]) * 1024

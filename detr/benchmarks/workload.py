@@ -35,8 +35,8 @@ class Case:
             raise InputError(f"--boxes is {self.boxes}. Give 0 or more.")
         if self.config.train.batch_size == "auto":
             raise InputError("A benchmark needs a known batch. Give train.batch_size a number.")
-        if self.device.type not in ("cpu", "cuda"):
-            raise InputError(f"Cannot measure on {self.device}. Give --device cpu or cuda.")
+        if self.device.type not in ("cpu", "cuda", "mps"):
+            raise InputError(f"Cannot measure on {self.device}. Give --device cpu, cuda or mps.")
         if self.dtype == torch.float16 and self.device.type == "cpu":
             raise InputError("train.precision=fp16 needs a GPU. On a CPU, set bf16 or fp32.")
 

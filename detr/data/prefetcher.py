@@ -41,7 +41,7 @@ class DataPrefetcher:
 
     def _in_turn(self) -> Generator[Batch]:
         for batch in self._batches:
-            yield normalise(batch.map(lambda tensor: tensor.to(self._device)), self._preprocessing)
+            yield normalise(batch.to(self._device), self._preprocessing)
 
     def _ahead_on_cuda(self) -> Generator[Batch]:
         side = torch.cuda.Stream(self._device)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -9,10 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from detr.checkpoints import TrainedModel
+from detr.console import log
 from detr.data.preprocessing import normalise, pad_batch
+from detr.devices import is_checked_first
+from detr.errors import first_line
 from detr.precision import autocast, available_precision, tensor_cores
 from detr.structures.detections import Decoded, DecodedWithMasks, MaskRegion
 from detr.structures.settings import InferenceSettings
+
+_COMPARED, _TOLERANCE = 10, 0.005  # of the best detections; in scores, and in fractions of the image
 
 
 @runtime_checkable
@@ -40,19 +47,44 @@ class TorchBackend:
             model.module.to(device)
         self._precision = available_precision(precision, self.device, "predict")
         self.batch_size = 1 if self.device.type == "cpu" else 4
+        self._is_unchecked = device is not None and is_checked_first(self.device)
 
     @property
     def device(self) -> torch.device:
         return next(self.model.module.parameters()).device
 
+    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray] | DecodedWithMasks[np.ndarray]:
+        if self._is_unchecked:
+            self._is_unchecked, device = False, self.device
+            if fault := self._fault_on(images[0]):
+                log.warning("The model fails on the device %s (%s), so the CPU is used.", device, fault)
+                self.model.module.cpu()
+        return self._run(images, limit)
+
+    def _fault_on(self, image: Tensor) -> str | None:
+        """Against the CPU's answer."""
+        expected = TorchBackend(replace(self.model, module=deepcopy(self.model.module).cpu()))._run(
+            [image], 0
+        )
+        try:
+            found = TorchBackend(self.model)._run([image], 0)
+        except (RuntimeError, TypeError) as error:  # a missing operator, or a type that one does not take
+            return first_line(error)
+        # Detections that are nearly tied may change places.
+        rows, others = (np.column_stack([each.scores[0], each.boxes[0]]) for each in (expected, found))
+        gap = np.median(np.abs(rows[:_COMPARED, None] - others).max(2).min(1))
+        return None if gap <= _TOLERANCE else f"its detections differ from the CPU's by {gap:.2g}"
+
     # Not inference mode: a tensor that the module cached under it could not be trained with.
     @torch.no_grad()
-    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray] | DecodedWithMasks[np.ndarray]:
+    def _run(
+        self, images: Sequence[Tensor], limit: int
+    ) -> Decoded[np.ndarray] | DecodedWithMasks[np.ndarray]:
         device, module, preprocessing = self.device, self.model.module, self.settings.preprocessing
         batch = pad_batch(list(images), preprocessing.padded(*images[0].shape[1:]))
-        if pinned := device.type == "cuda":  # from pinned memory, a copy need not be waited for
+        if device.type == "cuda":  # from pinned memory, a copy need not be waited for
             batch = batch.pin_memory()
-        batch = normalise(batch.map(lambda tensor: tensor.to(device, non_blocking=pinned)), preprocessing)
+        batch = normalise(batch.to(device), preprocessing)
         with _evaluating(module), tensor_cores(device, self._precision), autocast(device, self._precision):
             scores, labels, boxes, *masks = module.decode(module(batch), at_least=limit)
         # Each transfer waits for the device, so there is one. float32 holds a label exactly.

@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from detr.config import LossConfig
+from detr.devices import send
 from detr.losses.classification import CLASS_LOSSES
 from detr.losses.matched import Matches
 from detr.ops.boxes import iou_and_giou, to_corners
@@ -47,7 +48,7 @@ def hungarian_matches(problems: Sequence[AssignmentProblem], config: LossConfig)
     waiting = list(chain.from_iterable(tasks))
     run_tasks(lambda number: waiting[number].solve(), len(waiting))  # neither solver holds Python's lock
     pairs = (torch.from_numpy(np.concatenate([task.pairs for task in own], 1)) for own in tasks)
-    return [Matches(*each.to(costs[0].device, non_blocking=True).unbind()) for each in pairs]
+    return [Matches(*send(each, costs[0].device).unbind()) for each in pairs]
 
 
 @dataclass

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from detr.config import DenoisingConfig
+from detr.devices import send
 from detr.models.queries import Queries
 from detr.models.roles import Role
 from detr.ops.boxes import logit, to_centres, to_corners
@@ -44,7 +45,7 @@ class Denoising(nn.Module):
         images = torch.repeat_interleave(taken)
         slots = torch.arange(len(images)) - (taken.cumsum(0) - taken)[images]
         rows = torch.cat(chosen) + (counts.cumsum(0) - counts)[images]
-        images, slots, rows = torch.stack([images, slots, rows]).to(device, non_blocking=True)
+        images, slots, rows = send(torch.stack([images, slots, rows]), device)
         labels[images, :, :, slots] = torch.cat([each.labels for each in targets])[rows, None, None]
         boxes[images, :, :, slots] = torch.cat([each.boxes for each in targets])[rows, None, None]
         filled[images, :, :, slots] = filled.new_ones(())

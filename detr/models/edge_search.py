@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
+from detr.devices import send
 from detr.models.grid import Grid
 from detr.models.layers import conv_norm
 from detr.ops.boxes import to_centres, to_corners
@@ -106,9 +107,7 @@ class EdgeSearch(nn.Module):
             + torch.randint(2**31, [len(targets), _NOISY_BOXES]) % counts.clamp(min=1)
         )
         images, queries = (counts > 0).expand_as(drawn).nonzero(as_tuple=True)
-        images, queries, rows = torch.stack([images, queries, drawn[images, queries]]).to(
-            memory.device, non_blocking=True
-        )
+        images, queries, rows = send(torch.stack([images, queries, drawn[images, queries]]), memory.device)
         true = torch.full(
             (*drawn.shape, 4), 0.5, device=memory.device
         )  # it stays so on an image without boxes

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from detr.devices import send
 from detr.structures.instances import Instances
 
 MASK_SIDE = 96
@@ -35,7 +36,7 @@ class Targets(Instances):
 def image_of_each_box(targets: Sequence[Targets]) -> Tensor:
     """(n,) int64, for the rows of `Targets.join(targets)`."""
     images = torch.repeat_interleave(torch.tensor([len(each) for each in targets]))
-    return images.to(targets[0].boxes.device, non_blocking=True)
+    return send(images, targets[0].boxes.device)
 
 
 @dataclass
@@ -63,12 +64,12 @@ class Batch:
 
     def to(self, device: torch.device) -> "Batch":
         """It does not wait for a GPU. Each column of the targets goes in one copy, and not in one for each image."""
-        moved = replace(self, targets=[]).map(lambda tensor: tensor.to(device, non_blocking=True))
+        moved = replace(self, targets=[]).map(lambda tensor: send(tensor, device))
         if not self.targets:
             return moved
         counts = [len(each) for each in self.targets]
         parts = {
-            name: column.to(device, non_blocking=True).split(counts)
+            name: send(column, device).split(counts)
             for name, column in Targets.join(self.targets).columns().items()
         }
         moved.targets = [

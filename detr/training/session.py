@@ -28,6 +28,7 @@ from detr.processes import handling_stop_signals, join
 from detr.training.average import Average
 from detr.training.callbacks import Listener
 from detr.training.checkpoint import Stateful, provenance, save_checkpoint
+from detr.training.device_check import UnfitDevice, require_fit_device
 from detr.training.engine import Engine
 from detr.training.feeding import Feed
 from detr.training.fitting import fit_in_memory, report_fit
@@ -49,8 +50,19 @@ _SECONDS_TO_TIME_AN_EXPORT = 20  # a shorter run is a trial, which should not wa
 
 def run(request: Request, listener: Listener) -> Result:
     check_trackers(request.config.train.trackers)
+    try:
+        return _run(request, listener, cpu=False)
+    except UnfitDevice as error:  # which comes before anything is written
+        log.warning(
+            "A step of this model fails on Apple's GPU (%s), so the run uses the CPU. A newer torch or macOS may help.",
+            error,
+        )
+    return _run(request, listener, cpu=True)
+
+
+def _run(request: Request, listener: Listener, cpu: bool) -> Result:
     with (
-        join(request.config.train.timeout_minutes) as state,
+        join(request.config.train.timeout_minutes, cpu) as state,
         silenced(not state.is_main_process),
         tensor_cores(state.device, request.config.train.precision),
         warnings.catch_warnings(),
@@ -81,6 +93,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
     config, folder, on_cpu = plan.config, plan.start.folder, state.device.type == "cpu"
     with state.local_main_process_first():  # one download for each machine
         model = plan.initial_model()
+    require_fit_device(model.module, config, state.device)
     module = model.module.to(state.device)
     save_memory(module, config.train)
     criterion = Criterion(config.model.loss, unlabelled=plan.origin.old_classes.unseen)

@@ -7,7 +7,9 @@ from safetensors.torch import load_file
 import detr
 from detr.config import load_config
 from detr.inference.backends import TorchBackend
-from tests.tiny import lively_model
+from detr.precision import tensor_cores
+from detr.training.device_check import fault_in_a_step
+from tests.tiny import REAL_TIME, lively_model, tiny_config, tiny_model
 from tests.training.runs import checkpoints, entries, train
 
 pytestmark = pytest.mark.gpu
@@ -34,6 +36,18 @@ def test_training_lowers_the_loss_and_resumes(few_shapes, tmp_path, precision):
     assert train(few_shapes, tmp_path, settings | {"train.resume": True}).steps == 120
     losses = [entry["loss"] for entry in entries(tmp_path, "loss")]
     assert losses[-1] < 0.8 * losses[0]
+
+
+@pytest.mark.parametrize(
+    "name", ["relation_detr", "deformable_detr", "dn_deformable_pp", "detr", "auto", *REAL_TIME]
+)
+def test_a_gpu_takes_the_step_that_a_cpu_does(name):
+    gpu, keys = torch.device("cuda"), {"model.masks": name in ("auto", "rf_detr_n")}
+    with tensor_cores(gpu, "fp32"):
+        assert (
+            fault_in_a_step(tiny_model(name=name, overrides=keys).module, tiny_config(name, keys), gpu)
+            is None
+        )
 
 
 def test_the_automatic_batch_is_written_down(tmp_path):

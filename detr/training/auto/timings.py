@@ -25,6 +25,7 @@ from detr.losses import Criterion, Totals
 from detr.structures.split import Split
 from detr.structures.tiling import Tiling
 from detr.training.average import Average
+from detr.training.device_check import require_fit_device
 from detr.training.feeding import Feed
 from detr.training.fitting import Division, fit_in_memory
 from detr.training.memory import MemoryProbe
@@ -66,6 +67,7 @@ class Trial:
 
     def timings(self, train: Split, val: Split, seconds: float) -> Timings:
         """It times steps for about `seconds`. All processes call this together."""
+        require_fit_device(self.model.module, self.config, self.state.device)
         data, module = self.config.data, self.model.module.to(self.state.device)
         save_memory(module, self.config.train)
         whole = self._feed(train)  # never started: it only tells what would be cached
@@ -162,6 +164,6 @@ class Trial:
     def _seconds(self, work: Callable[[], object]) -> float:
         started = time.perf_counter()
         work()
-        if self.state.device.type == "cuda":
-            torch.cuda.synchronize(self.state.device)
+        if self.state.device.type != "cpu":
+            torch.accelerator.synchronize(self.state.device)
         return time.perf_counter() - started

@@ -25,6 +25,7 @@ from detr.training.memory import host_memory
 
 _SHARED_MEMORY = Path("/dev/shm")
 _LEAST_SHARED_GB = 1  # eight workers, each two batches of the paper's recipe ahead, with room to spare
+_ONNX_RUNTIME_FOR_CUDA = {"12": "onnxruntime-gpu<1.27", "13": "onnxruntime-gpu>=1.27"}
 
 
 @dataclass(frozen=True)
@@ -118,8 +119,16 @@ def _shared_memory() -> Finding:
 
 def _onnx_runtime(survey: nvidia.Survey) -> Finding:
     providers, remedy = onnxruntime.get_available_providers(), None
-    if survey.cards and "CUDAExecutionProvider" not in providers:
-        pip = (sys.executable, "-m", "pip")
-        steps = [command(*pip, "uninstall", "onnxruntime"), command(*pip, "install", "onnxruntime-gpu")]
+    # It uses the CUDA libraries that came with torch.
+    wanted, own = (torch.version.cuda or "").partition(".")[0], onnxruntime.cuda_version
+    if survey.cards and (
+        "CUDAExecutionProvider" not in providers or (own and wanted != own.partition(".")[0])
+    ):
+        pip, package = (sys.executable, "-m", "pip"), _ONNX_RUNTIME_FOR_CUDA.get(wanted, "onnxruntime-gpu")
+        steps = [
+            command(*pip, "uninstall", "onnxruntime", "onnxruntime-gpu"),
+            command(*pip, "install", package),
+        ]
         remedy = "Only to run exported files on the GPU:\n  " + "\n  ".join(steps)
-    return Finding("ONNX Runtime", f"{onnxruntime.__version__}, with {', '.join(providers)}", remedy)
+    build = f"{onnxruntime.__version__} for CUDA {own}" if own else onnxruntime.__version__
+    return Finding("ONNX Runtime", f"{build}, with {', '.join(providers)}", remedy)

@@ -95,6 +95,15 @@ def test_sound_cards_are_listed_beside_one_that_has_failed(machine, doctor):
     assert found["NVIDIA driver"].found == "580.95.05"
 
 
+@pytest.mark.parametrize(("cuda", "package"), [("12.6", "onnxruntime-gpu<1.27"), ("13.0", None)])
+def test_onnx_runtime_must_be_built_for_torchs_cuda(machine, doctor, monkeypatch, cuda, package):
+    machine(RTX, cuda=cuda)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "cuda_version", "13.1")
+    found = doctor()["ONNX Runtime"]
+    assert "13.1" in found.found and (package in found.remedy if package else found.remedy is None)
+
+
 def test_a_broken_driver_is_quoted(machine, doctor):
     machine(MISMATCH)
     driver = doctor()["NVIDIA driver"]

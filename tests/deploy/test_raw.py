@@ -1,5 +1,7 @@
 import json
 import runpy
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -178,3 +180,35 @@ def test_what_raw_cannot_do_is_named(tiled, photos, tmp_path):
         detr.export(tiled[0], tmp_path / "m.onnx", raw=True, portable=True)
     with pytest.raises(detr.InputError, match="without --raw"):
         detr.calibration_loader(tiled[1], photos)
+
+
+def varied_raw_files():
+    for resize, tiling in [(ShortSide(40, 70), None), (Canvas((50, 64), ShortSide(40, 70)), Tiling(60))]:
+        inference = InferenceSettings(
+            classes=CLASSES, preprocessing=Preprocessing(resize), tiling=tiling, nms=0.5
+        )
+        yield made_up_raw_file(inference, 0, "in_box")
+
+
+def test_a_raw_file_loads_without_a_warning(capfd):
+    for raw in varied_raw_files():
+        assert len(run(raw, noise(100, 150))[0])
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_raw_file_runs_in_the_oldest_onnx_runtime_that_we_name(tmp_path):
+    install = ["pip", "install", "--no-deps", "--target", tmp_path, "onnxruntime==1.20.*"]
+    subprocess.run([sys.executable, "-m", *install], check=True)
+    program = """
+import numpy, onnxruntime
+assert onnxruntime.__version__.startswith("1.20")
+print(onnxruntime.InferenceSession("raw.onnx").run(None, {"image": numpy.zeros((100, 150, 3), "uint8")})[0].tolist())
+"""
+    for raw in varied_raw_files():
+        onnx.save(raw, tmp_path / "raw.onnx")
+        old = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, check=True)
+        np.testing.assert_allclose(
+            json.loads(old.stdout), run(raw, Image.new("RGB", (150, 100)))[0], atol=1e-3
+        )
+        assert not old.stderr

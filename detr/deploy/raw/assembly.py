@@ -6,7 +6,16 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, inliner, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    helper,
+    inliner,
+    numpy_helper,
+    shape_inference,
+)
 
 from detr.deploy.raw import masks, steps, tiles
 from detr.inference.canvas import Canvas
@@ -93,7 +102,21 @@ def wrap(detector: ModelProto, metadata: Metadata) -> ModelProto:
     model.opset_import.extend(detector.opset_import)
     model.metadata_props.extend(detector.metadata_props)
     _insert(model.graph, deepcopy(detector.graph))
+    _name_the_casts(model.graph, shape_inference.infer_shapes(model).graph, {})
     return model
+
+
+def _name_the_casts(graph: GraphProto, inferred: GraphProto, outer: dict[str, int]) -> None:
+    """ONNX Script casts each literal with CastLike, which ONNX Runtime warns that it cannot fold."""
+    values = (*inferred.input, *inferred.value_info, *inferred.output)
+    types = outer | {value.name: value.type.tensor_type.elem_type for value in values}
+    for node, twin in zip(graph.node, inferred.node, strict=True):
+        if node.op_type == "CastLike" and types.get(node.input[1]):
+            node.op_type = "Cast"
+            node.attribute.append(helper.make_attribute("to", types[node.input.pop()]))
+        for own, other in zip(node.attribute, twin.attribute, strict=False):
+            if own.HasField("g"):
+                _name_the_casts(own.g, other.g, types)
 
 
 def _on_window(call: _Calls, settings: InferenceSettings, window: str, number: str | int) -> str:

@@ -21,7 +21,9 @@ def whole_picture(image: UINT8) -> INT64:
 def crop(image: UINT8, window: INT64) -> tuple[UINT8, INT64]:
     """From (H, W, 3): the window as (1, 3, h, w), and its size."""
     part = op.Slice(image, window[:2], window[2:], [1, 0])
-    return op.Unsqueeze(op.Transpose(part, perm=[2, 0, 1]), [0]), op.Shape(part, end=2)
+    # A computed axis hides the rank. If ONNX Runtime before 1.24 knows that, it refuses a Resize to a computed size.
+    first = op.Min(window[:1], 0)
+    return op.Unsqueeze(op.Transpose(part, perm=[2, 0, 1]), first), op.Shape(part, end=2)
 
 
 @script()

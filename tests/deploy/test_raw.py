@@ -24,6 +24,7 @@ from detr.inference.onnx_backend import OnnxBackend, model_inputs
 from detr.inference.onnx_file import read_export
 from detr.inference.onnx_metadata import Metadata
 from detr.inference.predictor import Predictor
+from detr.inference.runtimes import OpenVinoSession
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Fit, ShortSide, Stretch
@@ -194,6 +195,16 @@ def test_a_raw_file_loads_without_a_warning(capfd):
     for raw in varied_raw_files():
         assert len(run(raw, noise(100, 150))[0])
     assert not capfd.readouterr().err
+
+
+def test_openvino_shrinks_a_picture_with_antialiasing_too():
+    steps, picture = Preprocessing(ShortSide(40, 70)), noise(150, 200)
+    raw = made_up_raw_file(InferenceSettings(classes=CLASSES, preprocessing=steps), 0)
+    raw.graph.output.append(onnx.ValueInfoProto(name="images"))
+    session = OpenVinoSession(raw.SerializeToString(), "CPU", "raw")
+    (found,) = session.run(["images"], {"image": np.array(picture)})
+    expected = model_inputs([resize_for(steps, picture)], steps)["images"]
+    np.testing.assert_allclose(found, expected, atol=1.01 / 255 / min(steps.std))
 
 
 @pytest.mark.slow

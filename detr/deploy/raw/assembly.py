@@ -17,7 +17,7 @@ from onnx import (
     shape_inference,
 )
 
-from detr.deploy.raw import masks, steps, tiles
+from detr.deploy.raw import masks, resizing, steps, tiles
 from detr.inference.canvas import Canvas
 from detr.inference.onnx_file import INNER_OUTPUTS, RAW_PREFIX, rename_tensors
 from detr.inference.onnx_metadata import IMAGES, RAW_IMAGE, SIZES, Metadata
@@ -130,9 +130,7 @@ def _on_window(call: _Calls, settings: InferenceSettings, window: str, number: s
         size = call(steps.shrunk_into, call(steps.fit, size, sides, sides[::-1]), size, own.size)
     else:
         size = call(steps.fit, size, own.size or own.resize.sides, own.size or own.resize.sides[::-1])
-    pixels = call(
-        steps.resize_as_pillow if own.antialias else steps.resize_without_antialiasing, pixels, size
-    )
+    pixels = call(resizing.as_pillow if own.antialias else resizing.without_antialiasing, pixels, size)
     mean, std = ((255 * np.array(each)).astype(np.float32)[:, None, None] for each in (own.mean, own.std))
     call(steps.normalise_and_pad, pixels, mean, std, own.size or own.pad_multiple, names=[IMAGES, SIZES])
     found = call(_DETECTOR, IMAGES, SIZES, names=list(INNER_OUTPUTS.values()))[:3]

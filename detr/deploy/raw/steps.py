@@ -19,11 +19,9 @@ def whole_picture(image: UINT8) -> INT64:
 
 @script()
 def crop(image: UINT8, window: INT64) -> tuple[UINT8, INT64]:
-    """From (H, W, 3): the window as (1, 3, h, w), and its size."""
+    """From (H, W, 3): the window as (h, w, 3), and its size."""
     part = op.Slice(image, window[:2], window[2:], [1, 0])
-    # A computed axis hides the rank. If ONNX Runtime before 1.24 knows that, it refuses a Resize to a computed size.
-    first = op.Min(window[:1], 0)
-    return op.Unsqueeze(op.Transpose(part, perm=[2, 0, 1]), first), op.Shape(part, end=2)
+    return part, op.Shape(part, end=2)
 
 
 @script()
@@ -38,19 +36,6 @@ def fit(size: INT64, landscape: INT64, portrait: INT64) -> INT64:
 def shrunk_into(resized: INT64, size: INT64, canvas: INT64) -> INT64:
     """As `Canvas` does to a picture of `size`, which the model's own rule has `resized`."""
     return op.Where(op.ReduceMax(resized - canvas) <= 0, resized, fit(size, canvas, canvas))
-
-
-@script()
-def resize_as_pillow(pixels: UINT8, size: INT64) -> FLOAT:
-    shape = op.Concat([1, 3], size, axis=0)
-    resized = op.Resize(pixels, None, None, shape, mode="linear", antialias=1, exclude_outside=1)
-    return op.Cast(resized, to=FLOAT.dtype)
-
-
-@script()
-def resize_without_antialiasing(pixels: UINT8, size: INT64) -> FLOAT:
-    shape = op.Concat([1, 3], size, axis=0)
-    return op.Resize(op.Cast(pixels, to=FLOAT.dtype), None, None, shape, mode="linear")
 
 
 @script()

@@ -29,15 +29,17 @@ from detr.console import duration, show_table
 from detr.data.datasets import open_dataset
 from detr.deploy.latency import dearest_picture, one_core_ms
 from detr.evaluation.metrics import score
+from detr.processes import cores
 from detr.structures.detections import DetectionTable, corners_to_xywh
 from detr.structures.split import Split
 
 SIDE = 640
 YOLO = f"""
-import json, pathlib, shutil, sys
+import json, pathlib, shutil, sys, torch
 from ultralytics import YOLO
-weights, minutes = sys.argv[1:]
+weights, minutes, cores = sys.argv[1:]
 model = YOLO(weights)
+model.add_callback("on_train_start", lambda _: torch.set_num_threads(int(cores)))  # it would leave one idle
 model.train(data="data/data.yaml", time=float(minutes) / 60, imgsz={SIDE}, device="cpu", plots=False)
 model = YOLO(model.trainer.best)
 files = json.loads(pathlib.Path("files.json").read_bytes())
@@ -57,7 +59,7 @@ def yolo(folder: Path, split: Split, arguments: argparse.Namespace) -> dict[str,
     files = [str(split.path(image).absolute()) for image in range(len(split))]
     (folder / "files.json").write_text(json.dumps(files), encoding="utf-8")
     subprocess.run(
-        [arguments.python, "-c", YOLO, arguments.weights, str(arguments.minutes)],
+        [arguments.python, "-c", YOLO, arguments.weights, str(arguments.minutes), str(cores())],
         cwd=folder,
         env=os.environ | {"YOLO_AUTOINSTALL": "false"},
         check=True,

@@ -16,12 +16,12 @@ from accelerate import PartialState
 
 import detr
 from detr.config import DataConfig, read_config
-from detr.console import duration, show_table, silenced
 from detr.data.datasets import open_dataset
 from detr.evaluation.metrics import points
 from detr.inference.predictor import Predictor
+from detr.io.console import duration, show_table, silenced
 from detr.structures.split import Split
-from detr.training.auto import Machine
+from detr.training.planning.auto import Machine
 
 TIMED_IMAGES = 10
 
@@ -45,7 +45,7 @@ def measure(data: Path, minutes: float, seed: int, run: Path) -> dict[str, str]:
 
     # The last weights, since the best were picked for their score on the validation split.
     model = detr.load(run / "last.safetensors")
-    dataset = open_dataset(DataConfig(str(data)))
+    dataset = open_dataset(DataConfig(root=str(data)))
     split = "test" if "test" in dataset.splits else "val"
     with silenced():
         scores = detr.evaluate(model, data, split=split)

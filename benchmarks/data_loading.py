@@ -9,11 +9,11 @@ import time
 import torch
 
 from detr.config import DataConfig
-from detr.console import show_table
 from detr.data.collate import Pad
 from detr.data.datasets import open_dataset
 from detr.data.loader import BatchMaker, BatchOrder
 from detr.data.transforms.presets import PRESETS, build_augmentation
+from detr.io.console import show_table
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
 from detr.structures.split import Split

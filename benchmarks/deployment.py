@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import detr
-from detr.console import show_table, silenced
+from detr.io.console import show_table, silenced
 
 
 def main(model: str, data: str, folder: str, *sides: str) -> None:

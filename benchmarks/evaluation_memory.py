@@ -11,11 +11,11 @@ import tempfile
 from pathlib import Path
 
 from detr import cli
-from detr.checkpoints import save_weights
-from detr.console import silenced
 from detr.data.synthetic import write_shapes
+from detr.io.console import silenced
 from detr.media.images import read_image
 from detr.media.video import writing_video
+from detr.weights import save_weights
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.tiny import tiny_model

@@ -14,10 +14,10 @@ import numpy as np
 from scipy.special import expit
 
 import detr
-from detr.console import silenced
 from detr.evaluation.curves import best_f1
 from detr.evaluation.matching import ANY_SIZE, HIT, IGNORED, Matches, match
 from detr.evaluation.metrics import summarise
+from detr.io.console import silenced
 from detr.structures.detections import DetectionTable
 from detr.structures.settings import thresholds_of
 

@@ -9,12 +9,12 @@ from statistics import mean
 
 import detr
 from detr.config import DataConfig
-from detr.console import show_table, silenced
 from detr.data.datasets import open_dataset
+from detr.io.console import show_table, silenced
 
 
 def main(data: Path, output: Path) -> None:
-    val = open_dataset(DataConfig(str(data))).split("val")
+    val = open_dataset(DataConfig(root=str(data))).split("val")
     names = [name for label, name in enumerate(val.classes.names) if (val.labels == label).any()]
     first, second = names[: len(names) // 2], names[len(names) // 2 :]
     start = {"train.init_from": output / "half"}

@@ -25,11 +25,11 @@ from matplotlib.ticker import LogLocator
 
 import detr
 from detr.config import DataConfig, read_config
-from detr.console import duration, show_table
 from detr.data.datasets import open_dataset
 from detr.deploy.latency import dearest_picture, one_core_ms
 from detr.evaluation.metrics import score
-from detr.processes import cores
+from detr.io.console import duration, show_table
+from detr.runtime.processes import cores
 from detr.structures.detections import DetectionTable, corners_to_xywh
 from detr.structures.split import Split
 
@@ -126,7 +126,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
 
-    dataset = open_dataset(DataConfig(str(arguments.dataset)))
+    dataset = open_dataset(DataConfig(root=str(arguments.dataset)))
     split = dataset.split("test" if "test" in dataset.splits else "val")
     peer = kept(arguments.output / "yolo", partial(yolo, split=split, arguments=arguments))
     limits = {f"auto-{share:g}": share * peer["ms"] for share in sorted(arguments.shares)} | {"auto": None}

@@ -17,10 +17,10 @@ import torch
 from PIL import Image
 
 import detr
-from detr.console import show_table
 from detr.deploy.scoring import latencies_ms
 from detr.inference.runtimes import session_options
-from tests.checkpoints.transformers_models import saved_model
+from detr.io.console import show_table
+from tests.weights.transformers_models import saved_model
 
 SIDE, ROUNDS = 640, 40
 YOLO = f"from ultralytics import YOLO; YOLO('yolo26n.yaml').export(format='onnx', imgsz={SIDE})"

@@ -9,8 +9,8 @@ from pathlib import Path
 from PIL import Image
 
 from detr.config import DataConfig
-from detr.console import show_table, silenced
 from detr.data.datasets import open_dataset
+from detr.io.console import show_table, silenced
 
 SHAPES = ((2_500, 10), (10_000, 10), (1, 25_000), (1, 100_000))  # images, and boxes on each
 Box = tuple[str, int, int]  # its class and its corner; each is 8 pixels square

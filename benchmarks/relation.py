@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import detr
-from detr.console import show_table, silenced
 from detr.evaluation.metrics import points
+from detr.io.console import show_table, silenced
 
 SMALL_DFINE = {
     "model.backbone.name": "resnet18.a1_in1k",

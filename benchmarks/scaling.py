@@ -9,10 +9,10 @@ import time
 
 import torch
 
-from detr.allocator import keep_freed_memory
 from detr.benchmarks.workload import Case, Workload
 from detr.config import load_config
-from detr.console import show_table
+from detr.io.console import show_table
+from detr.runtime.memory import keep_freed_memory
 
 CASES = [(1, (256, 384)), (1, (512, 384)), (1, (512, 768)), (2, (256, 384)), (4, (256, 384))]
 

@@ -14,8 +14,8 @@ from detr.benchmarks import Case, in_fresh_process
 from detr.benchmarks.meters import peak_memory, seconds
 from detr.benchmarks.workload import CLASSES, Workload
 from detr.config import load_config
-from detr.console import show_table
-from detr.devices import choose_device
+from detr.io.console import show_table
+from detr.runtime.devices import choose_device
 
 
 class Theirs:

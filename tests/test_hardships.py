@@ -75,7 +75,7 @@ def hold(monkeypatch, name, tries):
 
         return call
 
-    monkeypatch.setattr("detr.files.PAUSES", (0, 0, 0))
+    monkeypatch.setattr("detr.io.files.PAUSES", (0, 0, 0))
     for function in ("replace", "unlink"):
         monkeypatch.setattr(os, function, refusing(getattr(os, function)))
     return refused

@@ -2,13 +2,13 @@
 
 import torch
 
-from detr.checkpoints import TrainedModel
 from detr.config import load_config
 from detr.models import build_model
 from detr.structures.batch import Batch, Targets
 from detr.structures.classes import Classes
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.settings import InferenceSettings
+from detr.weights import TrainedModel
 
 TINY = {
     "data.image_size": 64,

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 SCRIPTS = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = SCRIPTS / ("python.exe" if os.name == "nt" else "python")
+LOG = VENV / "install.log"
 
 TASKS = {
     "install": [],
@@ -32,8 +33,9 @@ TASKS = {
 
 
 def run(*words: str) -> bool:
-    """Whether this module of the new environment succeeds."""
-    return subprocess.run([PYTHON, "-m", *words], cwd=ROOT).returncode == 0
+    """Whether this module of the new environment succeeds. What it prints replaces the log."""
+    with LOG.open("wb") as log:
+        return subprocess.run([PYTHON, "-m", *words], cwd=ROOT, stdout=log, stderr=log).returncode == 0
 
 
 def install_torch() -> None:
@@ -41,7 +43,7 @@ def install_torch() -> None:
     import tomllib
 
     sys.path.insert(0, str(ROOT))
-    from detr import nvidia
+    from detr.runtime import nvidia
 
     machine = nvidia.survey()
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
@@ -71,9 +73,12 @@ def install(target: str) -> None:
             sys.exit(
                 "This Python cannot make a virtual environment. On Debian or Ubuntu, install python3-venv."
             )
-    print("Installing. PyTorch is a large download, so this takes a few minutes.", flush=True)
+    print("Installing PyTorch. It is a large download, so this takes a few minutes.", flush=True)
     install_torch()
+    print("Installing relation-detr and the rest of what it needs.", flush=True)
     if not run("pip", "install", "--editable", target):
+        sys.stdout.buffer.write(LOG.read_bytes())
+        sys.stdout.flush()
         sys.exit("The install failed; pip says why above. Run this command again to go on.")
     if target == ".[dev]":  # for an example's test. It asks for a second OpenCV, which would overwrite ours.
         run("pip", "install", "--no-deps", "trackers")

@@ -9,11 +9,11 @@ from detr.api.deploy import export, quantize
 from detr.api.inference import load
 from detr.api.training import train
 from detr.config import DataConfig, load_config
-from detr.console import log
 from detr.data.datasets import open_dataset
 from detr.data.synthetic import write_shapes
 from detr.errors import InputError, RunError
-from detr.files import make_folder
+from detr.io.console import log
+from detr.io.files import make_folder
 
 _PICTURES, _PICTURE_SIDE = 8, 384
 
@@ -28,7 +28,7 @@ def demo(folder: Path, overrides: Sequence[str] = ()) -> Path:
     write_shapes(data, train=1000, val=100)
     result = train(config)
 
-    predictor, val = load(result.best), open_dataset(DataConfig(str(data))).split("val")
+    predictor, val = load(result.best), open_dataset(DataConfig(root=str(data))).split("val")
     pictures = folder / "pictures"
     make_folder(pictures)
     for image in range(_PICTURES):

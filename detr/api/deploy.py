@@ -7,9 +7,7 @@ from typing import get_args
 
 import numpy as np
 
-from detr.checkpoints import TrainedModel, load_model
 from detr.config.loading import Overrides
-from detr.console import log
 from detr.data.calibration_images import any_images, divide_images, scored_images
 from detr.data.scored_split import data_config
 from detr.deploy.calibration import CalibrationLoader, Form, loader_for, model_view
@@ -19,14 +17,16 @@ from detr.deploy.latency import dearest_picture, latency_of_file
 from detr.deploy.quantization import SEARCH_IMAGES, Quantization, quantize_model
 from detr.deploy.scoring import Scorer
 from detr.errors import InputError, RunError
-from detr.files import replacing, write_json
 from detr.inference.backends import TorchBackend
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.onnx_file import read_export, takes_batches
-from detr.outputs import FLOAT_EXPORT, INT8_EXPORT, QUANTIZATION, check_outputs, file_identity
+from detr.io.console import log
+from detr.io.files import replacing, write_json
+from detr.io.outputs import FLOAT_EXPORT, INT8_EXPORT, QUANTIZATION, check_outputs, file_identity
 from detr.structures.resize import Stretch
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
+from detr.weights import TrainedModel, load_model
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 8192
 _CHECKED_IMAGES, _IMAGES_FOR_SIZE, _IMAGES_FOR_COST = 4, 100, 50

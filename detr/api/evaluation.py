@@ -10,7 +10,6 @@ from detr.api.split_detection import Detected, SplitDetection
 from detr.api.unseen import History, unseen_images
 from detr.config import DataConfig
 from detr.config.loading import Overrides
-from detr.console import log, silenced
 from detr.data.datasets import chosen_classes
 from detr.data.formats.python_dataset import MapStyleDataset
 from detr.data.scored_split import (
@@ -27,12 +26,13 @@ from detr.evaluation.comparison import Comparison
 from detr.evaluation.metrics import COCO_CAP
 from detr.evaluation.report import ReadPicture, write_class_table, write_page
 from detr.evaluation.results import read_results, write_results
-from detr.files import write_json
-from detr.outputs import CLASS_TABLE, COMPARISON, EVALUATION, REPORT_PAGE, RESULTS, check_outputs
-from detr.processes import refuse_unguarded_script
+from detr.io.console import log, silenced
+from detr.io.files import write_json
+from detr.io.outputs import CLASS_TABLE, COMPARISON, EVALUATION, REPORT_PAGE, RESULTS, check_outputs
+from detr.runs.past_run import PastRun
+from detr.runtime.processes import refuse_unguarded_script
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
-from detr.training.past_run import PastRun
 
 if TYPE_CHECKING:
     import torch

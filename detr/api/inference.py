@@ -28,9 +28,9 @@ def load(
     backbone: the import path of your own backbone, if the model was trained with one.
     precision: bf16 or fp16 for speed. The default is float32 with TF32 on a GPU, and fp32 turns TF32 off.
     """
-    from detr.checkpoints import load_model, locate
-    from detr.devices import choose_device
     from detr.inference.predictor import Predictor
+    from detr.runtime.devices import choose_device
+    from detr.weights import load_model, locate
 
     if precision not in _PRECISIONS:
         raise InputError(f"The precision cannot be {precision!r}. Choose from {', '.join(_PRECISIONS)}.")

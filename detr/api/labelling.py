@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from detr.console import log, show_table, track
 from detr.data.formats.layout import REVIEW_FILE
 from detr.data.writing.folder import ImageFolder, new_dataset
 from detr.data.writing.labels import WRITERS, write_label_studio
 from detr.errors import InputError
-from detr.files import write_csv
 from detr.inference.predictor import Predictor
 from detr.inference.selection import least_scores
+from detr.io.console import log, show_table, track
+from detr.io.files import write_csv
 from detr.media.frames import Frame, frames_in
 from detr.media.images import opened
 from detr.media.sources import Source

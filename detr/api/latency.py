@@ -8,10 +8,10 @@ import onnx
 import torch
 
 from detr.api.inference import load
-from detr.checkpoints import load_model
-from detr.console import log
 from detr.deploy.latency import latency_as_export, latency_in_python, latency_of_file
 from detr.errors import InputError
+from detr.io.console import log
+from detr.weights import load_model
 
 _LARGEST_SIDE = 30_000
 

@@ -9,10 +9,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from detr.console import log, track
 from detr.errors import InputError
-from detr.files import DISK_FULL, writing_json_list
-from detr.media.drawings import Drawings, was_drawn
+from detr.io.console import log, track
+from detr.io.files import DISK_FULL, writing_json_list
+from detr.media.drawn_files import Drawings, was_drawn
 from detr.media.frames import Frame, frames_of, video_frames
 from detr.media.levels import Contrast
 from detr.media.read_ahead import one_ahead

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from detr.api.inference import load
-from detr.console import silenced
 from detr.data.scored_split import compare_classes
 from detr.errors import InputError
-from detr.processes import join, launch
+from detr.io.console import silenced
+from detr.runtime.processes import join, launch
 from detr.structures.detections import DetectionTable
 from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
@@ -42,7 +42,7 @@ class SplitDetection:
     nms: float | None
 
     def run(self, processes: int) -> list[Detected]:
-        from detr.checkpoints import locate
+        from detr.weights import locate
 
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:  # a launcher has started the others already
             return self._run_share()

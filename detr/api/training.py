@@ -6,20 +6,19 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from detr.api import ONE_PROCESS
 from detr.config import Config, load_config
 from detr.config.data import placeholder
 from detr.config.loading import Overrides, override_pairs, shipped_configs
-from detr.console import log, silenced
 from detr.data.datasets import training_pool
 from detr.data.formats import python_dataset
 from detr.data.formats.python_dataset import MapStyleDataset
 from detr.errors import InputError
-from detr.processes import launch, refuse_unguarded_script
-from detr.training.callbacks import Callbacks, Event, Listener
-from detr.training.past_run import PastRun, own_code, resume_command
-from detr.training.request import Request, Result
-from detr.training.run_folder import RunFolder, newest_run
+from detr.io.console import log, silenced
+from detr.runs.folder import RunFolder, newest_run
+from detr.runs.past_run import PastRun, own_code, resume_command
+from detr.runs.request import Request, Result
+from detr.runtime.processes import launch, refuse_unguarded_script
+from detr.training.loop.callbacks import Callbacks, Event, Listener
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ def train(
     config: str | Path | Config,
     overrides: Overrides = (),
     *,
-    processes: int = ONE_PROCESS,
+    processes: int | None = None,
     train_data: MapStyleDataset | None = None,
     val_data: MapStyleDataset | None = None,
     callbacks: Iterable[Callable[[Event], object]] = (),
@@ -53,25 +52,24 @@ def train(
     refuse_unguarded_script()
     datasets = {split: data for split, data in (("train", train_data), ("val", val_data)) if data is not None}
     given = _FromPython(datasets, Callbacks(callbacks))
-    stated_processes, processes = None if processes is ONE_PROCESS else processes, int(processes)
     if (
         not isinstance(config, Config)
         and config not in shipped_configs()
         and Path(config).expanduser().is_dir()
     ):
-        return resume(config, overrides, processes=stated_processes, given=given)
+        return resume(config, overrides, processes=processes, given=given)
     loaded = load_config(config, overrides)
     name = "run" if isinstance(config, Config) else Path(config).stem
     if run := _run_of_config(config, loaded, overrides):
-        return _resume(run, overrides, processes, given)
+        return _resume(run, overrides, 1 if processes is None else processes, given)
     if train_data is None and (run := _run_left_to_fill_in(loaded, name)):
         log.info("No dataset is named, so the run goes on with its own config, %s.", run.folder.config)
-        return resume(run.folder.path, overrides, processes=stated_processes, given=given)
+        return resume(run.folder.path, overrides, processes=processes, given=given)
     return _start(
         loaded,
         overrides,
         name=name,
-        processes=processes,
+        processes=1 if processes is None else processes,
         started=started,
         given=given,
     )

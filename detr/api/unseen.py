@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from detr.console import log
 from detr.data.formats.layout import usual_name
 from detr.data.splitting.identifying import identified, identities_of
+from detr.io.console import log
+from detr.runs.past_run import PastRun
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
-from detr.training.past_run import PastRun
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class History:
     @classmethod
     def of(cls, model: object) -> Self:
         """`model` is what `load` takes or returns."""
-        from detr.checkpoints import locate
-        from detr.checkpoints.sources import is_our_weights
-        from detr.checkpoints.weights import read_lineage
         from detr.inference.onnx_file import read_export
+        from detr.weights import locate
+        from detr.weights.file import read_lineage
+        from detr.weights.sources import is_our_weights
 
         source = getattr(model, "file", model)
         file = locate(source) if isinstance(source, str | Path) else None

@@ -13,10 +13,10 @@ import torch
 from detr.benchmarks.meters import count_flops, count_operators, peak_memory, product_rate, seconds
 from detr.benchmarks.operators import time_operators
 from detr.benchmarks.workload import Case, Workload
-from detr.console import log, use_utf8
 from detr.errors import RunError
-from detr.precision import precision_name, tensor_cores
-from detr.processes import join
+from detr.io.console import log, use_utf8
+from detr.runtime.precision import precision_name, tensor_cores
+from detr.runtime.processes import join
 
 T = TypeVar("T")
 _USE_LESS = "Lower --size or train.batch_size, or set train.activation_checkpointing=true."

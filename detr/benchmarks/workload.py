@@ -7,13 +7,13 @@ from torch import Tensor
 
 from detr.config import Config
 from detr.errors import InputError
-from detr.losses import Criterion, Totals
+from detr.losses import LOSS_PREFIX, Criterion, Totals
 from detr.models import build_model
-from detr.precision import HALF_TYPES, autocast
+from detr.runtime.precision import HALF_TYPES, autocast
 from detr.structures.batch import Batch, Targets
-from detr.training.average import Average
-from detr.training.initial_model import freeze
-from detr.training.step import LOSS_PREFIX, Stepper, build_accelerator, save_memory
+from detr.training.planning.initial_model import freeze
+from detr.training.stepping.average import Average
+from detr.training.stepping.step import Stepper, build_accelerator, save_memory
 
 CLASSES = 91  # as in the paper's checkpoints
 _SMALLEST_SIDE = 64

@@ -5,11 +5,12 @@ import errno
 import sys
 from collections.abc import Sequence
 
-from detr import __version__, accelerate_internals
+from detr import __version__
 from detr.cli import bench, data, demo, doctor, eval, export, label, models, predict, quantize, resume, train
-from detr.console import printable, use_utf8
 from detr.errors import InputError, RunError
-from detr.files import DISK_FULL
+from detr.io.console import printable, use_utf8
+from detr.io.files import DISK_FULL
+from detr.runtime import accelerate_internals
 
 COMMANDS: tuple = (demo, train, resume, eval, predict, label, export, quantize, data, models, bench, doctor)
 # What any command can meet at any file. Other system errors keep their traceback.

@@ -5,10 +5,10 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from detr.console import log
 from detr.errors import InputError
-from detr.files import write_json
-from detr.outputs import BENCHMARK, check_outputs
+from detr.io.console import log
+from detr.io.files import write_json
+from detr.io.outputs import BENCHMARK, check_outputs
 
 _DEFAULT_CONFIG, _DEFAULT_SIZE = "relation_detr", (800, 1216)
 
@@ -72,7 +72,7 @@ def _of_a_model(arguments: argparse.Namespace) -> None:
 def _of_a_config(arguments: argparse.Namespace) -> None:
     from detr.benchmarks import Case, in_fresh_process, measure, show
     from detr.config import load_config
-    from detr.devices import choose_device
+    from detr.runtime.devices import choose_device
 
     source, overrides = arguments.config or _DEFAULT_CONFIG, arguments.overrides
     if "=" in source and not Path(source).is_file():

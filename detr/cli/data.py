@@ -9,10 +9,10 @@ from detr.cli.options import add_dataset_output, add_set_option
 from detr.config import Config, DataConfig, ModelConfig
 from detr.config.loading import load_config
 from detr.config.schema import stated_values
-from detr.console import log
 from detr.errors import InputError
-from detr.files import write_json, write_picture
-from detr.outputs import DATA_CHECK, SHEET, SHEET_MARK, check_outputs
+from detr.io.console import log
+from detr.io.files import write_json, write_picture
+from detr.io.outputs import DATA_CHECK, SHEET, SHEET_MARK, check_outputs
 
 _EXAMPLES = 10  # of each kind of problem, on the screen
 _MOST_PICTURES = 400
@@ -135,7 +135,7 @@ def convert(arguments: argparse.Namespace) -> None:
 
 
 def download(arguments: argparse.Namespace) -> None:
-    from detr.downloads.coco import COCO_SITE, download_coco
+    from detr.data.coco_download import COCO_SITE, download_coco
 
     splits = [arguments.split] if arguments.split else ["val", "train"]
     download_coco(arguments.output, splits, arguments.mirror or COCO_SITE)

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from detr.console import command, log
-from detr.files import unused_path
+from detr.io.console import command, log
+from detr.io.files import unused_path
 
 
 def add_to(commands: Any) -> None:

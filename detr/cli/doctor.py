@@ -6,9 +6,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from detr.console import log
-from detr.files import write_json
-from detr.outputs import FINDINGS, check_outputs
+from detr.io.console import log
+from detr.io.files import write_json
+from detr.io.outputs import FINDINGS, check_outputs
 
 _TOPIC_WIDTH = 15
 
@@ -23,7 +23,7 @@ def add_to(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     check_outputs([(arguments.json, FINDINGS)])
 
-    from detr.doctor import examine
+    from detr.api.doctor import examine
 
     findings = list(examine())
     for finding in findings:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from detr.cli.options import add_model_options, add_prediction_options
-from detr.console import log
 from detr.errors import InputError, RunError
+from detr.io.console import log
 
 
 def add_to(commands: Any) -> None:
@@ -31,8 +31,8 @@ def add_to(commands: Any) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from detr.api.inference import load
     from detr.api.predict_files import counted, predict_files, without_earlier_outputs
+    from detr.io.outputs import PREDICTIONS, check_outputs
     from detr.media.sources import find_sources
-    from detr.outputs import PREDICTIONS, check_outputs
 
     json, output = arguments.json, arguments.output or (None if arguments.json else Path("predictions"))
     sources = find_sources(arguments.sources)

@@ -5,13 +5,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from detr.api import ONE_PROCESS
 from detr.cli.options import add_set_option
 from detr.config import Config, load_config
 from detr.config.loading import shipped_configs
 from detr.config.schema import keys_of
-from detr.console import log
 from detr.errors import InputError
+from detr.io.console import log
 
 _EXAMPLES = """examples:
   detr train auto data.root=my_dataset train.minutes=30
@@ -33,7 +32,6 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "--processes",
         type=int,
-        default=ONE_PROCESS,
         metavar="N",
         help="one for each GPU, or any number on a CPU",
     )

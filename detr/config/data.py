@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from detr.media.levels import Contrast
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class DataConfig(Section):
     root: str | list[str] = setting(
         "datasets/coco",

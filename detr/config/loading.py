@@ -14,7 +14,7 @@ from detr.config.model import ModelConfig
 from detr.config.schema import Config, keys_of
 from detr.config.values import assign, parse
 from detr.errors import InputError, did_you_mean
-from detr.files import write_text
+from detr.io.files import write_text
 
 Overrides = Sequence[str] | Mapping[str, Any]
 

@@ -7,7 +7,7 @@ from detr.config.section import Section
 from detr.config.setting import setting
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class BackboneConfig(Section):
     name: str = setting(
         "resnet50.tv2_in1k", "A timm model, swin_l, focalnet_l, or your own as module:function."
@@ -56,7 +56,7 @@ class BackboneConfig(Section):
     )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class HybridEncoderConfig(Section):
     block: Literal["csp", "elan"] = setting(
         "csp", "For model.encoder=hybrid: the blocks that fuse two levels; RT-DETR's, or D-FINE's."
@@ -69,7 +69,7 @@ class HybridEncoderConfig(Section):
     )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class DenoisingConfig(Section):
     kind: Literal["contrastive", "simple", "none"] = setting(
         "contrastive", "The denoising queries: contrastive as in DINO, or simple as in DN-DETR."
@@ -87,7 +87,7 @@ class DenoisingConfig(Section):
     )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class LossConfig(Section):
     classification: Literal["varifocal", "matchability", "focal", "softmax", "quality", "iou_aware"] = (
         setting("varifocal", "The classification loss. softmax is for the dense architecture.")
@@ -118,7 +118,7 @@ class LossConfig(Section):
     )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class ModelConfig(Section):
     architecture: Literal["deformable", "dense"] = setting(
         "deformable", "The transformer's kind; dense is the original DETR."

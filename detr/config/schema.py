@@ -10,7 +10,7 @@ from detr.config.section import Section
 from detr.config.train import TrainConfig
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Config(Section):
     data: DataConfig = field(default_factory=DataConfig)
     model: ModelConfig = field(default_factory=ModelConfig)

@@ -15,9 +15,9 @@ class Section:
     _open: dict[str, Any]
     _passed: frozenset[str]
 
-    def __new__(cls, *values: Any, **named: Any) -> Self:
-        self, names = super().__new__(cls), [item.name for item in fields(cls)]  # type: ignore[arg-type]
-        self._open, self._passed = {}, frozenset([*names[: len(values)], *named])
+    def __new__(cls, **named: Any) -> Self:
+        self = super().__new__(cls)
+        self._open, self._passed = {}, frozenset(named)
         return self
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from detr.config.setting import setting
 _LEAST_EPOCHS = 4
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class TrainConfig(Section):
     output_dir: str | None = setting(None, "The run folder; null makes a new one under runs/.")
     seed: int = setting(

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from detr.console import log
 from detr.errors import some_of
+from detr.io.console import log
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
 

@@ -8,12 +8,12 @@ import numpy as np
 from PIL import Image
 
 from detr.config import DataConfig
-from detr.console import log
 from detr.data.datasets import Dataset, chosen_classes, open_dataset
 from detr.data.formats.detect import has_labels
 from detr.data.splitting.copies import originals
 from detr.data.splitting.identifying import identified
 from detr.errors import InputError
+from detr.io.console import log
 from detr.media.images import UnreadableImage, read_image
 from detr.media.sources import find_sources
 from detr.structures.classes import Classes

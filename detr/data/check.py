@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from detr.console import log, show_table
 from detr.data.box_sizes import median_boxes
 from detr.data.datasets import Dataset
 from detr.data.problems import Problem, summarise
 from detr.data.splitting.copies import originals
 from detr.data.splitting.identifying import identified, on_threads
+from detr.io.console import log, show_table
 from detr.media.images import UnreadableImage, read_image
 from detr.structures.split import Split
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from detr.config import DataConfig
-from detr.console import log
 from detr.data.formats.class_lists import offered_classes
 from detr.data.formats.detect import home_of, read_drafts
 from detr.data.formats.draft import Draft
@@ -22,6 +21,7 @@ from detr.data.repair import build_split
 from detr.data.scale import measured_scale
 from detr.data.splitting.pool import NEVER, Pool, Sides
 from detr.errors import InputError, did_you_mean, some_of
+from detr.io.console import log
 from detr.structures.classes import Classes
 from detr.structures.identity import Lineage
 from detr.structures.split import Split

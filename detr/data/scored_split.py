@@ -11,7 +11,6 @@ from PIL import Image
 
 from detr.config import Config, DataConfig, load_config
 from detr.config.loading import Overrides
-from detr.console import log, silenced
 from detr.data.datasets import dataset_of, open_dataset
 from detr.data.formats import python_dataset
 from detr.data.formats.detect import read_drafts
@@ -19,6 +18,7 @@ from detr.data.formats.layout import usual_name
 from detr.data.formats.python_dataset import MapStyleDataset
 from detr.data.problems import warn_of
 from detr.errors import InputError, some_of
+from detr.io.console import log, silenced
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.identity import Lineage
 from detr.structures.split import Split

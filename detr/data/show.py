@@ -9,7 +9,7 @@ from PIL import Image
 from detr.config import DataConfig
 from detr.data.transforms.sample import Sample
 from detr.data.transforms.sources import Single
-from detr.drawing import draw_boxes, draw_masks
+from detr.media.drawing import draw_boxes, draw_masks
 from detr.structures.outlines import rle_of
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Fit

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from detr.files import make_folder, write_json
+from detr.io.files import make_folder, write_json
 
 SHAPES = ("circle", "square", "triangle")
 _OVERSAMPLING = 4

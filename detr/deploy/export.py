@@ -10,8 +10,6 @@ from onnx import ModelProto, helper
 from PIL import Image
 from torch import Tensor
 
-from detr.checkpoints import TrainedModel
-from detr.console import log
 from detr.data.preprocessing import resize, resize_for
 from detr.deploy.graph import open_session, set_metadata
 from detr.deploy.half import to_half
@@ -24,8 +22,10 @@ from detr.deploy.verification import HALF_TOLERANCE, TOLERANCE, verify
 from detr.errors import InputError, RunError
 from detr.inference.onnx_backend import model_inputs
 from detr.inference.onnx_metadata import IMAGES, RAW_IMAGE, SIZES, Metadata
+from detr.io.console import log
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Resize
+from detr.weights import TrainedModel
 
 _MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 

@@ -13,7 +13,6 @@ import onnxruntime
 import torch
 from onnx import ModelProto
 
-from detr.checkpoints import TrainedModel
 from detr.data.preprocessing import resize_for
 from detr.deploy.export import drawn_pictures
 from detr.deploy.graph import set_metadata
@@ -28,6 +27,7 @@ from detr.inference.runtimes import session_options
 from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
+from detr.weights import TrainedModel
 
 _ROUNDS, _SECONDS_A_ROUND = 3, 0.15  # Windows counts a thread's time in steps of 16 ms
 _SLOW = 2.0  # seconds, after which no further round begins

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from detr.console import log, show_table, silenced, track
 from detr.data.calibration_images import QuantizationImages, first
 from detr.data.scored_split import compare_classes
 from detr.deploy.calibration import CalibrationLoader, loader_for
@@ -17,6 +16,7 @@ from detr.deploy.search import MixedPrecisionSearch
 from detr.evaluation.metrics import points
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.onnx_metadata import Metadata
+from detr.io.console import log, show_table, silenced, track
 
 SEARCH_IMAGES, _SENSITIVITY_IMAGES = 64, 3
 _MARGIN = 0.5  # the search aims at this share of the limit, since AP on its few images is noisy

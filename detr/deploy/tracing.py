@@ -15,13 +15,13 @@ from torch import Tensor, nn
 from torch.export import Dim
 from torch.overrides import TorchFunctionMode
 
-from detr.checkpoints import TrainedModel
 from detr.deploy.names import ROOT, prefix_of
 from detr.deploy.rewrites import Rewrites
 from detr.errors import RunError, first_line
 from detr.inference.onnx_metadata import IMAGES, SIZES, decoded_type
 from detr.structures.batch import Batch
 from detr.structures.preprocessing import Preprocessing
+from detr.weights import TrainedModel
 
 OPSET = 18  # the exporter's lowest
 _THINNEST = 32  # a thinner picture is padded to this, in every model that selects tokens

@@ -15,13 +15,13 @@ from scipy.special import expit
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from detr.checkpoints import TrainedModel
 from detr.deploy.graph import open_session, with_outputs
 from detr.deploy.tracing import detect
 from detr.errors import RunError, first_line
 from detr.inference.onnx_metadata import IMAGES, decoded_type
 from detr.inference.selection import least_scores
 from detr.structures.detections import DecodedWithMasks
+from detr.weights import TrainedModel
 
 TOLERANCE, HALF_TOLERANCE = 2e-3, 5e-2  # in scores, and in fractions of the picture's sides
 _OTHER_LABELS = 0.05  # the share that may differ: under a softmax, two classes can be tied too

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from detr.console import log, show_table
 from detr.evaluation.advice import advise
 from detr.evaluation.bootstrap import bootstrap, interval_around, why_rough
 from detr.evaluation.causes import Cost, costs
 from detr.evaluation.confusion import Confusion, confusion_at
 from detr.evaluation.matching import Matches, match
 from detr.evaluation.metrics import Metrics, points, score_masks, summarise
+from detr.io.console import log, show_table
 from detr.structures.detections import DetectionTable
 from detr.structures.settings import DEFAULT_THRESHOLD, InferenceSettings, thresholds_of
 from detr.structures.split import Split

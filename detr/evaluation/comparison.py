@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from detr.console import log, show_table
 from detr.evaluation.analysis import Evaluation
 from detr.evaluation.bootstrap import interval_around, why_rough
 from detr.evaluation.metrics import COCO_CAP, counting, points
+from detr.io.console import log, show_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco
 
-from detr.console import log
 from detr.errors import InputError
 from detr.evaluation.result_fit import refuse_other_classes, refuse_other_scales
 from detr.evaluation.result_ids import check_file_names, images_of, key_of, labels_by_id, labels_by_name
-from detr.files import replacing
+from detr.io.console import log
+from detr.io.files import replacing
 from detr.structures.box_forms import REMEDY, refuse_other_forms
 from detr.structures.detections import DetectionTable, object_array
 from detr.structures.outlines import outline_of, rle_of

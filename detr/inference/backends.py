@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from detr.checkpoints import TrainedModel
-from detr.console import log
 from detr.data.preprocessing import normalise, pad_batch
-from detr.devices import is_checked_first
 from detr.errors import first_line
-from detr.precision import autocast, available_precision, tensor_cores
+from detr.io.console import log
+from detr.runtime.devices import is_checked_first
+from detr.runtime.precision import autocast, available_precision, tensor_cores
 from detr.structures.detections import Decoded, DecodedWithMasks, MaskRegion
 from detr.structures.settings import InferenceSettings
+from detr.weights import TrainedModel
 
 _COMPARED, _TOLERANCE = 10, 0.005  # of the best detections; in scores, and in fractions of the image
 

@@ -13,7 +13,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from detr.checkpoints import TrainedModel
 from detr.data.preprocessing import resize_for
 from detr.errors import InputError, RunError
 from detr.inference.backends import Backend, TorchBackend
@@ -28,6 +27,7 @@ from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import MASK_STRIDE, DecodedWithMasks, Detections, object_array
 from detr.structures.settings import InferenceSettings
 from detr.structures.tiling import SMALLEST_TILE, Tiling
+from detr.weights import TrainedModel
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ import numpy as np
 import onnxruntime
 import torch
 
-from detr.console import log
 from detr.errors import InputError, first_line
+from detr.io.console import log
 
 _CPU = "CPUExecutionProvider"
 _GPUS = {"cuda": ("CUDA", "CUDAExecutionProvider"), "tensorrt": ("TensorRT", "TensorrtExecutionProvider")}

@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 from torch import distributed
 
-from detr.console import Progress
 from detr.errors import InputError, RunError
 from detr.evaluation.neighbours import overlapping
 from detr.inference.masks import with_computed_masks, without_masks
 from detr.inference.predictor import Predictor
+from detr.io.console import Progress
 from detr.media.read_ahead import read_ahead
 from detr.structures.detections import Detections, DetectionTable, corners_to_xywh
 from detr.structures.preprocessing import Preprocessing

@@ -9,7 +9,8 @@ from torch import Tensor
 from detr.config import LossConfig
 from detr.losses.hungarian import AssignmentProblem, hungarian_matches
 from detr.losses.masks import SampledMasks, sample_masks
-from detr.losses.matched import Matched, Matches, Totals
+from detr.losses.matched import Matched, Totals
+from detr.losses.matches import Matches
 from detr.losses.task_aligned import TOKENS_A_BOX, task_aligned_matches
 from detr.losses.terms import TERMS
 from detr.losses.union import with_union

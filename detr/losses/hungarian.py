@@ -10,11 +10,11 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from detr.config import LossConfig
-from detr.devices import send
 from detr.losses.classification import CLASS_LOSSES
-from detr.losses.matched import Matches
+from detr.losses.matches import Matches
 from detr.ops.boxes import iou_and_giou, to_corners
 from detr.ops.cpu.runtime import run_tasks
+from detr.runtime.devices import send
 from detr.structures.batch import Targets, image_of_each_box
 from detr.structures.predictions import Outputs
 

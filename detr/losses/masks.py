@@ -4,17 +4,14 @@ Memory grows with the objects, up to a limit, and not with queries times pixels.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from detr.losses.matches import Matches
 from detr.structures.batch import Targets
 from detr.structures.predictions import MaskFactors
-
-if TYPE_CHECKING:
-    from detr.losses.matched import Matches
 
 _POINTS_A_SIDE = 16
 _REACH = 1.2  # of the true box's sides: a predicted box, to which the mask is cut, may be that much larger
@@ -38,7 +35,7 @@ class SampledMasks:
         return (1 - (2 * (found * self.truth).sum(1) + 1) / ((found + self.truth).sum(1) + 1)) @ self.weights
 
 
-def sample_masks(factors: MaskFactors, matches: "Matches", targets: Targets) -> SampledMasks:
+def sample_masks(factors: MaskFactors, matches: Matches, targets: Targets) -> SampledMasks:
     """`matches` are those of the last layer, and `targets` the objects that their indices refer to."""
     assert targets.masks is not None
     parts = []

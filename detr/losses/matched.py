@@ -1,7 +1,7 @@
 """What a loss term is given: one set of outputs, paired with its targets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from detr.losses.masks import SampledMasks
+from detr.losses.matches import Matches
 from detr.ops.boxes import iou_and_giou, to_corners
 from detr.structures.batch import Targets
-from detr.structures.instances import Instances
 from detr.structures.predictions import Outputs
 
 
@@ -25,26 +25,6 @@ class Totals:
     @classmethod
     def of(cls, targets: Sequence[Targets]) -> Self:
         return cls(boxes=sum(map(len, targets)), images=len(targets))
-
-
-@dataclass(frozen=True, eq=False)
-class Matches(Instances):
-    """Pairs of a query and a true box. Every column is (pairs,)."""
-
-    layers: Tensor
-    images: Tensor
-    queries: Tensor
-    targets: Tensor  # indices into the batch's boxes, image after image
-    quality: Tensor | None = None  # from 0 to 1, where the assignment gives some pairs more say than others
-
-    @property
-    def index(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Selects the matched queries from a tensor of shape (L, B, Q, ...)."""
-        return self.layers, self.images, self.queries
-
-    def in_every_layer(self, layers: int) -> "Matches":
-        """From the matches of layer 0."""
-        return Matches.join([replace(self, layers=self.layers + layer) for layer in range(layers)])
 
 
 @dataclass(frozen=True)

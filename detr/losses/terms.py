@@ -14,6 +14,8 @@ from detr.losses.classification import CLASS_LOSSES
 from detr.losses.edges import distillation_loss, distribution_loss, fine_grained_loss
 from detr.losses.matched import Matched
 
+LOSS_PREFIX = "loss_"  # of each term's name among a step's figures
+
 
 def class_loss(matched: Matched, config: LossConfig) -> Tensor | None:
     if not matched.outputs.has_classes:

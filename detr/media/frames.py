@@ -9,8 +9,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from detr.console import log
 from detr.errors import InputError
+from detr.io.console import log
 from detr.media.images import read_pages
 from detr.media.levels import Contrast
 from detr.media.pictures import Picture, as_picture

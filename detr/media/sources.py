@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from detr.console import log
 from detr.errors import InputError
+from detr.io.console import log
 from detr.media.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES, without_heic_twins
 from detr.media.video import VIDEO_SUFFIXES, is_video
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image, ImageOps
 
-from detr.console import log
 from detr.errors import InputError, RunError, some_of
+from detr.io.console import log
 from detr.media.images import IMAGE_SUFFIXES, UnreadableImage, opened
 from detr.media.levels import Contrast, from_values
 

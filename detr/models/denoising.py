@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from detr.config import DenoisingConfig
-from detr.devices import send
 from detr.models.queries import Queries
 from detr.models.roles import Role
 from detr.ops.boxes import logit, to_centres, to_corners
+from detr.runtime.devices import send
 from detr.structures.batch import Targets
 from detr.structures.predictions import DenoisingMatching
 

@@ -12,10 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
-from detr.devices import send
 from detr.models.grid import Grid
 from detr.models.layers import conv_norm
 from detr.ops.boxes import to_centres, to_corners
+from detr.runtime.devices import send
 from detr.structures.batch import Targets
 from detr.structures.predictions import DenoisingMatching, EdgeDistributions, Outputs
 

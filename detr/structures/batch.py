@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from detr.devices import send
+from detr.runtime.devices import send
 from detr.structures.instances import Instances
 
 MASK_SIDE = 96

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeV
 import numpy as np
 from PIL import Image, ImageOps
 
-from detr.drawing import draw_boxes, draw_masks
 from detr.errors import InputError
+from detr.media.drawing import draw_boxes, draw_masks
 from detr.structures.classes import Classes
 from detr.structures.instances import Instances
 from detr.structures.rle import Rle, bitmap_of, for_json, patch_of

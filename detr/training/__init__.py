@@ -1,1 +1,1 @@
-"""Training: `session` sets a run up, `engine` is its loop, and `step` one update."""
+"""Training: `session` builds a run from what `planning` decides, and `loop` runs it."""

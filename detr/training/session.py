@@ -8,41 +8,41 @@ from dataclasses import replace
 import torch
 from accelerate import Accelerator, PartialState
 
-from detr.checkpoints import TrainedModel
-from detr.checkpoints.weights import load_weights
 from detr.config import TrainConfig
 from detr.config.loading import save_config
-from detr.console import command, duration, log, logging_to, show_table, silenced
 from detr.data.box_sizes import report_input
 from detr.data.loader import TrainLoader
 from detr.deploy.latency import dearest_picture, latency_as_export, latency_in_python
-from detr.devices import mention_unused_cards
 from detr.errors import RunError
 from detr.evaluation.bootstrap import why_rough
 from detr.evaluation.metrics import COCO_CAP, counting, headings_of, points
 from detr.inference.predictor import Predictor
+from detr.io.console import command, duration, log, logging_to, show_table, silenced
 from detr.losses import Criterion
 from detr.optimization import Schedule
-from detr.precision import available_precision, precision_name, tensor_cores
-from detr.processes import handling_stop_signals, join
-from detr.training.average import Average
-from detr.training.callbacks import Listener
-from detr.training.checkpoint import Stateful, provenance, save_checkpoint
-from detr.training.device_check import UnfitDevice, require_fit_device
-from detr.training.engine import Engine
-from detr.training.feeding import Feed
-from detr.training.fitting import fit_in_memory, report_fit
-from detr.training.memory import REMEDIES, MemoryProbe
-from detr.training.meter import Meter
-from detr.training.past_run import own_code, record_tracker_runs, resume_command, write_record
-from detr.training.plan import Plan, make_plan
-from detr.training.position import Position
-from detr.training.records import Records
-from detr.training.request import Request, Result
-from detr.training.step import Stepper, build_accelerator, save_memory
-from detr.training.stopping import Stopping
-from detr.training.trackers import check_trackers, start_trackers, trackers
-from detr.training.validation import Validator
+from detr.runs.checkpoint import Stateful, provenance, save_checkpoint
+from detr.runs.past_run import own_code, record_tracker_runs, resume_command, write_record
+from detr.runs.position import Position
+from detr.runs.records import Records
+from detr.runs.request import Request, Result
+from detr.runs.trackers import check_trackers, start_trackers, trackers
+from detr.runtime.devices import mention_unused_cards
+from detr.runtime.precision import available_precision, precision_name, tensor_cores
+from detr.runtime.processes import handling_stop_signals, join
+from detr.training.loop.callbacks import Listener
+from detr.training.loop.engine import Engine
+from detr.training.loop.meter import Meter
+from detr.training.loop.stopping import Stopping
+from detr.training.loop.validation import Validator
+from detr.training.planning.plan import Plan, make_plan
+from detr.training.stepping.average import Average
+from detr.training.stepping.device_check import UnfitDevice, require_fit_device
+from detr.training.stepping.feeding import Feed
+from detr.training.stepping.fitting import fit_in_memory, report_fit
+from detr.training.stepping.memory import REMEDIES, MemoryProbe
+from detr.training.stepping.step import Stepper, build_accelerator, save_memory
+from detr.weights import TrainedModel
+from detr.weights.file import load_weights
 
 _READING_THREADS_BESIDE_A_GPU = 4
 _SECONDS_TO_TIME_AN_EXPORT = 20  # a shorter run is a trial, which should not wait for that

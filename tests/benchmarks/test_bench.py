@@ -12,7 +12,7 @@ from detr.cli import main
 from detr.config import load_config
 from detr.config.loading import save_config
 from detr.errors import RunError
-from detr.processes import join
+from detr.runtime.processes import join
 from tests.tiny import tiny_config
 
 CPU = torch.device("cpu")

@@ -3,9 +3,9 @@ import logging
 import pytest
 
 from detr.config import DataConfig
-from detr.console import log
 from detr.data.datasets import open_dataset
 from detr.data.synthetic import write_shapes
+from detr.io.console import log
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from detr.data.sampler import repeat_factors, shuffle_epoch
 from detr.data.transforms.crops import AimedCrop
 from detr.data.transforms.sample import Sample
 from tests.inference.blocks import picture
-from tests.training.auto.test_recipe import dataset
+from tests.training.planning.test_recipe import dataset
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import json
 
 import detr
-from detr.files import write_json
+from detr.io.files import write_json
 
 
 def own_labels(file, shapes, folder):

@@ -71,7 +71,7 @@ def test_a_damaged_photo_is_named_at_once_and_left_out(exported, photos, tmp_pat
 @pytest.mark.parametrize(("train", "val"), [(10, 4), (10, 0), (0, 10)])
 def test_calibration_never_sees_the_reported_images(exported, tmp_path, train, val):
     data = write_shapes(tmp_path, train=train, val=val, size=(32, 32))
-    images = divide_images(DataConfig(str(data)), "val", 100, Lineage())
+    images = divide_images(DataConfig(root=str(data)), "val", 100, Lineage())
     spare, reported = files_of(images.spare), files_of(images.reported)
     assert spare and reported and not spare & reported and len(spare | reported) == train + val
     if train:
@@ -82,10 +82,10 @@ def test_calibration_leaves_out_copies_of_the_reported_images(tmp_path):
     data = write_shapes(tmp_path, train=6, val=2, size=(32, 32))
     copy, *others = sorted((data / "train").iterdir())
     copy.write_bytes(next((data / "val").iterdir()).read_bytes())
-    assert files_of(divide_images(DataConfig(str(data)), "val", 100, Lineage()).spare) == set(others)
+    assert files_of(divide_images(DataConfig(root=str(data)), "val", 100, Lineage()).spare) == set(others)
 
 
 def test_a_bare_folder_is_divided_too(photos):
-    images = divide_images(DataConfig(str(photos)), "val", 100, Lineage())
+    images = divide_images(DataConfig(root=str(photos)), "val", 100, Lineage())
     assert (len(images.spare), len(images.reported)) == (3, 4)
     assert files_of(images.spare) | files_of(images.reported) == set(photos.iterdir())

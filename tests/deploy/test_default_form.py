@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 import detr
-from detr.checkpoints import load_model, save_weights
 from detr.deploy.graph import set_metadata
 from detr.inference.onnx_file import read_export
 from detr.structures.tiling import Tiling
+from detr.weights import load_model, save_weights
 from tests.deploy.conftest import PHOTO_SIZES
 from tests.deploy.test_export import (
     assert_predicts_as_pytorch,

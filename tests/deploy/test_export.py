@@ -13,13 +13,13 @@ import torch
 from onnx import TensorProto, numpy_helper
 
 import detr
-from detr.checkpoints import load_model, save_weights
 from detr.cli import main
 from detr.data.synthetic import write_shapes
 from detr.deploy import rewrites, verification
 from detr.deploy.graph import set_metadata
 from detr.inference.onnx_file import read_export
 from detr.inference.predictor import Predictor
+from detr.weights import load_model, save_weights
 from tests.deploy.conftest import EXAMPLE, SIZE
 from tests.deploy.labelling import own_labels
 from tests.tiny import REAL_TIME, lively_model

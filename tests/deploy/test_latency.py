@@ -8,7 +8,7 @@ from detr.deploy.latency import dearest_picture, latency_as_export
 from detr.structures.resize import ShortSide
 from detr.structures.tiling import InputScale, Tiling
 from tests.tiny import REAL_TIME, tiny_model
-from tests.training.auto.test_recipe import dataset
+from tests.training.planning.test_recipe import dataset
 
 
 @pytest.mark.parametrize("name", ["relation_detr", "detr", "auto", *REAL_TIME])

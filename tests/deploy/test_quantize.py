@@ -11,7 +11,6 @@ from hypothesis.extra.numpy import arrays
 from onnx import numpy_helper
 
 import detr
-from detr.checkpoints import load_model, save_weights
 from detr.cli import main
 from detr.data.synthetic import write_shapes
 from detr.deploy.graph import open_session, with_outputs
@@ -20,6 +19,7 @@ from detr.deploy.search import MixedPrecisionSearch
 from detr.deploy.statistics import Statistics
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.onnx_file import read_export
+from detr.weights import load_model, save_weights
 from tests.deploy.labelling import own_labels
 from tests.tiny import REAL_TIME, lively_model
 from tests.training.runs import OVERFITTING, train

@@ -14,7 +14,6 @@ from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 import detr
-from detr.checkpoints import save_weights
 from detr.cli import main
 from detr.data.preprocessing import resize_for
 from detr.deploy.graph import set_metadata
@@ -30,6 +29,7 @@ from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Fit, ShortSide, Stretch
 from detr.structures.settings import InferenceSettings
 from detr.structures.tiling import Tiling
+from detr.weights import save_weights
 from tests.deploy.conftest import EXAMPLE
 from tests.tiny import lively_model
 

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import detr
-from detr.checkpoints import save_weights
 from detr.data.synthetic import write_shapes
+from detr.weights import save_weights
 from tests.tiny import tiny_model
 
 

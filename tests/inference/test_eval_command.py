@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 import detr
-from detr.checkpoints import save_weights
 from detr.cli import main
 from detr.inference.predictor import Predictor
 from detr.inference.splits import detect_split
+from detr.weights import save_weights
 from tests.evaluation.cases import as_coco, make_split, pycocotools_evaluation, random_case
 from tests.inference.blocks import BlockFinder, picture
 from tests.tiny import tiny_model

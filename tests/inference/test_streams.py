@@ -14,10 +14,10 @@ import pytest
 from PIL import Image
 
 import detr
-from detr.checkpoints import save_weights
 from detr.errors import InputError
 from detr.inference.predictor import Predictor
 from detr.media.video import Video, writing_video
+from detr.weights import save_weights
 from tests.inference.blocks import BlockFinder, picture
 from tests.inference.test_predict_command import IMAGE, contents, film, rows, run, write  # noqa: F401
 from tests.tiny import tiny_model

@@ -87,7 +87,7 @@ def test_matches_are_the_same_on_any_number_of_threads():
 
 @given(seeds, st.sampled_from(["varifocal", "focal", "matchability", "softmax"]), st.integers(0, 4))
 def test_the_shares_of_two_batches_add_up_to_the_loss_of_both(seed, kind, count):
-    criterion = Criterion(LossConfig(kind))
+    criterion = Criterion(LossConfig(classification=kind))
     both, targets = guesses(seed, images=2, classes=4), random_batch((count, 1), seed=seed).targets
     shares = [
         criterion(
@@ -107,7 +107,9 @@ def one_guess(logits):
 
 
 def test_the_matchability_loss_has_its_formula():
-    losses = Criterion(LossConfig("matchability"))(*one_guess(torch.tensor([0.8, 0.3]).logit()))
+    losses = Criterion(LossConfig(classification="matchability"))(
+        *one_guess(torch.tensor([0.8, 0.3]).logit())
+    )
     q = 0.5**1.5
     expected = -q * math.log(0.8) - (1 - q) * math.log(0.2) - 0.3**1.5 * math.log(0.7)
     assert {term: value.item() for term, value in losses["decoder"].items()} == pytest.approx(
@@ -127,5 +129,7 @@ def test_a_class_is_background_only_on_the_images_where_it_was_looked_for(kind):
     boxes = torch.tensor([[0.5, 0.5, 0.2, 0.4], [0.1, 0.1, 0.1, 0.1]]).expand(1, 2, 2, 4)
     wanted = torch.tensor([[0.5, 0.5, 0.22, 0.4]]), torch.tensor([0])
     targets = [Targets(*wanted, unlabelled=(0, 2)), Targets(*wanted)]
-    total_loss(Criterion(LossConfig(kind))(Predictions(Outputs(logits, boxes)), targets)).backward()
+    total_loss(
+        Criterion(LossConfig(classification=kind))(Predictions(Outputs(logits, boxes)), targets)
+    ).backward()
     assert logits.grad[0, :, :, :3].sign().tolist() == [[[-1, 1, 0], [0, 1, 0]], [[-1, 1, 1], [1, 1, 1]]]

@@ -4,9 +4,9 @@ import numpy as np
 from pycocotools.mask import decode
 
 import detr
-from detr.checkpoints import save_weights
 from detr.structures.outlines import rle_of
 from detr.training import session
+from detr.weights import save_weights
 from tests.tiny import tiny_model
 from tests.training.runs import assert_same_end, train
 

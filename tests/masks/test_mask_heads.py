@@ -8,17 +8,17 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 
 import detr
-from detr.checkpoints import load_model
 from detr.inference.predictor import Predictor
 from detr.losses import Criterion
 from detr.losses.criterion import total_loss
 from detr.losses.masks import sample_masks
-from detr.losses.matched import Matches
+from detr.losses.matches import Matches
 from detr.structures.batch import Batch, Targets
 from detr.structures.predictions import MaskFactors
-from tests.checkpoints.test_realtime_imports import SMALL, Ranking, drawn_pictures
-from tests.checkpoints.transformers_models import saved_model
+from detr.weights import load_model
 from tests.tiny import REAL_TIME, lively_model, random_batch, tiny_model
+from tests.weights.test_realtime_imports import SMALL, Ranking, drawn_pictures
+from tests.weights.transformers_models import saved_model
 
 MASKS = {"model.masks": True}
 

@@ -138,7 +138,7 @@ def test_each_format_gives_the_same_mask(tmp_path, name):
     WRITERS[name](tmp_path)
     (mask,) = masks_in(tmp_path)
     assert (mask == EXPECTED).all()
-    assert open_dataset(DataConfig(str(tmp_path))).splits["train"].annotations.outlines is None
+    assert open_dataset(DataConfig(root=str(tmp_path))).splits["train"].annotations.outlines is None
 
 
 def test_a_turned_ellipse_fills_its_area_and_its_box(tmp_path):
@@ -167,7 +167,9 @@ def test_one_polygon_holds_parts_that_overlap_or_stick_out(tmp_path, name, parts
     assert main(["data", "convert", str(tmp_path / "data"), *options]) == 0
     assert (masks_in(tmp_path / "out")[0] == masks_in(tmp_path / "data")[0]).all()
     written = (
-        open_dataset(DataConfig(str(tmp_path / "out")), outlines=True).splits["train"].annotations.outlines
+        open_dataset(DataConfig(root=str(tmp_path / "out")), outlines=True)
+        .splits["train"]
+        .annotations.outlines
     )
     assert np.nanmin(written.points) >= 0 and np.nanmax(written.points[:, 1]) <= HEIGHT
 
@@ -182,7 +184,7 @@ def test_a_spoilt_outline_leaves_its_box_and_is_counted(tmp_path, capsys, spoilt
     document["annotations"][0]["bbox"] = [10, 5, 40, 30]
     write_coco(tmp_path, document)
     assert kinds(load(tmp_path, outlines=True)) == ["bad_outline"] * bool(spoilt)
-    train, _ = training_splits(DataConfig(str(tmp_path), hold_out=0), outlines=True)
+    train, _ = training_splits(DataConfig(root=str(tmp_path), hold_out=0), outlines=True)
     assert train.outlined().tolist() == [True, False, False]
     assert "2 of 3 training objects have no outline" in capsys.readouterr().out
     assert main(["data", "check", str(tmp_path), "--json", str(tmp_path / "check.json")]) == 0
@@ -246,7 +248,9 @@ def triangles(tmp_path_factory):
         document["annotations"].append(
             {"image_id": number, "category_id": 1, "segmentation": [points.ravel().tolist()]}
         )
-    return open_dataset(DataConfig(str(write(root / "train.json", document))), outlines=True).splits["train"]
+    return open_dataset(DataConfig(root=str(write(root / "train.json", document))), outlines=True).splits[
+        "train"
+    ]
 
 
 def shifted(sample, rng):

@@ -82,7 +82,9 @@ def test_predictions_carry_masks_everywhere(run, data, tmp_path):
     for name in ("coco", "yolo", "label_studio"):
         assert main(["label", str(run.best), str(photo), "-o", str(tmp_path / name), "--format", name]) == 0
         outlines = (
-            open_dataset(DataConfig(str(tmp_path / name)), outlines=True).splits["train"].annotations.outlines
+            open_dataset(DataConfig(root=str(tmp_path / name)), outlines=True)
+            .splits["train"]
+            .annotations.outlines
         )
         for outline, mask in zip(outlines.each(), found.masks, strict=True):
             assert len(outline) < 30 and iou(coco.decode(rle_of(outline, (96, 96))) > 0, mask) > 0.9

@@ -43,7 +43,7 @@ def test_a_backbone_gives_three_strides_and_trains(name):
 
 @pytest.mark.parametrize(("frozen_stride", "trains"), [(0, True), (8, True), (16, False), (32, False)])
 def test_a_vit_is_frozen_from_its_own_stride_on_and_its_pyramid_never(frozen_stride, trains):
-    backbone = build_backbone(BackboneConfig("test_vit", frozen_stride=frozen_stride), False)
+    backbone = build_backbone(BackboneConfig(name="test_vit", frozen_stride=frozen_stride), False)
     assert {p.requires_grad for p in backbone.body.parameters()} == {trains}
     assert all(p.requires_grad for p in backbone.pyramid.parameters())
 
@@ -52,7 +52,7 @@ def test_a_vit_is_frozen_from_its_own_stride_on_and_its_pyramid_never(frozen_str
 @pytest.mark.parametrize("patch", [16, 24])
 def test_a_context_joins_the_map_at_stride_16(last_stride, maps, patch):
     config = BackboneConfig(
-        "test_resnet",
+        name="test_resnet",
         maps=maps,
         last_stride=last_stride,
         context="test_vit",
@@ -77,12 +77,12 @@ def test_a_context_joins_the_map_at_stride_16(last_stride, maps, patch):
 def test_a_context_that_cannot_work_is_explained(keys, message):
     usual = {"maps": 1, "last_stride": 8, "context": "test_vit", "context_blocks": [1]}
     with pytest.raises(InputError, match=message):
-        build_backbone(BackboneConfig("test_resnet", **usual | keys), False)
+        build_backbone(BackboneConfig(name="test_resnet", **usual | keys), False)
 
 
 def test_each_backbone_brings_its_own_normalisation():
-    assert build_backbone(BackboneConfig("test_vit"), False).mean == (0.5, 0.5, 0.5)
-    assert build_backbone(BackboneConfig("resnet18.a1_in1k"), False).mean == (0.485, 0.456, 0.406)
+    assert build_backbone(BackboneConfig(name="test_vit"), False).mean == (0.5, 0.5, 0.5)
+    assert build_backbone(BackboneConfig(name="resnet18.a1_in1k"), False).mean == (0.485, 0.456, 0.406)
 
 
 def test_a_resnet_from_a_local_file_gives_timms_maps_with_its_norms_folded(tmp_path):
@@ -90,7 +90,9 @@ def test_a_resnet_from_a_local_file_gives_timms_maps_with_its_norms_folded(tmp_p
     images = torch.randn(2, 3, 64, 64)
     original(images)  # moves the statistics off their defaults
     save_file(original.state_dict(), tmp_path / "weights.safetensors")
-    backbone = build_backbone(BackboneConfig("resnet18", weights=str(tmp_path / "weights.safetensors")), True)
+    backbone = build_backbone(
+        BackboneConfig(name="resnet18", weights=str(tmp_path / "weights.safetensors")), True
+    )
     expected = original.eval().forward_intermediates(images, 3, intermediates_only=True)
     torch.testing.assert_close(backbone.train()(images), expected, atol=1e-4, rtol=1e-4)
     trained = {name.split(".")[1] for name, p in backbone.named_parameters() if p.requires_grad}
@@ -103,7 +105,7 @@ def test_dinov2_gives_the_features_of_transformers(tmp_path):
 
     original = Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)).eval()
     original.save_pretrained(tmp_path)
-    config = BackboneConfig("facebook/dinov2-small", weights=str(tmp_path / "model.safetensors"))
+    config = BackboneConfig(name="facebook/dinov2-small", weights=str(tmp_path / "model.safetensors"))
     backbone, images = build_backbone(config, True).eval(), torch.randn(1, 3, 518, 518)
     with torch.no_grad():
         torch.testing.assert_close(
@@ -116,7 +118,7 @@ def test_swin_l_takes_timms_weights(tmp_path):
     original = timm.create_model("swin_large_patch4_window7_224.ms_in22k").eval()
     save_file(original.state_dict(), tmp_path / "swin.safetensors")
     backbone = build_backbone(
-        BackboneConfig("swin_l", weights=str(tmp_path / "swin.safetensors")), True
+        BackboneConfig(name="swin_l", weights=str(tmp_path / "swin.safetensors")), True
     ).eval()
     images = torch.randn(1, 3, 224, 224)  # where neither pads
     with torch.no_grad():
@@ -128,7 +130,7 @@ def test_weights_that_cannot_be_downloaded_stop_the_run_and_name_the_overrides(m
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(InputError, match=r"(?s)could not be downloaded.*backbone\.name=.*pretrained=false"):
-        build_backbone(BackboneConfig("resnet18.a1_in1k"), True)
+        build_backbone(BackboneConfig(name="resnet18.a1_in1k"), True)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +144,7 @@ def test_weights_that_cannot_be_downloaded_stop_the_run_and_name_the_overrides(m
 )
 def test_a_wrong_name_is_explained(name, message):
     with pytest.raises(InputError, match=message):
-        build_backbone(BackboneConfig(name), False)
+        build_backbone(BackboneConfig(name=name), False)
 
 
 @given(st.integers(1, 30), st.integers(1, 30), st.sampled_from([0, 3]))
@@ -159,7 +161,7 @@ def test_a_mobilenet_that_is_cut_short_and_folded_gives_timms_maps(name):
     for key, tensor in theirs.state_dict().items():
         if "bn" in key and tensor.is_floating_point():
             tensor.uniform_(0.5, 1)
-    ours = build_backbone(BackboneConfig(name, last_stride=16, freeze_depthwise=True), pretrained=False)
+    ours = build_backbone(BackboneConfig(name=name, last_stride=16, freeze_depthwise=True), pretrained=False)
     ours.body.load_state_dict(theirs.state_dict())
     images = torch.randn(2, 3, 64, 96)
     maps = ours.train()(images)

@@ -38,7 +38,7 @@ def test_a_quarter_of_the_labels_is_drawn_anew():
 
 
 def test_simple_noise_moves_the_centre_by_a_fifth_and_the_sides_by_two():
-    _, queries, slots = slots_of(DenoisingConfig("simple", groups=2000, box_noise=0.4), [1])
+    _, queries, slots = slots_of(DenoisingConfig(kind="simple", groups=2000, box_noise=0.4), [1])
     moves = ((queries.references[0] - BOX) / BOX[2:].repeat(2)).abs().amax(0)
     assert moves.tolist() == pytest.approx([0.2, 0.2, 0.4, 0.4], abs=0.005)
     assert len(slots.queries) == 2000 and queries.content[0, :, -1].eq(1).all()

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detr.checkpoints.transfer import transfer
 from detr.config import load_config
 from detr.losses import Criterion, total_loss
 from detr.models import build_model
@@ -18,6 +17,7 @@ from detr.models.layers import as_on
 from detr.models.proposals import Candidates
 from detr.ops.boxes import logit
 from detr.structures.batch import Batch
+from detr.weights.transfer import transfer
 from tests.tiny import REAL_TIME, lively_model, random_batch, tiny_model
 
 VARIANTS = ["relation_detr", "dino_pp", "dab_deformable_pp", "dn_deformable_pp", "deformable_detr", "detr"]

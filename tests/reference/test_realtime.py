@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 import torch
 
-from detr.checkpoints import load_model
-from detr.checkpoints.importers import realtime, rf_detr
-from detr.checkpoints.importers.tensors import new_names
 from detr.config import read_config
 from detr.losses import Criterion, total_loss
 from detr.models import build_model
 from detr.structures.batch import Batch, Targets
+from detr.weights import load_model
+from detr.weights.importers import realtime, rf_detr
+from detr.weights.importers.tensors import new_names
 from tests.reference import formula
 
 CASES = Path(__file__).parent / "cases"

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 import torch
 
-from detr.checkpoints import load_model
-from detr.checkpoints.importers.relation_detr import RULES
-from detr.checkpoints.importers.tensors import new_names
 from detr.config import load_config
 from detr.losses import Criterion, total_loss
 from detr.models import build_model
 from detr.models.grid import Grid
 from detr.ops.boxes import to_centres
 from detr.structures.batch import Batch, Targets
+from detr.weights import load_model
+from detr.weights.importers.relation_detr import RULES
+from detr.weights.importers.tensors import new_names
 from tests.reference import formula
 
 CASES = Path(__file__).parent / "cases"

@@ -9,8 +9,8 @@ from unittest.mock import patch
 import torch
 
 import detr
-from detr.training.memory import MemoryProbe
-from detr.training.step import Stepper
+from detr.training.stepping.memory import MemoryProbe
+from detr.training.stepping.step import Stepper
 from tests.tiny import REAL_TIME, own_backbone
 from tests.training.runs import train, train_auto
 

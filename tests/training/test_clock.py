@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import detr
 from detr.config import TrainConfig, read_config
 from detr.optimization import Schedule
-from detr.training.clock import Clock, Deadline
+from detr.training.planning.clock import Clock, Deadline
 from tests.training.runs import assert_same_end, checkpoints, config_for, entries
 
 SECONDS, STEP, EVALUATION, EPOCH = 900, 0.3, 25, 150

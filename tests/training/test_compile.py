@@ -6,9 +6,9 @@ from functools import partial
 import pytest
 import torch
 
-from detr.checkpoints import save_weights
 from detr.losses import Criterion, total_loss
-from detr.training.step import _can_compile
+from detr.training.stepping.step import _can_compile
+from detr.weights import save_weights
 from tests.tiny import lively_model, random_batch
 from tests.training.runs import entries, train
 from tests.training.scenarios import DIVISIBLE

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from accelerate import PartialState
 from PIL import Image
 
-from detr.training.feeding import Feed
+from detr.training.stepping.feeding import Feed
 from tests.data.files import load, write
 from tests.tiny import tiny_config, tiny_model
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import detr
-from detr.training.position import Position
+from detr.runs.position import Position
 from tests.evaluation.cases import as_coco, make_split, perfect_table
 from tests.training.runs import train
 

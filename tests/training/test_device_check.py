@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from detr.inference.backends import TorchBackend
-from detr.training.device_check import fault_in_a_step
+from detr.training.stepping.device_check import fault_in_a_step
 from tests.tiny import REAL_TIME, lively_model, tiny_config, tiny_model
 from tests.training.runs import train
 
@@ -56,7 +56,7 @@ def test_a_run_on_a_device_without_an_operator_starts_again_on_the_cpu(
             monkeypatch.undo()
         return verdict
 
-    monkeypatch.setattr("detr.training.device_check.is_checked_first", checked_once)
+    monkeypatch.setattr("detr.training.stepping.device_check.is_checked_first", checked_once)
     assert train(few_shapes, tmp_path / "again", {"train.max_steps": 2}).steps == 2
     assert "grid_sampler_2d_backward" in "".join(capsys.readouterr())
     plain, again = (load_file(tmp_path / name / "last.safetensors") for name in ("plain", "again"))

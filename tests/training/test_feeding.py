@@ -6,7 +6,7 @@ from itertools import islice
 import pytest
 from accelerate import PartialState
 
-from detr.training.feeding import Feed
+from detr.training.stepping.feeding import Feed
 from tests.data.files import load
 from tests.tiny import tiny_config, tiny_model
 

@@ -7,8 +7,8 @@ from safetensors.torch import load_file
 import detr
 from detr.config import load_config
 from detr.inference.backends import TorchBackend
-from detr.precision import tensor_cores
-from detr.training.device_check import fault_in_a_step
+from detr.runtime.precision import tensor_cores
+from detr.training.stepping.device_check import fault_in_a_step
 from tests.tiny import REAL_TIME, lively_model, tiny_config, tiny_model
 from tests.training.runs import checkpoints, entries, train
 

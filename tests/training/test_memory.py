@@ -17,10 +17,10 @@ import detr
 from detr.config import load_config
 from detr.data.loader import largest_input
 from detr.models import build_model
-from detr.processes import join
+from detr.runtime.processes import join
 from detr.structures.preprocessing import Preprocessing
-from detr.training.fitting import Division, fit_in_memory
-from detr.training.memory import MemoryProbe, largest_fitting
+from detr.training.stepping.fitting import Division, fit_in_memory
+from detr.training.stepping.memory import MemoryProbe, largest_fitting
 from tests.tiny import random_batch
 from tests.training.runs import entries, train
 
@@ -156,7 +156,7 @@ def test_batch_norm_keeps_its_batch_if_recomputing_is_enough(few_shapes, tmp_pat
 
 
 def test_a_cpu_with_little_memory_divides_its_batches(few_shapes, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("detr.training.memory.host_memory", lambda: 40_000_000)
+    monkeypatch.setattr("detr.training.stepping.memory.host_memory", lambda: 40_000_000)
     keys = {"data.image_size": 256, "data.max_size": None, "train.batch_size": 8, "train.max_steps": 1}
     assert train(few_shapes, tmp_path, keys | {"train.freeze_norm": True}).steps == 1
     assert "in parts of" in capsys.readouterr().out
@@ -179,7 +179,7 @@ class TwentyHeads(torch.nn.Module):
 @pytest.mark.parametrize("spare", [-1, 1])
 def test_a_cpus_estimate_counts_every_tensor_that_is_kept_once(spare, monkeypatch):
     kept = (1 + 20) * 3 * 4 * 1000 * 1000  # the image, and each head's result
-    monkeypatch.setattr("detr.training.memory.host_memory", lambda: 1.5 * kept + spare)
+    monkeypatch.setattr("detr.training.stepping.memory.host_memory", lambda: 1.5 * kept + spare)
     probe = MemoryProbe(module=TwentyHeads(), criterion=None, precision="no", boxes=1)
     assert probe.fits(1, (1000, 1000)) == (spare > 0)
 

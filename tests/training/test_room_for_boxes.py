@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import detr
-from detr.checkpoints import load_model
 from detr.config import load_config
 from detr.structures.classes import Classes
 from detr.structures.split import Annotations, Split
-from detr.training.auto import Choices, make_room_for_boxes
+from detr.training.planning.auto import Choices, make_room_for_boxes
+from detr.weights import load_model
 from tests.data.files import picture, write
 
 

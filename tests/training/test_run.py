@@ -8,9 +8,9 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import detr
-from detr.checkpoints import load_model
 from detr.config import load_config
 from detr.losses import Criterion
+from detr.weights import load_model
 from tests.training.runs import checkpoints, config_for, entries, train
 
 
@@ -162,7 +162,7 @@ def test_a_tracker_that_is_not_there_is_an_error(few_shapes, tmp_path, tracker, 
 def test_host_memory_stays_flat_over_many_epochs(few_shapes, tmp_path, monkeypatch):
     import psutil
 
-    from detr.training.validation import Validator
+    from detr.training.loop.validation import Validator
 
     sizes, validate = [], Validator.__call__
 

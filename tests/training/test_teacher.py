@@ -5,7 +5,7 @@ import pytest
 
 from detr.structures.classes import Classes
 from detr.structures.split import Annotations, Split
-from detr.training.teacher import missed_objects
+from detr.training.planning.teacher import missed_objects
 from tests.inference.blocks import COLOURS, BlockFinder, picture
 
 BLOCKS = [("red", 10, 10, 30, 30), ("lime", 60, 60, 90, 80)]

@@ -8,12 +8,12 @@ from typing import Any
 
 from detr.config import DataConfig
 from detr.config.data import placeholder
-from detr.console import log
 from detr.data.formats.draft import Draft
 from detr.data.formats.foreign import refuse_any_foreign, refuse_foreign
 from detr.data.formats.layout import Listing, label_files, split_named_in, suffix_of
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest, format_names, readers, readers_of
 from detr.errors import InputError
+from detr.io.console import log
 
 _ANY_SUFFIX = "coco"  # the format of a label file whose suffix no reader claims
 _LIST_SUFFIX = ".txt"  # a list of names can stand for a split, but is no dataset by itself

@@ -16,7 +16,7 @@ from PIL import Image
 from detr.data.formats.collector import Collector, Shape, collecting_reader, file_by_file
 from detr.data.formats.shapes import Box, around, around_ellipse, around_outline, outline_of_ellipse, without
 from detr.data.formats.text import is_set, json_values, number, peek
-from detr.files import cache_folder, make_writable_folder, replacing
+from detr.io.files import cache_folder, make_writable_folder, replacing
 from detr.structures.outlines import NO_OUTLINE, outline_of, traced
 
 _SHAPES = re.compile(rb'"shapes"\s*:\s*\[')

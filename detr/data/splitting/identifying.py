@@ -16,10 +16,10 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image
 
-from detr.console import track
 from detr.data.formats.layout import stem_of
 from detr.errors import InputError
-from detr.files import cache_folder, make_folder, replacing
+from detr.io.console import track
+from detr.io.files import cache_folder, make_folder, replacing
 from detr.structures.identity import THUMBNAIL_SIDE, Identities, digest_of
 from detr.structures.split import Split
 

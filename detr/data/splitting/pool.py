@@ -6,7 +6,6 @@ from typing import Literal, Self
 
 import numpy as np
 
-from detr.console import log
 from detr.data.joining import concatenated
 from detr.data.problems import Problem
 from detr.data.splitting.copies import originals
@@ -14,6 +13,7 @@ from detr.data.splitting.hold_out import held_out, held_out_by_name
 from detr.data.splitting.identifying import identified, identities_of
 from detr.data.splitting.scenes import Scenes
 from detr.errors import InputError
+from detr.io.console import log
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from detr.config import DataConfig
-from detr.console import log, track
 from detr.data.datasets import Dataset, chosen_classes
 from detr.data.formats.detect import read_drafts
 from detr.data.writing.folder import ImageFolder, new_dataset
 from detr.data.writing.labels import WRITERS, Writer
 from detr.errors import InputError
+from detr.io.console import log, track
 from detr.structures.split import Split, Strings
 
 

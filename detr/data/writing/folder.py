@@ -12,7 +12,7 @@ from PIL import Image
 from detr.data.formats.finder import folded
 from detr.data.formats.yolo_config import NAME_FILES
 from detr.errors import InputError, RunError
-from detr.files import fitted_name, make_folder, write_picture
+from detr.io.files import fitted_name, make_folder, write_picture
 from detr.media.images import IMAGE_SUFFIXES
 
 # In a list of names, or on Windows.

@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 
 from detr.data.formats.yolo_rows import box_as_polygon
-from detr.files import write_json, write_text
+from detr.io.files import write_json, write_text
 from detr.structures.outlines import NO_OUTLINE, one_polygon_within, polygons_of, rle_of
 from detr.structures.rle import for_json
 from detr.structures.split import Annotations, Split

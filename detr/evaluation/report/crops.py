@@ -7,10 +7,10 @@ from itertools import groupby
 import numpy as np
 from PIL import Image
 
-from detr.drawing import draw_boxes
 from detr.errors import InputError
 from detr.evaluation.mistakes import Mistake
 from detr.evaluation.report.gallery import BLANK, PALETTE, ReadPicture, data_url
+from detr.media.drawing import draw_boxes
 from detr.structures.detections import xywh_to_corners
 from detr.structures.split import Split
 

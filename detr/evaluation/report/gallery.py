@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from detr.drawing import draw_boxes
 from detr.errors import InputError
 from detr.evaluation.confusion import Confusion
+from detr.media.drawing import draw_boxes
 from detr.structures.detections import xywh_to_corners
 
 ReadPicture = Callable[[int], Image.Image]

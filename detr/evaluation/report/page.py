@@ -16,7 +16,7 @@ from detr.evaluation.mistakes import Mistake, Mistakes
 from detr.evaluation.report.charts import CURVES, CurveChart, confusion_matrix, mistake_text
 from detr.evaluation.report.crops import crops_of
 from detr.evaluation.report.gallery import ReadPicture, worst_images
-from detr.files import write_text
+from detr.io.files import write_text
 
 _LISTED_MISTAKES = 10
 _CLASSES_WITH_CROPS, _CROPS_A_ROW, _SUSPECTS = 20, 6, 24

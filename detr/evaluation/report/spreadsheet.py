@@ -4,7 +4,7 @@ from dataclasses import astuple, fields
 from pathlib import Path
 
 from detr.evaluation.metrics import ClassMetrics, Metrics
-from detr.files import write_csv
+from detr.io.files import write_csv
 
 
 def write_class_table(path: Path, metrics: Metrics) -> None:

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from detr.config import BackboneConfig
 from detr.errors import RunError
-from detr.hub import hub_weights
+from detr.io.hub import hub_weights
 from detr.models.backbones.timm_models import unavailable
-from detr.renaming import rename
+from detr.models.renaming import rename
 
 TIMM_NAMES = {f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
 

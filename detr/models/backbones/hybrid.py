@@ -32,7 +32,9 @@ class Context(nn.Module):
             raise InputError(
                 f"model.backbone.context={name} is no plain ViT. Name one, such as facebook/dinov2-small."
             )
-        self.vit = plain_vit(BackboneConfig(name, weights=config.context_weights), pretrained, key="context")
+        self.vit = plain_vit(
+            BackboneConfig(name=name, weights=config.context_weights), pretrained, key="context"
+        )
         if max(config.context_blocks) > len(self.vit.blocks):
             raise InputError(
                 f"{name} has {len(self.vit.blocks)} blocks. Lower model.backbone.context_blocks."

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from detr.config import BackboneConfig
-from detr.console import log
 from detr.errors import InputError
+from detr.io.console import log
 from detr.models.backbones.base import Backbone
 
 _TRIAL_SIDE = 128

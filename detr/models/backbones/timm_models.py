@@ -8,7 +8,7 @@ import timm
 
 from detr.config import BackboneConfig
 from detr.errors import InputError, RunError, did_you_mean, first_line
-from detr.hub import hub_weights
+from detr.io.hub import hub_weights
 
 _WEIGHTS_KEYS = {"name": "model.backbone.weights", "context": "model.backbone.context_weights"}
 _OTHER_CHOICES = {

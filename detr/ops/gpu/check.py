@@ -10,8 +10,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from detr.console import log
 from detr.errors import first_line
+from detr.io.console import log
 from detr.ops.definitions import deformable_attention, relation_bias
 
 _warned: set[torch.device] = set()

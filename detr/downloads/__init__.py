@@ -1,1 +1,0 @@
-"""Fetching files from the web: any one file, resumably, and the COCO dataset."""

@@ -1,0 +1,145 @@
+"""Boxes and captions on a picture."""
+
+import colorsys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from detr.io.console import log
+
+Colour = tuple[int, int, int]
+Rectangle = tuple[int, int, int, int]
+
+_MASK_OPACITY = 110  # of 255
+_LONGEST_CAPTION = 48
+_SMALL_BOX = 4  # times the area of a caption, which would then hide a good part of it
+_GOLDEN_TURN = 0.381966  # of the colour wheel: however many labels there are, neighbours stay far apart
+
+
+def colour_of(label: int) -> Colour:
+    saturation, value = ((0.85, 1.0), (0.9, 0.78), (0.55, 1.0))[label // 5 % 3]
+    red, green, blue = colorsys.hsv_to_rgb((0.58 + label * _GOLDEN_TURN) % 1, saturation, value)
+    return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def draw_masks(
+    image: Image.Image, masks: Iterable[tuple[np.ndarray, tuple[int, int]]], labels: Iterable[int]
+) -> Image.Image:
+    """A copy of `image`, tinted in the labels' colours. Each mask is a bool patch, with its top and left."""
+    picture = image.convert("RGB")
+    for (patch, (top, left)), label in zip(masks, labels, strict=True):
+        if patch.size:
+            picture.paste(
+                colour_of(int(label)), (left, top), Image.fromarray(patch * np.uint8(_MASK_OPACITY))
+            )
+    return picture
+
+
+def draw_boxes(
+    image: Image.Image,
+    corners: np.ndarray,
+    labels: np.ndarray,
+    captions: Sequence[str],
+    palette: Sequence[Colour] | None = None,
+    stroke: int | None = None,
+) -> Image.Image:
+    """A copy of `image` with the (n, 4) boxes x1, y1, x2, y2 drawn in their labels' colours.
+
+    Earlier boxes come out on top. A caption is left out if it is empty, or if it has no place
+    that is clear of earlier captions and of all small boxes.
+    """
+    picture = image.convert("RGB")
+    pen = ImageDraw.Draw(picture, "RGBA")
+    scale = (picture.width * picture.height) ** 0.5
+    stroke, text_size = stroke or max(1, round(scale / 300)), max(10, round(scale / 48))
+    limits = (picture.width - 1, picture.height - 1)
+    points = np.nan_to_num(np.asarray(corners, float)).reshape(-1, 2, 2)
+    boxes = np.sort(points, axis=1).clip(0, limits).round().astype(int).reshape(-1, 4).tolist()
+    colours = [palette[label] if palette else colour_of(int(label)) for label in labels]
+
+    for box, colour in reversed(list(zip(boxes, colours, strict=True))):
+        pen.rectangle(box, outline=colour, width=stroke)
+
+    spans = np.reshape(boxes, (-1, 4)) + np.array([0, 0, 1, 1])  # to past the last pixel, as a tag's do
+    areas = (spans[:, 2:] - spans[:, :2]).prod(1)
+    tags = np.zeros((0, 4), int)
+    for box, colour, caption in zip(boxes, colours, captions, strict=True):
+        if not (text := _one_line(caption)):
+            continue
+        font = _font(_font_file(frozenset(letter for letter in text if not letter.isascii())), text_size)
+        margin = text_size // 4
+        size = round(font.getlength(text)) + 2 * margin, round(text_size * 1.35)
+        taken = np.vstack([tags, spans[areas < _SMALL_BOX * size[0] * size[1]]])
+        if tag := _free_place(box, size, picture.size, taken):
+            tags = np.vstack([tags, tag])
+            pen.rectangle((tag[0], tag[1], tag[2] - 1, tag[3] - 1), fill=(*colour, 230))
+            ink = "black" if np.dot(colour, (0.299, 0.587, 0.114)) > 140 else "white"
+            pen.text((tag[0] + margin, tag[1] + text_size), text, fill=ink, font=font, anchor="ls")
+    return picture
+
+
+def _one_line(caption: str) -> str:
+    text = "".join(" " if unicodedata.category(letter) in ("Cc", "Cs") else letter for letter in caption)
+    text = " ".join(text.split())
+    return text if len(text) <= _LONGEST_CAPTION else f"{text[: _LONGEST_CAPTION - 9]}…{text[-8:]}"
+
+
+def _free_place(
+    box: list[int], size: tuple[int, int], canvas: tuple[int, int], taken: np.ndarray
+) -> Rectangle | None:
+    """Where a tag of `size` touches a corner of the box and covers none of the (n, 4) rectangles `taken`."""
+    width, height = size
+    for x in (box[0], box[2] + 1 - width, box[2] + 1, box[0] - width):
+        for y in (box[1] - height, box[1], box[3] + 1, box[3] + 1 - height):
+            left, top = max(0, min(x, canvas[0] - width)), max(0, min(y, canvas[1] - height))
+            right, bottom = left + width, top + height
+            if not ((taken[:, :2] < (right, bottom)) & (taken[:, 2:] > (left, top))).all(1).any():
+                return left, top, right, bottom
+    return None
+
+
+@lru_cache(maxsize=32)
+def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file, size)
+
+
+@cache
+def _font_file(letters: frozenset[str]) -> str:
+    """The font that comes with matplotlib; or, if that lacks some of `letters`, an installed one with all."""
+    import matplotlib
+
+    usual = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
+    if not letters:
+        return usual
+    from matplotlib.ft2font import FT2Font
+
+    for file in chain([usual], _installed_fonts()):
+        try:
+            face = FT2Font(file)
+            if all(face.get_char_index(ord(letter)) for letter in letters):
+                _font(file, 11)  # a bitmap font opens at its own sizes only
+                return file
+        except (OSError, RuntimeError):
+            continue
+    _warn_of_missing_font()
+    return usual
+
+
+@cache
+def _installed_fonts() -> list[str]:
+    from matplotlib.font_manager import findSystemFonts
+
+    return sorted(findSystemFonts(), key=lambda file: ("regular" not in file.lower(), file))
+
+
+@cache
+def _warn_of_missing_font() -> None:
+    log.warning(
+        "No installed font has the letters of some class names, which are drawn as empty squares. "
+        "Install one for that script, such as Noto Sans CJK."
+    )

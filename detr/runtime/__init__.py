@@ -1,0 +1,1 @@
+"""The machine: devices, precisions, memory and processes."""

@@ -1,0 +1,1 @@
+"""The loop: step, validate, save, stop."""

@@ -1,0 +1,114 @@
+"""Scoring the model on the validation split, and keeping its latest and its best weights."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from detr.evaluation.metrics import points, score, score_masks
+from detr.inference.middle_tiles import MiddleTiles
+from detr.inference.predictor import Predictor
+from detr.inference.splits import detect_variants
+from detr.io.console import log
+from detr.runs.folder import RunFolder
+from detr.runs.position import Position
+from detr.runs.records import Records
+from detr.structures.detections import DetectionTable
+from detr.structures.settings import InferenceSettings, thresholds_of
+from detr.structures.split import Split
+from detr.training.stepping.average import Average
+from detr.weights import TrainedModel, save_weights
+
+_NMS_IOUS = (0.7, 0.5)
+_WORTH_A_STEP = 0.002
+_BOXES_TO_REFIT = 10  # with fewer, a kept class's old threshold rests on more
+
+
+@dataclass(frozen=True, kw_only=True)
+class Validator:
+    model: TrainedModel
+    average: Average  # its weights are what is scored and saved
+    split: Split
+    kept_labels: list[int]  # classes that the split does not label
+    pseudo_labelled: Split  # the split, with the old model's boxes of those
+    most_tiles: int | None  # of each image
+    precision: str
+    tries_nms: bool
+    batch_size: int
+    reading_threads: int
+    folder: RunFolder
+    records: Records | None  # on the main process
+
+    def __call__(self, position: Position, epoch: float) -> Position:
+        """The position after this evaluation. All processes call this together."""
+        model = replace(self.model, module=self.average.module())
+        variants = self._variants()
+        predictor = Predictor(model, precision=self.precision)
+        tiling, looks = variants[0].tiling, variants
+        middle = MiddleTiles.of(tiling, self.most_tiles) if tiling and self.most_tiles else None
+        if middle:  # the first variant says where the model looks
+            looks = [replace(variants[0], tiling=middle), *variants[1:]]
+        tables = detect_variants(
+            predictor, self.split, looks, batch_size=self.batch_size, workers=self.reading_threads
+        )
+        split, pseudo_labelled = self.split, self.pseudo_labelled
+        if middle:
+            tables = [middle.detections_of(split, table) for table in tables]
+            split, pseudo_labelled = middle.labels_of(split), middle.labels_of(pseudo_labelled)
+        scored = [score(split, table[~np.isin(table.labels, self.kept_labels)]) for table in tables]
+        chosen = max(range(len(variants)), key=lambda n: (scored[n].uncapped_ap or 0) - _burden(variants[n]))
+        found, metrics = tables[chosen], scored[chosen]
+        by_class = metrics.class_thresholds | self._thresholds_of_kept_classes(pseudo_labelled, found)
+        settings = replace(variants[chosen], threshold=metrics.threshold, class_thresholds=by_class)
+        model = replace(model, settings=settings)
+
+        figures = dict(metrics.figures)
+        if masks := score_masks(split, found[~np.isin(found.labels, self.kept_labels)]):
+            figures |= {f"mask_{key}": masks.figures[key] for key in ("AP", "AP50", "AP75")}
+        position = position.after_evaluation(figures, metrics.max_detections, metrics.uncapped_ap)
+        is_best = position.best_step == position.step
+        scores = ", ".join(f"{key} {points(metrics.figures[key])}" for key in ("AP", "AP50", "AP75"))
+        if masks:
+            scores += f", mask AP {points(figures['mask_AP'])}"
+        scores += metrics.cap_note()
+        if settings.tiling:
+            scores += (
+                ", on tiles and the whole picture" if settings.tiling.whole_picture else ", on tiles alone"
+            )
+        if settings.nms is not None:
+            scores += f", with NMS at {settings.nms:g}"
+        log.info("Epoch %.4g, step %d: %s%s", epoch, position.step, scores, " (best)" if is_best else "")
+        if self.records:
+            cap = {"max_detections": metrics.max_detections, "AP_uncapped": metrics.uncapped_ap}
+            self.records.add("val", position.step, epoch, figures | cap)
+            save_weights(model, self.folder.last)
+            if is_best:
+                save_weights(model, self.folder.best)
+            least = np.array(thresholds_of(self.split.classes, metrics.threshold, by_class))
+            self.records.illustrate(position.step, self.split, found[found.scores >= least[found.labels]])
+        return position
+
+    def _thresholds_of_kept_classes(self, pseudo_labelled: Split, found: DetectionTable) -> dict[str, float]:
+        """Those at which the model agrees best with the old one; or else the old one's own."""
+        if not self.kept_labels:
+            return {}
+        agreement = score(pseudo_labelled, found[np.isin(found.labels, self.kept_labels)])
+        return self.model.settings.class_thresholds | {
+            name: threshold
+            for name, threshold in agreement.class_thresholds.items()
+            if agreement.per_class[name].boxes >= _BOXES_TO_REFIT
+        }
+
+    def _variants(self) -> list[InferenceSettings]:
+        """The ways of predicting among which the AP decides. The first looks at the most."""
+        own = self.model.settings
+        tilings = (
+            [replace(own.tiling, whole_picture=whole) for whole in (True, False)] if own.tiling else [None]
+        )
+        limits = (None, *_NMS_IOUS) if self.tries_nms else (own.nms,)
+        return [replace(own, tiling=tiling, nms=nms) for tiling in tilings for nms in limits]
+
+
+def _burden(settings: InferenceSettings) -> float:
+    """The AP that a further step in predicting must gain to be worth taking."""
+    steps = (settings.nms is not None) + bool(settings.tiling and settings.tiling.whole_picture)
+    return _WORTH_A_STEP * steps

@@ -1,0 +1,1 @@
+"""Deciding all that the user left open, before the first step."""

@@ -1,0 +1,119 @@
+"""Keeping classes that the new dataset does not label: the old model labels them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from pycocotools.mask import iou as box_iou
+from torch import Tensor
+
+from detr.inference.predictor import Predictor
+from detr.inference.pseudo_labels import confident, with_pseudo_labels
+from detr.inference.splits import detect_split
+from detr.io.console import log
+from detr.structures.classes import Classes
+from detr.structures.detections import DetectionTable, object_array
+from detr.structures.split import Split
+from detr.weights import TrainedModel
+
+_SAME_OBJECT = 0.5  # IoU with a labelled box, which then has the last word
+_MASKS = "masks"  # in a checkpoint: COCO's compressed runs, a line for each
+_ON_VAL = "val/"  # before the names of those tensors in a checkpoint
+
+
+@dataclass(frozen=True)
+class OldClasses:
+    """The model's classes that the dataset lacks, and their objects on its images.
+
+    Checkpoints hold the objects, so a resume needs no old model.
+    """
+
+    labels: list[int]
+    found: DetectionTable  # on the training images
+    on_val: DetectionTable  # these only serve to choose the classes' thresholds
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls([], DetectionTable.empty(), DetectionTable.empty())
+
+    @classmethod
+    def found_by(
+        cls, source: TrainedModel, classes: Classes, train: Split, val: Split, device: torch.device
+    ) -> Self:
+        """`classes` are the new model's. All processes call this together."""
+        labels = _lacking(classes, train)
+        if not labels:
+            return cls.none()
+        predictor = Predictor(source, device)
+        learns_masks = train.annotations.outlines is not None
+        old = cls(
+            labels,
+            found=_found(predictor, train.with_classes(classes), labels, masks=learns_masks),
+            on_val=_found(predictor, val.with_classes(classes), labels, masks=False),
+        )
+        source.module.cpu()
+        log.info(
+            "The old model labelled %d objects of %d kept classes on the training images.",
+            len(old.found),
+            len(labels) - len(old.unseen),
+        )
+        if old.unseen:
+            log.warning(
+                "It found none of %d kept classes, such as %s, and these will fade. Add images that show them.",
+                len(old.unseen),
+                classes.names[old.unseen[0]],
+            )
+        return old
+
+    @classmethod
+    def restored(cls, classes: Classes, train: Split, tensors: dict[str, Tensor]) -> Self:
+        def table(prefix: str) -> DetectionTable:
+            columns = {name: tensors.get(prefix + name) for name in DetectionTable.empty().columns()}
+            present = {name: tensor.numpy() for name, tensor in columns.items() if tensor is not None}
+            if prefix + _MASKS in tensors:
+                present["masks"] = object_array(tensors[prefix + _MASKS].numpy().tobytes().split(b"\n"))
+            return DetectionTable(**present) if present else DetectionTable.empty()
+
+        return cls(_lacking(classes, train), table(""), table(_ON_VAL))
+
+    @property
+    def unseen(self) -> tuple[int, ...]:
+        """The labels with no box. Training them could only teach that they never occur."""
+        return tuple(np.setdiff1d(self.labels, self.found.labels).tolist())
+
+    def state_dict(self) -> dict[str, Tensor]:
+        tensors: dict[str, Tensor] = {}
+        for prefix, table in (("", self.found), (_ON_VAL, self.on_val)):
+            columns = table.columns() if len(table) else {}
+            if "masks" in columns:
+                columns[_MASKS] = np.frombuffer(b"\n".join(columns[_MASKS]), np.uint8)
+            tensors |= {prefix + name: torch.tensor(column) for name, column in columns.items()}
+        return tensors
+
+
+def with_found(split: Split, found: DetectionTable, places: np.ndarray) -> Split:
+    """With these boxes as labels. `places` has, for each image, its number when they were found."""
+    if not len(found):
+        return split
+    now = np.full(max(found.images.max(), places.max()) + 1, -1)
+    now[places] = np.arange(len(places))
+    images = now[found.images]
+    return with_pseudo_labels(split, replace(found, images=images)[images >= 0])
+
+
+def _found(predictor: Predictor, split: Split, labels: list[int], *, masks: bool) -> DetectionTable:
+    found = detect_split(predictor, split, batch_size=predictor.backend.batch_size, masks=masks)
+    found = confident(found, split, predictor)
+    found = found[np.isin(found.labels, labels)]
+    free = [_is_free(box, split, image) for box, image in zip(found.boxes, found.images, strict=True)]
+    return found[np.array(free, bool)]
+
+
+def _lacking(classes: Classes, split: Split) -> list[int]:
+    return [label for label, found in enumerate(classes.labels_in(split.classes)) if found < 0]
+
+
+def _is_free(box: np.ndarray, train: Split, image: int) -> bool:
+    labelled = train.boxes[train.rows(image)]
+    return not len(labelled) or box_iou(box[None], labelled, [0] * len(labelled)).max() <= _SAME_OBJECT

@@ -1,0 +1,111 @@
+"""Computing a frozen ViT's features once for each image, and cutting every sample's from those.
+
+The ViT costs several times the rest of a step. Its features of a mirrored, cropped or slightly zoomed image are
+close to its features mirrored, cropped or zoomed, so the first epoch pays for all.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from accelerate.utils import gather_object
+from torch import Tensor
+
+from detr.config import Config
+from detr.data.box_sizes import input_sizes
+from detr.data.preprocessing import normalise, pad_batch, resize
+from detr.runtime.precision import autocast
+from detr.structures.batch import CONTEXT_STRIDE, Batch, context_cells
+from detr.structures.split import Split
+from detr.structures.tiling import InputScale
+from detr.weights import TrainedModel
+
+_BYTES_A_VALUE = 2
+
+
+def caches_context(config: Config) -> bool:
+    """It needs samples that are plain views of one image, at about its scale in evaluation."""
+    backbone, data = config.model.backbone, config.data
+    return bool(
+        backbone.context
+        and backbone.freeze_context
+        and data.cache_gb
+        and data.preset in ("basic", "hflip", "crops")
+        and data.collate in ("pad", "fixed")
+        and not (data.tile or data.albumentations or data.transforms)
+    )
+
+
+def context_bytes(split: Split, scale: InputScale, channels: int) -> float:
+    """At most this much is needed for the features of all images."""
+    cells = np.ceil(input_sizes(split, scale) / CONTEXT_STRIDE) + 1  # one more for the padding
+    return float(cells.prod(1).sum()) * channels * _BYTES_A_VALUE
+
+
+class ContextCache:
+    """Features that do not fit into `budget` bytes are computed again when needed, with the same result."""
+
+    def __init__(self, model: TrainedModel, split: Split, budget: float, precision: str) -> None:
+        self._context = model.module.get_submodule("backbone.context")
+        self._preprocessing, self._split, self._precision = model.preprocessing, split, precision
+        channels: int = self._context.channels  # type: ignore[assignment]
+        needed = context_bytes(split, InputScale(model.preprocessing.resize), channels)
+        self.bytes, self.share = min(budget, needed), min(1.0, budget / needed)
+        self._room, self.is_full = self.bytes, False
+        self._kept: dict[int, Tensor] = {}  # (h, w, C) float16, on the host
+
+    def __call__(self, batch: Batch) -> Batch:
+        """The batch with its context. All processes call this together, and share what they compute."""
+        device = batch.images.device
+        new = {index: self.features(index, device) for index in batch.indices if index not in self._kept}
+        maps = [
+            self._view(new[index] if index in new else self._kept[index], index, view, size, batch)
+            for index, view, size in zip(batch.indices, batch.views, batch.sizes.tolist(), strict=True)
+        ]
+        if not self.is_full:
+            for index, features in gather_object(list(new.items())):
+                self._keep(index, features)
+        return replace(batch, context=torch.stack(maps).permute(0, 3, 1, 2))
+
+    @torch.no_grad()
+    def features(self, index: int, device: torch.device) -> Tensor:
+        """Of the whole image, padded, as evaluation would compute them."""
+        size = self._preprocessing.resized(*self._split.sizes[index].tolist())
+        batch = pad_batch([resize(self._split.picture(index), size)], self._preprocessing.padded(*size))
+        images = normalise(batch.map(lambda tensor: tensor.to(device)), self._preprocessing).images
+        with autocast(device, self._precision):
+            features = self._context(images)
+        return features[0].permute(1, 2, 0).to("cpu", torch.float16).contiguous()
+
+    def _keep(self, index: int, features: Tensor) -> None:
+        fits = features.nbytes <= self._room
+        if fits and index not in self._kept:
+            self._kept[index], self._room = features, self._room - features.nbytes
+        self.is_full |= not fits or len(self._kept) == len(self._split)
+
+    def _view(
+        self, features: Tensor, index: int, view: Sequence[float], size: Sequence[int], batch: Batch
+    ) -> Tensor:
+        """(H/16, W/16, C): the features at the cells of a sample, which shows `view` of the image in `size` pixels."""
+        whole = self._preprocessing.resized(*self._split.sizes[index].tolist())
+        left, top, right, bottom = view
+        weights = []
+        for axis, (start, end) in enumerate([(top, bottom), (left, right)]):
+            # The centres of the sample's cells, and where they lie among the image's.
+            centres = torch.arange(context_cells(batch.images.shape[2 + axis])) + 0.5
+            cells = whole[axis] * (start / CONTEXT_STRIDE + (end - start) * centres / size[axis])
+            weights.append(_linear_weights(cells - 0.5, features.shape[axis]))
+        (rows, down), (columns, across) = weights
+        device = batch.images.device
+        part = features[rows, columns].to(device, torch.float32)
+        return across.to(device) @ (down.to(device) @ part.flatten(1)).unflatten(1, part.shape[1:])
+
+
+def _linear_weights(positions: Tensor, length: int) -> tuple[slice, Tensor]:
+    """The cells that linear interpolation at `positions` reads, and their weights (positions, cells)."""
+    positions = positions.clamp(0, length - 1)
+    first, last = int(positions.min()), int(positions.max().ceil())
+    return slice(first, last + 1), (1 - (positions[:, None] - torch.arange(first, last + 1)).abs()).clamp(
+        min=0
+    )

@@ -62,7 +62,7 @@ def value_of(override):
         ("resume=yes", "yes"),
         ("resume=\udcff", "\udcff"),
         ("switch=off", False),
-        ("switch=2", True),
+        ("switch=1", True),
     ],
 )
 def test_text_gets_the_type_of_its_key(override, value):
@@ -75,7 +75,7 @@ def test_text_gets_the_type_of_its_key(override, value):
         *("tile=31", "tile=64.5", "tile=big", "tile=true", "tile=[64]"),
         *("rate=0", "rate=1.5", "rate=.nan", "rate=yes", "batch=0", "batch=null"),
         *("sides=[0]", "sides=[8,100]", "sides=[1.5]", "sides=[true]", "sides=[[1]]", "sides=null"),
-        *("minutes=0", "minutes=.inf", "minutes=auto", "kind=8", "resume=", "switch=maybe"),
+        *("minutes=0", "minutes=.inf", "minutes=auto", "kind=8", "resume=", "switch=maybe", "switch=2"),
     ],
 )
 def test_a_wrong_value_is_refused_with_what_the_key_takes(override):

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import re
 import zlib
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +16,7 @@ from detr.evaluation.result_fit import refuse_other_classes, refuse_other_scales
 from detr.evaluation.result_ids import check_file_names, images_of, key_of, labels_by_id, labels_by_name
 from detr.io.console import log
 from detr.io.files import replacing
+from detr.io.text import decode, parse_json
 from detr.structures.box_forms import REMEDY, refuse_other_forms
 from detr.structures.detections import DetectionTable, object_array
 from detr.structures.outlines import outline_of, rle_of
@@ -25,7 +25,6 @@ from detr.structures.split import Split
 
 _FORM = 'a list of {"image_id", "category_id", "bbox": [x, y, width, height], "score"}'
 _ROWS_AT_ONCE = 10_000
-_NOT_SPACE = re.compile(r"\S")
 
 
 def write_results(path: Path, split: Split, table: DetectionTable) -> None:
@@ -115,16 +114,11 @@ def _load(path: Path) -> list[Any]:
     try:
         data = path.read_bytes()
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-        text = data.decode(json.detect_encoding(data))
     except (OSError, EOFError, zlib.error) as error:
         reason = "it is a folder" if path.is_dir() else getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path} ({reason}). Name a JSON file of detections.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. It should be JSON: {_FORM}.") from error
-    try:
-        value = _parse(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}). It should be {_FORM}.") from error
+    values = list(parse_json(decode(data, path), path))
+    value = values if len(values) > 1 else values[0]
     if isinstance(value, dict):  # one line of JSON Lines, or a dataset file with scores
         value = [value] if "bbox" in value or "segmentation" in value else _with_names(value)
     if not isinstance(value, list):
@@ -144,17 +138,6 @@ def _with_names(document: dict[str, Any]) -> Any:
             rows = [row | {name_key: names[key_of(row[id_key])]} for row in document["annotations"]]
             document = document | {"annotations": rows}
     return rows
-
-
-def _parse(text: str) -> Any:
-    """One JSON value; or a list of those that follow one another, as in JSON Lines."""
-    decoder, values, end = json.JSONDecoder(), [], 0
-    while start := _NOT_SPACE.search(text, end):
-        value, end = decoder.raw_decode(text, start.start())
-        values.append(value)
-    if not values:
-        raise ValueError("it is empty")
-    return values if len(values) > 1 else values[0]
 
 
 def _numbers(path: Path, values: list[Any], key: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -61,7 +61,7 @@ def test_other_spellings_mean_the_same(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "it is empty"),
+        (b"", "results.json is empty"),
         (b'{"a": 1}\n{"a": 1}\n{"a"}', "line 3"),
         (b'[{"image_id": 7,', "not valid JSON"),
         (b"\x89PNG\r\n", "not UTF-8"),

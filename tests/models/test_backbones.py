@@ -98,6 +98,11 @@ def test_a_resnet_from_a_local_file_gives_timms_maps_with_its_norms_folded(tmp_p
     trained = {name.split(".")[1] for name, p in backbone.named_parameters() if p.requires_grad}
     assert trained == {"layer2", "layer3", "layer4"}
 
+    other = build_backbone(BackboneConfig(name="resnet18"), False).train()
+    other(images)  # what this folds must not outlast the weights
+    other.load_state_dict(backbone.state_dict())
+    torch.testing.assert_close(other(images), expected, atol=1e-4, rtol=1e-4)
+
 
 @pytest.mark.slow
 def test_dinov2_gives_the_features_of_transformers(tmp_path):

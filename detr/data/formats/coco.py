@@ -17,9 +17,10 @@ from detr.data.formats.foreign import refuse_foreign
 from detr.data.formats.layout import Listing, child, split_of, suffix_of, with_sister_files
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
 from detr.data.formats.shapes import NO_BOX, Box, around_segmentation, outline_of_segmentation, turned
-from detr.data.formats.text import MAX_JSON_BYTES, class_name, invalid_json, is_set, number, peek, read_text
+from detr.data.formats.text import MAX_JSON_BYTES, class_name, is_set, number, peek, read_text
 from detr.data.headers import read_header
 from detr.errors import InputError
+from detr.io.text import invalid_json
 from detr.media.images import UnreadableImage
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from detr.data.formats.text import decode, read_bytes
+from detr.data.formats.text import read_bytes
 from detr.errors import InputError
+from detr.io.text import decode
 
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 # Or else the CDATA to pass over.

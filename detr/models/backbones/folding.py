@@ -33,7 +33,8 @@ class FoldedConv(nn.Module):
             convolution.groups,
         )
         self._norm = (norm,)  # in a tuple, so that it is not registered a second time
-        self._kept: tuple | None = None  # the state of the tensors that were folded, and the result
+        self._kept: tuple | None = None  # where the folded tensors lay, and the result
+        self.register_load_state_dict_post_hook(FoldedConv._forget)
 
     def forward(self, x: Tensor) -> Tensor:
         scale, shift, weight = (
@@ -42,15 +43,18 @@ class FoldedConv(nn.Module):
         return F.conv2d(x, self.weight * scale if weight is None else weight, shift, *self._geometry)
 
     def _frozen_part(self) -> tuple[Tensor, Tensor, Tensor | None]:
-        """`_fold`, which training repeats only after one of its tensors was changed or moved."""
+        """`_fold`, which training repeats only after its tensors were loaded or moved."""
         (norm,) = self._norm
         tensors = [*norm.parameters(), *norm.buffers(), *([] if self.weight.requires_grad else [self.weight])]
         if any(each.requires_grad for each in tensors):
             return self._fold()
-        state = [(each.data_ptr(), each._version) for each in tensors]
+        state = [each.data_ptr() for each in tensors]
         if self._kept is None or self._kept[0] != state:
             self._kept = state, self._fold()
         return self._kept[1]
+
+    def _forget(self, _: object) -> None:
+        self._kept = None
 
     def _fold(self) -> tuple[Tensor, Tensor, Tensor | None]:
         """The norm's scale and shift; and the scaled weight, unless that trains."""

@@ -24,7 +24,7 @@ def load(
 ) -> "Predictor":
     """A predictor for a weights file, a run folder, an exported .onnx, a URL or a published model's name.
 
-    device: by default a CUDA GPU if there is one. An export also takes tensorrt and openvino.
+    device: by default a GPU if there is one. An export also takes tensorrt and openvino.
     backbone: the import path of your own backbone, if the model was trained with one.
     precision: bf16 or fp16 for speed. The default is float32 with TF32 on a GPU, and fp32 turns TF32 off.
     """

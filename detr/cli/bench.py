@@ -35,7 +35,7 @@ def add_to(commands: Any) -> None:
     add("--boxes", metavar="N", type=int, default=7, help="on each image (default: 7)")
     add("--runs", metavar="N", type=int, default=2, help="each time is the shortest of N (default: 2)")
     add("--reference", action="store_true", help="measure again with model.kernels=reference")
-    add("--device", help="cpu, cuda or cuda:N (default: a CUDA GPU if there is one)")
+    add("--device", help="cpu, cuda:N or mps (default: a GPU if there is one)")
     add("--backbone", metavar="IMPORT_PATH", help="your own backbone, if the model was trained with one")
     add("--json", metavar="FILE", type=Path, help="write the figures to this file")
     parser.set_defaults(run=run)

@@ -55,7 +55,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", metavar="N", type=int, help="images at once (default: 1 on a CPU, 4 on a GPU)")
     add(
         "--device",
-        help="cpu or cuda:N; for an export also tensorrt or openvino (default: a CUDA GPU if there is one)",
+        help="cpu, cuda:N or mps; for an export also tensorrt or openvino (default: a GPU if there is one)",
     )
     add(
         "--precision",

@@ -4,7 +4,7 @@
 
 Ours are scored and timed as their `--raw` exports, with the shrinking of the dataset's pictures. The YOLO's export is
 timed on its 640×640 input. Ultralytics is AGPL, so it runs in an environment of its own. Run this on an idle machine.
-Each finished model leaves its figures in OUT, and is not repeated.
+Each finished model leaves its score in OUT, and is not repeated.
 """
 
 import argparse
@@ -26,14 +26,14 @@ from matplotlib.ticker import LogLocator
 import detr
 from detr.config import DataConfig, read_config
 from detr.data.datasets import open_dataset
-from detr.deploy.latency import dearest_picture, one_core_ms
+from detr.deploy.latency import dearest_picture, latency_of_file, one_core_ms
 from detr.evaluation.metrics import score
 from detr.io.console import duration, show_table
 from detr.runtime.processes import cores
 from detr.structures.detections import DetectionTable, corners_to_xywh
 from detr.structures.split import Split
 
-SIDE = 640
+SIDE, TURNS = 640, 5
 YOLO = f"""
 import json, pathlib, shutil, sys, torch
 from ultralytics import YOLO
@@ -69,11 +69,7 @@ def yolo(folder: Path, split: Split, arguments: argparse.Namespace) -> dict[str,
     found = DetectionTable(
         images=images, boxes=corners_to_xywh(rows[:, :4]), scores=rows[:, 4], labels=rows[:, 5].astype(int)
     )
-    feed = {"images": np.random.default_rng(0).random((1, 3, SIDE, SIDE), np.float32)}
-    return {
-        "AP": score(split, found).figures["AP"],
-        "ms": one_core_ms(onnx.load(folder / "model.onnx"), feed),
-    }
+    return {"AP": score(split, found).figures["AP"]}
 
 
 def ours(folder: Path, split: Split, arguments: argparse.Namespace, limit: float | None) -> dict[str, Any]:
@@ -84,9 +80,21 @@ def ours(folder: Path, split: Split, arguments: argparse.Namespace, limit: float
     seconds = time.monotonic() - started
     # The last weights, since the best were picked for their score on the validation split.
     file = detr.export(folder / "last.safetensors", folder / "model.onnx", raw=True)
-    picture = dearest_picture(split, read_config(folder / "config.yaml").data.input_scale())
-    ap = detr.evaluate(file, arguments.dataset, split=split.name)["AP"]
-    return {"AP": ap, "ms": detr.bench(file, size=picture)["latency_ms"], "time": duration(seconds)}
+    return {"AP": detr.evaluate(file, arguments.dataset, split=split.name)["AP"], "time": duration(seconds)}
+
+
+def least_ms(folders: list[Path], split: Split) -> list[float]:
+    """The files take turns, since a shared machine's speed drifts."""
+
+    def ms(folder: Path) -> float:
+        graph = onnx.load(folder / "model.onnx")
+        if not (config := folder / "config.yaml").exists():
+            return one_core_ms(
+                graph, {"images": np.random.default_rng(0).random((1, 3, SIDE, SIDE), np.float32)}
+            )
+        return latency_of_file(graph, dearest_picture(split, read_config(config).data.input_scale())).ms
+
+    return np.min([[ms(folder) for folder in folders] for _ in range(TURNS)], axis=0).tolist()
 
 
 def kept(folder: Path, measure: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:
@@ -129,16 +137,22 @@ def main() -> None:
     dataset = open_dataset(DataConfig(root=str(arguments.dataset)))
     split = dataset.split("test" if "test" in dataset.splits else "val")
     peer = kept(arguments.output / "yolo", partial(yolo, split=split, arguments=arguments))
-    limits = {f"auto-{share:g}": share * peer["ms"] for share in sorted(arguments.shares)} | {"auto": None}
+    (peers_ms,) = least_ms([arguments.output / "yolo"], split)
+    limits = {f"auto-{share:g}": share * peers_ms for share in sorted(arguments.shares)} | {"auto": None}
     own = {
         name: kept(arguments.output / name, partial(ours, split=split, arguments=arguments, limit=limit))
         for name, limit in limits.items()
     }
+    models = {"yolo": peer} | own
+    for each, ms in zip(
+        models.values(), least_ms([arguments.output / name for name in models], split), strict=True
+    ):
+        each["ms"] = ms
     show_table(
         ["model", "time", f"{split.name} AP", "ms"],
         [
             [name, each.get("time", ""), f"{100 * each['AP']:.1f}", f"{each['ms']:.0f}"]
-            for name, each in ({"yolo": peer} | own).items()
+            for name, each in models.items()
         ],
     )
     title = f"{arguments.dataset.name}: {arguments.minutes:g} minutes of training on a CPU"

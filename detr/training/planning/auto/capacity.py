@@ -10,7 +10,7 @@ from detr.training.planning.auto.input_size import context_flop
 from detr.training.planning.auto.profile import DataProfile
 
 _FLOP_A_PIXEL = 1e5  # of a training step, without the ViT
-_WIDER_FROM = 2.5e14  # FLOP: about 40 minutes of two cores
+_WIDER_FROM = 2.5e14  # FLOP: 15 to 40 minutes of two cores
 # A step of the largest plan takes about four times as long as one of the middle plan. In equal times, it draws
 # level a little short of this many samples; see docs/auto.md.
 _SAMPLES_TO_THAW, _EPOCHS_TO_THAW = 15_000, 12

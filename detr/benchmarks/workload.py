@@ -56,7 +56,7 @@ class Case:
         ]
         if self.config.model.masks:
             targets = [each.filling_their_boxes() for each in targets]
-        return Batch(images, torch.tensor([self.size] * count), targets).map(lambda x: x.to(self.device))
+        return Batch(images, torch.tensor([self.size] * count), targets).to(self.device)
 
 
 class Workload:

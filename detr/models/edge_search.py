@@ -108,9 +108,8 @@ class EdgeSearch(nn.Module):
         )
         images, queries = (counts > 0).expand_as(drawn).nonzero(as_tuple=True)
         images, queries, rows = send(torch.stack([images, queries, drawn[images, queries]]), memory.device)
-        true = torch.full(
-            (*drawn.shape, 4), 0.5, device=memory.device
-        )  # it stays so on an image without boxes
+        # An image without boxes keeps these, which are never matched.
+        true = torch.full((*drawn.shape, 4), 0.5, device=memory.device)
         true[images, queries] = torch.cat([own.boxes for own in targets])[rows]
         strength = 2 * _NOISE * torch.rand_like(true[..., :1])
         noise = (strength * torch.randn_like(true)).clamp(-_MOST_NOISE, _MOST_NOISE) * true[..., [2, 3, 2, 3]]

@@ -163,9 +163,8 @@ def join(timeout_minutes: float = 30, cpu: bool = False) -> Iterator["PartialSta
     from detr.runtime.devices import choose_device, has_apple_gpu, launcher_asks_for_cpu
 
     expected = int(os.environ.get("WORLD_SIZE", "1"))
-    has_gpu = torch.cuda.is_available() or (
-        expected == 1 and has_apple_gpu()
-    )  # processes cannot share Apple's
+    # Processes cannot share Apple's GPU.
+    has_gpu = torch.cuda.is_available() or (expected == 1 and has_apple_gpu())
     cpu = cpu or launcher_asks_for_cpu() or not has_gpu
     if not cpu and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > max(1, torch.cuda.device_count()):
         raise InputError(

@@ -73,7 +73,7 @@ class ContextCache:
         """Of the whole image, padded, as evaluation would compute them."""
         size = self._preprocessing.resized(*self._split.sizes[index].tolist())
         batch = pad_batch([resize(self._split.picture(index), size)], self._preprocessing.padded(*size))
-        images = normalise(batch.map(lambda tensor: tensor.to(device)), self._preprocessing).images
+        images = normalise(batch.to(device), self._preprocessing).images
         with autocast(device, self._precision):
             features = self._context(images)
         return features[0].permute(1, 2, 0).to("cpu", torch.float16).contiguous()

@@ -92,7 +92,7 @@ class MemoryProbe:
         targets = Targets(torch.rand(self.boxes, 4) / 2 + 0.1, torch.zeros(self.boxes, dtype=torch.int64))
         targets = targets.filling_their_boxes() if self.module.masks else targets
         batch = Batch(torch.randn(images, 3, *size), torch.tensor([size] * images), [targets] * images)
-        return batch.map(lambda tensor: tensor.to(self.device))
+        return batch.to(self.device)
 
 
 def largest_fitting(fits: Callable[[int], bool], limit: int) -> int:

@@ -83,6 +83,12 @@ class DataConfig(Section):
     crop: int | None = setting(
         None, "For the preset crops: their side in input pixels; null is the whole input.", least=32
     )
+    distortion: float = setting(
+        0.0,
+        "For the preset crops: from mild zoom and exposure at 0, to more of both, stretching and colour casts at 1.",
+        least=0,
+        most=2,
+    )
     cache_gb: float = setting(
         0.0,
         "Memory for each process in which to keep decoded images (for crops and tiles) and the features of a frozen "

@@ -34,6 +34,9 @@ class BackboneConfig(Section):
         [6, 12], "The ViT's blocks whose outputs are used, counted from 1. Later ones are dropped.", least=1
     )
     context_patch: int = setting(16, "The input pixels that one patch of the ViT spans.", least=8, most=128)
+    context_dropout: float = setting(
+        0.0, "The share of that ViT's channels that a training sample loses.", least=0, most=0.9
+    )
     freeze_context: bool = setting(True, "Keep that ViT fixed, so that its features can be cached.")
     windows: int = setting(
         0,

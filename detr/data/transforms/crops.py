@@ -55,6 +55,7 @@ class AimedCrop:
     scale: InputScale | None  # from the picture to the input; None if it is at that scale already
     class_counts: tuple[int, ...]  # the boxes of each label in the split; empty if all are to count alike
     zoom: float = 1.0  # the most by which it enlarges or shrinks
+    stretch: float = 1.0  # the same, for each side by itself
     whole: Resize | None = None  # with tiles: how the pass over the whole picture sees it
     negatives: float = 0  # the share of the aimed windows that hold an object's lookalike instead
 
@@ -62,7 +63,9 @@ class AimedCrop:
         size = self.scale(*sample.size) if self.scale else sample.size
         if self.whole and self._has_large_object(sample, size) and rng.random() < _WHOLE_PICTURES:
             return sample.resized(self.whole(*sample.size))
-        zoom = math.exp(rng.uniform(-1, 1) * math.log(self.zoom))
+        zoom: Any = math.exp(rng.uniform(-1, 1) * math.log(self.zoom))
+        if self.stretch != 1:
+            zoom *= self.stretch ** rng.uniform(-1, 1, 2)
         zoomed = np.maximum(1, np.rint(np.multiply(size, zoom))).astype(int)
         window = np.minimum(zoomed, self.side or size)
         if len(sample) and rng.random() < _AIMED:
@@ -95,11 +98,16 @@ class AimedCrop:
 
 @dataclass(frozen=True)
 class Exposure:
-    """Change contrast and brightness, each by up to about this share."""
+    """Change contrast and brightness, each by up to about the share `strength`."""
 
     strength: float
+    gamma: float = 0  # the most by which its logarithm changes, and half as much again for each colour
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         contrast, brightness = rng.uniform(-self.strength, self.strength, 2)
         levels = (np.arange(256) - 128) * math.exp(contrast) + 128 + 64 * brightness
-        return replace(sample, image=sample.image.point(levels.clip(0, 255).round().astype(int).tolist() * 3))
+        levels = np.tile(levels.clip(0, 255), (3, 1))
+        if self.gamma:
+            exponents = np.exp(self.gamma * (rng.uniform(-1, 1) + rng.uniform(-0.5, 0.5, (3, 1))))
+            levels = 255 * (levels / 255) ** exponents
+        return replace(sample, image=sample.image.point(levels.round().astype(int).ravel().tolist()))

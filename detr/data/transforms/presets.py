@@ -45,7 +45,6 @@ PRESETS = {
     "crops": "crops",
 }
 _MIXING = ("mosaic", "mixup", "mosaic_mixup", "copy_paste")
-_CROP_ZOOM, _CROP_EXPOSURE = 1.3, 0.2
 
 _STRONG: list[dict[str, Any]] = [
     {"name": "Affine", "translate_percent": (-0.06, 0.06), "p": 0.5},
@@ -125,7 +124,9 @@ def build_augmentation(
         # A crop is no larger than the input.
         side = min(config.crop, resize.sides[0 if resize.size else 1]) if config.crop else crop.side
         flip = Maybe(0.5 if config.flip else 0, mirror)
-        steps = Chain(*added, replace(crop, side=side, zoom=_CROP_ZOOM), Exposure(_CROP_EXPOSURE), flip)
+        more = config.distortion
+        crop = replace(crop, side=side, zoom=1.3 + 0.2 * more, stretch=1 + 0.16 * more)
+        steps = Chain(*added, crop, Exposure(0.2 + 0.1 * more, gamma=0.25 * more), flip)
         if side and not config.tile_side:
             return Augmentation(source, steps, limit=Stretch((side, side)))
         return Augmentation(source, steps, resize, preprocessing.long_side if reshapes or side else None)

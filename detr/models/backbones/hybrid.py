@@ -82,6 +82,7 @@ class HybridBackbone(Backbone):
         self.context: Context = Context(config, pretrained, detail).requires_grad_(not config.freeze_context)
         self.may_have_unused_parameters = detail.may_have_unused_parameters or not config.freeze_context
         self.channels, self.strides = list(detail.channels), list(detail.strides)
+        self.dropout = nn.Dropout2d(config.context_dropout)
         self.down = None
         if self.strides[-1] < CONTEXT_STRIDE:
             self.down = conv_norm(self.channels[-1], self.channels[-1], stride=2, activation=True)
@@ -96,7 +97,7 @@ class HybridBackbone(Backbone):
         maps = list(self.body(images))
         if self.down:
             maps.append(self.down(maps[-1]))
-        context = self.context(images) if context is None else context
+        context = self.dropout(self.context(images) if context is None else context)
         return [*maps[:-1], torch.cat([maps[-1], context.to(maps[-1].dtype)], 1)]
 
     def freeze_norms(self) -> None:

@@ -32,6 +32,7 @@ from detr.training.planning.auto import (
     Trial,
     choose_flip,
     choose_recipe,
+    choose_regularization,
     choose_tile,
     fit_length,
     make_room_for_boxes,
@@ -123,6 +124,11 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         splits = _within_limits(train, val, config)
         choices, deadline = fit_length(
             replace(choices, config=config), trial, *splits, spent=spent, evaluates_first=competes
+        )
+        config = choices.config
+    if config.train.auto:
+        choices = choose_regularization(
+            replace(choices, config=config), limited(train, config.data.train_limit)
         )
         config = choices.config
     config = _settled(config, start)

@@ -5,7 +5,7 @@ from detr.training.planning.auto.input_size import choose_tile
 from detr.training.planning.auto.length import fit_length
 from detr.training.planning.auto.machine import Machine
 from detr.training.planning.auto.queries import make_room_for_boxes
-from detr.training.planning.auto.recipe import choose_flip, choose_recipe
+from detr.training.planning.auto.recipe import choose_flip, choose_recipe, choose_regularization
 from detr.training.planning.auto.speed import meets_latency
 from detr.training.planning.auto.stopwatch import Stopwatch
 from detr.training.planning.auto.timings import Trial
@@ -17,6 +17,7 @@ __all__ = [
     "Trial",
     "choose_flip",
     "choose_recipe",
+    "choose_regularization",
     "choose_tile",
     "fit_length",
     "make_room_for_boxes",

@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from detr.config import read_config
+from detr.config import DataConfig, ModelConfig, read_config
 from detr.config.schema import values_of
 from detr.structures.split import Split
 from detr.training.planning.auto.capacity import choose_capacity, choose_what_is_frozen
@@ -27,6 +27,8 @@ _LEAST_CROP = 128
 _SMALL_CROP, _NEGATIVES = 0.05, 0.2  # of an image's pixels, and of the crops
 _PIXELS_A_STEP = 220_000
 _MOST_CACHE_GB = 8
+_REGULARIZED_PASSES = (8, 24)  # over all pixels: where regularization begins, and where it is full
+_MOST_DECAY_FACTOR, _MOST_CONTEXT_DROPOUT = 10, 0.4
 
 
 def choose_recipe(
@@ -52,7 +54,7 @@ def choose_recipe(
     data, settings = DataProfile.of(train), choices.config.train
     budget = machine.flop_in(settings.minutes or 0, settings.precision)
     if source:
-        if source.config.query_source != read_config("auto").model.query_source:
+        if not _is_ours(source.config):
             return _as_finetune(choices)
         choices = choose_queries(choose_tile(choices, train), train, val, least=source.config.queries)
         choices = choose_what_is_frozen(choices, data, side_of(train, choices.config.data), budget)
@@ -76,23 +78,51 @@ def choose_flip(choices: Choices, train: Split) -> Choices:
 
 def _choose_samples(choices: Choices, data: DataProfile, side: float, processes: int) -> Choices:
     """Crops spend the time where the objects are. They must hold most boxes whole."""
-    config, pixels = choices.config.data, side**2
+    config = choices.config.data
     if config.preset == "crops":
         crop = max(_LEAST_CROP, multiple(data.large_box * side, 32, math.ceil))
         if crop < 0.9 * min(config.resize_rule().sides[0], side):
             reason = f"Most boxes are shorter than {data.large_box * side:.0f} pixels."
             choices = choices.choose({"data.crop": crop}, reason)
-        pixels = min(pixels, (choices.config.data.crop or config.resize_rule().sides[1]) ** 2)
-        if pixels < _SMALL_CROP * side**2:
+        if _sample_pixels(choices.config.data, side) < _SMALL_CROP * side**2:
             choices = choices.choose(
                 {"data.negatives": _NEGATIVES},
                 "Such small crops would seldom meet what only looks like an object.",
             )
     # Batch norm needs a few images in each process.
-    batch = int(np.clip(round(_PIXELS_A_STEP / pixels / processes), 4, 16))
+    batch = int(np.clip(round(_PIXELS_A_STEP / _sample_pixels(choices.config.data, side) / processes), 4, 16))
     return choices.choose(
         {"train.batch_size": batch}, "A short run gains more from many steps than from large ones."
     )
+
+
+def _sample_pixels(config: DataConfig, side: float) -> float:
+    """Of an image whose side at the input is `side`."""
+    return (
+        min(side, config.crop or config.resize_rule().sides[1]) if config.preset == "crops" else side
+    ) ** 2
+
+
+def choose_regularization(choices: Choices, train: Split) -> Choices:
+    """Once the length is known. What keeps a long run from learning its images by heart only slows a short one."""
+    config = choices.config
+    if config.data.preset != "crops" or not _is_ours(config.model):
+        return choices
+    side = side_of(train, config.data)
+    passes = config.train.epochs_for(len(train)) * _sample_pixels(config.data, side) / side**2
+    strength = round(float(np.interp(math.log(passes), np.log(_REGULARIZED_PASSES), [0, 1])), 1)
+    values = {
+        "data.distortion": strength,
+        "train.weight_decay": round(config.train.weight_decay * _MOST_DECAY_FACTOR**strength, 3),
+    }
+    if config.model.backbone.context:
+        values["model.backbone.context_dropout"] = round(_MOST_CONTEXT_DROPOUT * strength, 2)
+    reason = f"Every pixel will be seen about {passes:.0f} times, so the model could overfit."
+    return choices.choose(values, reason if strength else None)
+
+
+def _is_ours(model: ModelConfig) -> bool:
+    return model.query_source == read_config("auto").model.query_source
 
 
 def _as_finetune(choices: Choices) -> Choices:

@@ -156,7 +156,7 @@ def quantize(
         split,
         calibration_images + SEARCH_IMAGES,
         metadata.lineage,
-        bool(metadata.masks),
+        metadata.tasks,
     )
 
     content, result = quantize_model(graph, metadata, images, calibration_images, max_ap_drop, symmetric)
@@ -220,7 +220,7 @@ def _check_count(name: str, value: int) -> None:
 def _report_stretching(trained: TrainedModel, export: Path, split: Split) -> None:
     labelled = bool(split.box_counts().any() and max(trained.classes.labels_in(split.classes)) >= 0)
     scorer = Scorer(TorchBackend(trained), split, labelled)
-    own, stretched = 100 * scorer.baseline.boxes, 100 * scorer.score(OnnxBackend(export)).boxes
+    own, stretched = 100 * scorer.baseline["boxes"], 100 * scorer.score(OnnxBackend(export))["boxes"]
     measure = "AP" if labelled else "Agreement with the model"
     figures = f"{measure} on {len(split)} images goes from {own:.1f} to {stretched:.1f}"
     if own - stretched > 1:

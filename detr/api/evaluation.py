@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,11 +20,11 @@ from detr.data.scored_split import (
     python_split,
 )
 from detr.errors import InputError
-from detr.evaluation.analysis import Evaluation, analyse, warn_of_missing_outlines
+from detr.evaluation.analysis import Evaluation, analyse, warn_of_missing_shapes
 from detr.evaluation.comparison import Comparison
 from detr.evaluation.metrics import COCO_CAP
 from detr.evaluation.report import ReadPicture, write_class_table, write_page
-from detr.evaluation.results import read_results, write_results
+from detr.evaluation.results import ResultsFile, write_results
 from detr.io.console import log, silenced
 from detr.io.files import write_json
 from detr.io.outputs import CLASS_TABLE, COMPARISON, EVALUATION, REPORT_PAGE, RESULTS, check_outputs
@@ -33,6 +32,7 @@ from detr.runs.past_run import PastRun
 from detr.runtime.processes import refuse_unguarded_script
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
+from detr.tasks import ShapeTask, tasks_named
 
 if TYPE_CHECKING:
     import torch
@@ -102,9 +102,9 @@ def evaluate(
 
     with silenced(not main):
         check_outputs([*outputs.kinds.items(), (save_results, RESULTS)], files)
-        histories = list(map(History.of, models))
-        read = partial(_open, histories[0] if models else None, data, split, overrides)
-        config, whole = read()
+        histories, stored = list(map(History.of, models)), [ResultsFile(Path(file)) for file in files]
+        tasks = tasks_named(task.name for each in histories or stored for task in each.tasks)
+        config, whole = _open(histories[0] if models else None, data, split, overrides, tasks)
         scored = whole.with_classes(chosen_classes(whole.classes, config.classes or None))
         if not scored.box_counts().any() and not save_results:
             raise InputError(
@@ -127,16 +127,13 @@ def evaluate(
             ).run(processes)
         else:
             labels = whole.classes.labels_in(scored.classes)
-            detected = [Detected(read_results(Path(file), whole).relabelled(labels), None) for file in files]
+            detected = [Detected(stored.pop(0).on(whole).relabelled(labels), None) for _ in files]
         if save_results and main:
             write_results(Path(save_results), scored, detected[0].table)
             log.info("Wrote %s detections to %s.", f"{len(detected[0].table):,}", save_results)
 
-        if any(each.table.masks is not None for each in detected):
-            if not scored.pictures:  # a dataset from Python has none
-                with silenced():  # again, since outlines are not read until they are needed
-                    scored = read(outlines=True)[1].with_classes(scored.classes)
-            warn_of_missing_outlines(scored)
+        for task in tasks_named(name for each in detected for name in each.table.by_task):
+            warn_of_missing_shapes(scored, task)
         images, trained_on = unseen_images(scored, split, histories, of_a_run=data is None)
         scored = scored.select(images)
         evaluations = {
@@ -190,7 +187,7 @@ class _Outputs:
 
 
 def _open(
-    history: History | None, data: Any, split: str, overrides: Overrides, *, outlines: bool = False
+    history: History | None, data: Any, split: str, overrides: Overrides, tasks: Sequence[ShapeTask]
 ) -> tuple[DataConfig, Split]:
     """`history` is the first model's; None for results files, which need no images."""
     if data is not None and not is_named(data):
@@ -200,7 +197,7 @@ def _open(
         history.run.config().data if history and history.run and data is None else data, overrides
     )
     lineage = history.lineage if history else Lineage()
-    return config, open_split(config, split, bool(history), lineage, of_a_run=data is None, outlines=outlines)
+    return config, open_split(config, split, bool(history), lineage, of_a_run=data is None, tasks=tasks)
 
 
 def _listed(value: Any) -> list[Any]:

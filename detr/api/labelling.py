@@ -22,7 +22,6 @@ from detr.media.images import opened
 from detr.media.sources import Source
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections, corners_to_xywh
-from detr.structures.outlines import Outlines, simplified
 from detr.structures.split import Annotations, Split
 
 _SPLIT = "train"
@@ -92,8 +91,9 @@ class Labeller:
         kept = found[(found.scores >= least) & (found.boxes[:, 2:] > found.boxes[:, :2]).all(1)]
         labels = np.array(found.classes.labels_in(self._classes))[kept.labels]
         picture, objects = found.image, Annotations.of_boxes(corners_to_xywh(kept.boxes).round(2), labels)
-        if kept._rles is not None:
-            objects = replace(objects, outlines=Outlines.of(list(map(simplified, kept._rles))))
+        objects = replace(
+            objects, by_task={task: own.as_labels(editable=True) for task, own in kept.by_task.items()}
+        )
         return _Labelled(
             file=_keep_image(found, picture, images),
             origin=f"{found.file}" if found.frame is None else f"{found.file}, frame {found.frame}",

@@ -18,6 +18,7 @@ from detr.runs.folder import RunFolder, newest_run
 from detr.runs.past_run import PastRun, own_code, resume_command
 from detr.runs.request import Request, Result
 from detr.runtime.processes import launch, refuse_unguarded_script
+from detr.tasks import SHAPE_TASKS, ShapeTask
 from detr.training.loop.callbacks import Callbacks, Event, Listener
 
 
@@ -179,7 +180,7 @@ def _start(
         config = load_config(
             config, {f"data.{split}_annotations": placeholder(split) for split in given.datasets}
         )
-        pool = training_pool(config.data, drafts, config.model.masks)
+        pool = training_pool(config.data, drafts, _possible_tasks(config))
     request = Request(
         config=config,
         overridden=_keys(overrides),
@@ -189,6 +190,16 @@ def _start(
     )
     with given.callbacks.listening(to_other_processes=processes > 1) as listener:
         return launch(processes, _run, request, listener) if processes > 1 else _run(request, listener)
+
+
+def _possible_tasks(config: Config) -> list[ShapeTask]:
+    """The model of `train.init_from` may bring its own. The plan drops those that it does not."""
+    model, inherits = config.model, config.train.init_from
+    return [
+        task
+        for task in SHAPE_TASKS
+        if getattr(model, task.name) or (inherits and not model.states(task.name))
+    ]
 
 
 def _run(request: Request, listener: Listener) -> Result:

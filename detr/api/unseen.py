@@ -3,38 +3,45 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from detr.data.formats.layout import usual_name
 from detr.data.splitting.identifying import identified, identities_of
-from detr.io.console import log
+from detr.io.console import log, silenced
 from detr.runs.past_run import PastRun
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
+from detr.tasks import ShapeTask, tasks_of
 
 
 @dataclass(frozen=True)
 class History:
-    """What is known of a model's training."""
+    """What is known of a model before it runs."""
 
     lineage: Lineage | None  # None for a file of an older release
     run: PastRun | None
+    tasks: Sequence[ShapeTask]
 
     @classmethod
-    def of(cls, model: object) -> Self:
+    def of(cls, model: Any) -> Self:
         """`model` is what `load` takes or returns."""
         from detr.inference.onnx_file import read_export
-        from detr.weights import locate
-        from detr.weights.file import read_lineage
+        from detr.weights import load_model, locate
+        from detr.weights.file import read_lineage, read_model_config
         from detr.weights.sources import is_our_weights
 
         source = getattr(model, "file", model)
         file = locate(source) if isinstance(source, str | Path) else None
         if file and file.suffix.lower() == ".onnx":
-            return cls(read_export(file)[1].lineage, None)
-        return cls(read_lineage(file) if file and is_our_weights(file) else Lineage(), PastRun.of(source))
+            metadata = read_export(file)[1]
+            return cls(metadata.lineage, None, metadata.tasks)
+        if file and is_our_weights(file):
+            return cls(read_lineage(file), PastRun.of(source), tasks_of(read_model_config(file)))
+        with silenced():  # it is loaded again to run
+            detector = model.backend if hasattr(model, "backend") else load_model(source).module
+        return cls(Lineage(), None, detector.tasks)
 
     def has_trained_on(self, split: Split) -> np.ndarray:
         """(N,) bool."""

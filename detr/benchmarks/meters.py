@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from detr.benchmarks.workload import CLASSES, Case
 from detr.models import build_model
-from detr.models.layers import as_on
+from detr.ops.layers import as_on
 from detr.training.planning.initial_model import freeze
 
 _MATRIX_SIDE = 4096

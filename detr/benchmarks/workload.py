@@ -11,6 +11,7 @@ from detr.losses import LOSS_PREFIX, Criterion, Totals
 from detr.models import build_model
 from detr.runtime.precision import HALF_TYPES, autocast
 from detr.structures.batch import Batch, Targets
+from detr.tasks import tasks_of
 from detr.training.planning.initial_model import freeze
 from detr.training.stepping.average import Average
 from detr.training.stepping.step import Stepper, build_accelerator, save_memory
@@ -51,11 +52,9 @@ class Case:
         centres = sides / 2 + (1 - sides) * torch.rand(sides.shape, generator=random)
         labels = torch.randint(CLASSES, (count, self.boxes), generator=random)
         targets = [
-            Targets(boxes=boxes, labels=own)
+            Targets(boxes=boxes, labels=own).with_made_up_shapes(tasks_of(self.config.model))
             for boxes, own in zip(torch.cat([centres, sides], -1), labels, strict=True)
         ]
-        if self.config.model.masks:
-            targets = [each.filling_their_boxes() for each in targets]
         return Batch(images, torch.tensor([self.size] * count), targets).to(self.device)
 
 

@@ -13,6 +13,7 @@ from detr.errors import InputError
 from detr.io.console import log
 from detr.io.files import write_json, write_picture
 from detr.io.outputs import DATA_CHECK, SHEET, SHEET_MARK, check_outputs
+from detr.tasks import SHAPE_TASKS, tasks_of
 
 _EXAMPLES = 10  # of each kind of problem, on the screen
 _MOST_PICTURES = 400
@@ -73,7 +74,9 @@ def check(arguments: argparse.Namespace) -> None:
 
     config = _config(arguments)
     check_outputs([(arguments.json, DATA_CHECK)])
-    dataset = examine(open_dataset(config.data, outlines=True), stated_values(config).get("model.queries"))
+    dataset = examine(
+        open_dataset(config.data, tasks=SHAPE_TASKS), stated_values(config).get("model.queries")
+    )
     problems = [*dataset.problems, *disagreements(config.data)]
     has_boxes = any(split.box_counts().any() for split in dataset.splits.values())
     if not has_boxes and not any(problem.kind == "empty_split" for problem in problems):
@@ -109,10 +112,10 @@ def show(arguments: argparse.Namespace) -> None:
     keys = ("data.preset=", "data.albumentations=", "data.transforms=")
     augmented = arguments.preset or any(override.startswith(keys) for override in arguments.overrides)
     whole = _config(arguments, masks=not augmented)  # a transform for boxes need not carry outlines
-    config, masks = whole.data, whole.model.masks
+    config = whole.data
     config.preset = arguments.preset or config.preset
     check_outputs([(arguments.output, SHEET)])
-    dataset = open_dataset(config, outlines=masks)
+    dataset = open_dataset(config, tasks=tasks_of(whole.model))
     split = dataset.split(arguments.split or next(iter(dataset.splits)))
     sheet = draw_sheet(
         split, config if augmented else None, arguments.count, arguments.seed, arguments.captions
@@ -127,7 +130,7 @@ def convert(arguments: argparse.Namespace) -> None:
     from detr.data.writing.convert import convert
 
     config = _config(arguments, masks=True)
-    dataset = open_dataset(config.data, outlines=config.model.masks)
+    dataset = open_dataset(config.data, tasks=tasks_of(config.model))
     convert(dataset, arguments.output, arguments.format)
     if dataset.problems:
         log.warning("The labels had faults.\n%s", summarise(dataset.problems, 1))

@@ -19,6 +19,7 @@ from detr.media.sources import find_sources
 from detr.structures.classes import Classes
 from detr.structures.identity import Lineage
 from detr.structures.split import Annotations, Split
+from detr.tasks import ShapeTask
 
 _REPORTED_PHOTOS = 200
 
@@ -57,12 +58,12 @@ def scored_images(config: DataConfig, most: int) -> Split:
 
 
 def divide_images(
-    config: DataConfig, split: str, most_spare: int, lineage: Lineage | None, outlines: bool = False
+    config: DataConfig, split: str, most_spare: int, lineage: Lineage | None, tasks: Sequence[ShapeTask] = ()
 ) -> QuantizationImages:
     if photos := _bare_photos(config.roots):
         whole = _unlabelled(photos, most_spare + _REPORTED_PHOTOS)
     else:
-        spare, whole = _spare_and_reported(config, split, lineage, outlines)
+        spare, whole = _spare_and_reported(config, split, lineage, tasks)
         whole = _readable(whole, len(whole))
         if spare is not None:
             return QuantizationImages(_readable(spare, most_spare), whole)
@@ -104,19 +105,19 @@ def _first_sizes(read: Callable[[int], Image.Image], count: int, most: int) -> d
 
 
 def _opened(
-    config: DataConfig, name: str, lineage: Lineage | None, outlines: bool = False
+    config: DataConfig, name: str, lineage: Lineage | None, tasks: Sequence[ShapeTask] = ()
 ) -> tuple[Dataset, Split]:
     """The dataset, and the split that is reported on, with the chosen classes."""
     # Set only now: while the dataset is opened, that key would have every one of its images decoded.
-    dataset = replace(open_dataset(config, outlines=outlines), config=replace(config, skip_unreadable=True))
+    dataset = replace(open_dataset(config, tasks=tasks), config=replace(config, skip_unreadable=True))
     reported = dataset.split(name, lineage)
     return dataset, reported.with_classes(chosen_classes(dataset.classes, config.classes or None))
 
 
 def _spare_and_reported(
-    config: DataConfig, name: str, lineage: Lineage | None, outlines: bool = False
+    config: DataConfig, name: str, lineage: Lineage | None, tasks: Sequence[ShapeTask] = ()
 ) -> tuple[Split | None, Split]:
-    dataset, reported = _opened(config, name, lineage, outlines)
+    dataset, reported = _opened(config, name, lineage, tasks)
     reported = identified(reported)
     for split in dataset.splits.values():  # the training split comes first, and may hold the reported images
         if len(free := _apart(split.select(shuffled(len(split))), reported)):

@@ -16,6 +16,7 @@ from detr.data.splitting.identifying import identified, on_threads
 from detr.io.console import log, show_table
 from detr.media.images import UnreadableImage, read_image
 from detr.structures.split import Split
+from detr.tasks import SHAPE_TASKS
 
 _SIZES = ("small", "medium", "large")
 _AREA_LIMITS = (32**2, 96**2)  # COCO's
@@ -77,11 +78,12 @@ def show_report(dataset: Dataset, examples: int) -> None:
             for name, own in zip(dataset.classes.names, dataset.classes.ids, strict=True)
         ],
     )
-    if outlined := sum(figures["outlines"] for figures in splits.values()):
-        objects = sum(figures["boxes"] for figures in splits.values())
-        log.info(
-            f"{outlined:,} of {objects:,} objects have an outline. model.masks=true trains on those too."
-        )
+    objects = sum(figures["boxes"] for figures in splits.values())
+    for task in SHAPE_TASKS:
+        if count := sum(figures[f"{task.label}s"] for figures in splits.values()):
+            log.info(
+                f"{count:,} of {objects:,} objects have {task.label}s. model.{task.name}=true trains on those too."
+            )
     if "val" not in splits and "train" in splits:
         log.info("There is no validation split. Training will hold out a part of this one.")
     log.info(
@@ -95,7 +97,7 @@ def _figures(split: Split) -> dict[str, Any]:
     return {
         "images": len(split),
         "boxes": len(boxes),
-        "outlines": int(split.outlined().sum()),
+        **{f"{task.label}s": int(split.labelled(task.name).sum()) for task in SHAPE_TASKS},
         "empty_images": int((counts == 0).sum()),
         "ignored_boxes": int(split.crowd.sum()),
         **dict(zip(_SIZES, by_size.tolist(), strict=True)),

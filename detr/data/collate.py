@@ -12,8 +12,7 @@ from detr.data.importing import import_callable
 from detr.data.preprocessing import pad_batch, resize
 from detr.data.transforms.sample import Sample
 from detr.errors import InputError
-from detr.structures.batch import MASK_SIDE, Batch, Targets
-from detr.structures.outlines import drawn_in
+from detr.structures.batch import Batch, Targets
 from detr.structures.preprocessing import Preprocessing
 
 Collate = Callable[[Sequence[Sample], Preprocessing], Batch]
@@ -85,15 +84,12 @@ def build_collate(config: DataConfig, largest: tuple[int, int], plain: bool = Fa
     return UserCollate(name)
 
 
-def with_masks(targets: Targets, sample: Sample) -> Targets:
-    """Here the outlines are drawn, at a size that does not depend on the picture's or the object's."""
-    assert sample.outlines is not None
+def with_shapes(targets: Targets, sample: Sample) -> Targets:
     if len(targets) != len(sample):
-        raise InputError("With model.masks, data.collate must keep each sample's objects, in their order.")
-    masks = np.zeros((len(sample), MASK_SIDE, MASK_SIDE), bool)
-    for mask, outline, box in zip(masks, sample.outlines.each(), sample.boxes, strict=True):
-        mask[:] = drawn_in(outline, box, mask.shape)
-    return replace(targets, masks=torch.from_numpy(masks))
+        keys = " and ".join(f"model.{task}" for task in sample.by_task)
+        raise InputError(f"With {keys}, data.collate must keep each sample's objects, in their order.")
+    drawn = sample.map_shapes(lambda shapes: torch.from_numpy(shapes.targets(sample.boxes, sample.size)))
+    return replace(targets, by_task=drawn.by_task)
 
 
 def _targets(sample: Sample) -> Targets:

@@ -25,6 +25,7 @@ from detr.io.console import log
 from detr.structures.classes import Classes
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
+from detr.tasks import ShapeTask, tasks_named
 
 _ORDER = {"train": 0, "trainval": 1, "val": 2, "test": 3}
 _UNTRAINED = Lineage()
@@ -111,19 +112,23 @@ class Dataset:
 
 
 def open_dataset(
-    config: DataConfig, *, need_images: bool = True, given: Sequence[Draft] = (), outlines: bool = False
+    config: DataConfig,
+    *,
+    need_images: bool = True,
+    given: Sequence[Draft] = (),
+    tasks: Sequence[ShapeTask] = (),
 ) -> Dataset:
     """Read every split. With `need_images=False`, an image is only opened if the labels lack its size.
 
-    `given` are splits from Python, which take the place of the root's. Outlines are only read if asked for.
+    `given` are splits from Python, which take the place of the root's. Objects get the shapes of `tasks`.
     """
     if len(config.roots) > 1:
         if given:
             raise InputError(
                 "A dataset from Python cannot be joined to a list in data.root. Use torch's ConcatDataset."
             )
-        return _open_joined(config, need_images, outlines)
-    dataset = dataset_of(*read_drafts(config, given, outlines), config, need_images, outlines)
+        return _open_joined(config, need_images, tasks)
+    dataset = dataset_of(*read_drafts(config, given, tasks), config, need_images, tasks)
     return replace(dataset, splits=_on_one_scale(dataset.splits, config, need_images))
 
 
@@ -135,7 +140,11 @@ def _on_one_scale(splits: dict[str, Split], config: DataConfig, need_images: boo
 
 
 def dataset_of(
-    drafts: list[Draft], lone_file: bool, config: DataConfig, need_images: bool, outlines: bool = False
+    drafts: list[Draft],
+    lone_file: bool,
+    config: DataConfig,
+    need_images: bool,
+    tasks: Sequence[ShapeTask] = (),
 ) -> Dataset:
     drafts.sort(key=lambda draft: _ORDER.get(draft.name, len(_ORDER)))
     if "trainval" not in (config.train_split, config.val_split):
@@ -146,20 +155,20 @@ def dataset_of(
                 "empty_split", config.root_name, f"{draft.name} has no {'boxes' if draft.ids else 'images'}"
             )
     classes = _join_classes(drafts, config.root_name)
-    splits = {draft.name: build_split(draft, classes, config, need_images, outlines) for draft in drafts}
+    splits = {draft.name: build_split(draft, classes, config, need_images, tasks) for draft in drafts}
     return Dataset(
         config, classes, splits, [problem for draft in drafts for problem in draft.problems], lone_file
     )
 
 
-def _open_joined(config: DataConfig, need_images: bool, outlines: bool = False) -> Dataset:
+def _open_joined(config: DataConfig, need_images: bool, tasks: Sequence[ShapeTask] = ()) -> Dataset:
     """Each dataset keeps its own splits. Those that have no validation split give their share to one hold-out."""
     first, *others = config.roots
     unset: dict[str, Any] = dict.fromkeys(
         ("train_annotations", "train_images", "val_annotations", "val_images")
     )
     configs = [replace(config, root=first), *(replace(config, root=root, **unset) for root in others)]
-    datasets = [dataset_of(*read_drafts(each, (), outlines), each, need_images, outlines) for each in configs]
+    datasets = [dataset_of(*read_drafts(each, (), tasks), each, need_images, tasks) for each in configs]
     for wanted in {usual_name(config.train_split), usual_name(config.val_split)} - {"train", "val"}:
         if not any(wanted in map(usual_name, dataset.splits) for dataset in datasets):
             raise InputError(f"None of {config.root_name} has a split {wanted}. Correct its name.")
@@ -174,7 +183,7 @@ def _open_joined(config: DataConfig, need_images: bool, outlines: bool = False) 
         for each, own in zip(configs, roles, strict=True)
     ]
     if not need_images and any(holds and "train" in own for holds, own in zip(holds_out, roles, strict=True)):
-        return _open_joined(config, True, outlines)  # their content decides what is held out
+        return _open_joined(config, True, tasks)  # their content decides what is held out
     parts = [
         {role: each.splits[name] for role, name in own.items()}
         for each, own in zip(datasets, roles, strict=True)
@@ -238,8 +247,8 @@ def _roles(dataset: Dataset) -> dict[str, str]:
     return roles
 
 
-def training_pool(config: DataConfig, given: Sequence[Draft] = (), outlines: bool = False) -> Pool:
-    dataset = open_dataset(config, given=given, outlines=outlines)
+def training_pool(config: DataConfig, given: Sequence[Draft] = (), tasks: Sequence[ShapeTask] = ()) -> Pool:
+    dataset = open_dataset(config, given=given, tasks=tasks)
     names, pool = dataset.training_names(), dataset.pool()
     if not pool.train.box_counts().any():
         raise InputError(
@@ -256,10 +265,10 @@ def training_pool(config: DataConfig, given: Sequence[Draft] = (), outlines: boo
 
 
 def training_splits(
-    config: DataConfig, given: Sequence[Draft] = (), outlines: bool = False
+    config: DataConfig, given: Sequence[Draft] = (), tasks: Sequence[ShapeTask] = ()
 ) -> tuple[Split, Split]:
     """What a run from scratch trains and validates on, with the same classes."""
-    return to_train_on(training_pool(config, given, outlines).divide(), config)
+    return to_train_on(training_pool(config, given, tasks).divide(), config)
 
 
 def to_train_on(sides: Sides, config: DataConfig) -> tuple[Split, Split]:
@@ -279,24 +288,24 @@ def to_train_on(sides: Sides, config: DataConfig) -> tuple[Split, Split]:
         f"Data: {kinds}; {len(train):,} training images with {counts.sum():,} boxes; "
         f"{len(val):,} validation images with {val.box_counts().sum():,} boxes."
     )
-    if train.annotations.outlines is not None:
-        _count_outlines(train, val, config)
+    for task in tasks_named(train.annotations.by_task):
+        _count_shapes(task, train, val, config)
     return train, val
 
 
-def _count_outlines(train: Split, val: Split, config: DataConfig) -> None:
-    outlined, objects = train.outlined().sum(), train.box_counts().sum()
-    if not outlined:
+def _count_shapes(task: ShapeTask, train: Split, val: Split, config: DataConfig) -> None:
+    labelled, objects = train.labelled(task.name).sum(), train.box_counts().sum()
+    if not labelled:
         raise InputError(
-            f"No training object of {config.root_name} has an outline, so masks cannot be learned. Export polygons "
-            "or masks as COCO, YOLO, labelme, CVAT or Label Studio; or set model.masks=false."
+            f"The training objects of {config.root_name} have no {task.label}s, so {task.name} cannot be learned. "
+            f"{task.how_to_label}; or set model.{task.name}=false."
         )
-    if outlined < objects:
+    if labelled < objects:
         log.warning(
-            f"{objects - outlined:,} of {objects:,} training objects have no outline, and only train their boxes."
+            f"{objects - labelled:,} of {objects:,} training objects have no {task.label}, and only train their boxes."
         )
-    if not val.outlined().any():
-        log.warning("No validation object has an outline, so only the boxes are scored.")
+    if not val.labelled(task.name).any():
+        log.warning("The validation objects have no %ss, so only the boxes are scored.", task.label)
 
 
 def limited(split: Split, most: int | None) -> Split:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from detr.config import DataConfig
-from detr.data.collate import Collate, Multiscale, build_collate, with_masks
+from detr.data.collate import Collate, Multiscale, build_collate, with_shapes
 from detr.data.prefetcher import DataPrefetcher
 from detr.data.sampler import repeat_factors, shuffle_epoch
 from detr.data.seeding import global_generators_restored, seed_sample
@@ -58,8 +58,8 @@ class BatchMaker:
         if self.split.unlabelled is not None:
             pairs = zip(batch.targets, samples, strict=True)
             batch.targets = [replace(targets, unlabelled=sample.unlabelled) for targets, sample in pairs]
-        if self.split.annotations.outlines is not None:  # likewise
-            batch.targets = [with_masks(*pair) for pair in zip(batch.targets, samples, strict=True)]
+        if self.split.annotations.by_task:  # likewise
+            batch.targets = [with_shapes(*pair) for pair in zip(batch.targets, samples, strict=True)]
         return batch
 
     def _sample(self, order: BatchOrder, position: int, index: int) -> Sample:

@@ -1,6 +1,6 @@
 """From a draft to a split: find each image, hold its declared size against it, and repair the boxes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,18 +11,15 @@ from detr.io.console import track
 from detr.media.images import UnreadableImage
 from detr.structures.box_forms import refuse_other_forms, suspected_form
 from detr.structures.classes import Classes
-from detr.structures.outlines import NO_OUTLINE, Outlines
 from detr.structures.split import Annotations, Split, Strings
+from detr.tasks import ShapeTask
 
 ROUNDING = 0.02  # pixels: a box that juts out by less was rounded, and is scored as it is written
 _UNREMARKABLE = 1.01  # pixels: by as much a box juts out where a tool counts from 1, or rounds its sides
-_FAR = 1e5  # pixels
-# An outline may jut out of a box that was drawn apart from it, and be a small part of a half-hidden object's box.
-_LOOSE_SHARE, _LOOSE_PIXELS, _LEAST_SHARE = 0.25, 2, 1 / 3
 
 
 def build_split(
-    draft: Draft, classes: Classes, config: DataConfig, need_images: bool, with_outlines: bool = False
+    draft: Draft, classes: Classes, config: DataConfig, need_images: bool, tasks: Sequence[ShapeTask] = ()
 ) -> Split:
     """The usable images and boxes. What is left out or changed is noted in the draft's problems."""
     declared = np.frombuffer(draft.sizes).reshape(-1, 2)
@@ -71,19 +68,19 @@ def build_split(
         usable &= ~emptied
 
     chosen, order, images = np.flatnonzero(usable).tolist(), order[kept], images[kept]
-    boxes, crowd, outlines = boxes[kept], rows[order, 6] > 0, None
+    boxes, crowd, by_task = boxes[kept], rows[order, 6] > 0, {}
     if len(crowd) and crowd.all():
         detail = (
             f"every box of {draft.name} is marked iscrowd or difficult; clear that mark on single objects"
         )
         draft.note("empty_split", draft.sources[0], detail)
-    if with_outlines:
-        outlines, faults = _outlines(
-            draft, order, boxes, None if scales is None else scales[kept], sizes[images]
+    for task in tasks:
+        by_task[task.name], faults = draft.by_task[task.name].checked(
+            order, boxes, None if scales is None else scales[kept], sizes[images]
         )
         for row, fault in faults.items():
-            detail = f"the outline of {_box_on(draft, files, images[row], boxes[row])} {fault}"
-            draft.note("bad_outline", draft.sources[images[row]], detail)
+            detail = f"the {task.label} of {_box_on(draft, files, images[row], boxes[row])} {fault}"
+            draft.note(f"bad_{task.label}", draft.sources[images[row]], detail)
     return Split(
         name=draft.name,
         classes=classes,
@@ -101,7 +98,7 @@ def build_split(
             labels=labels[rows[order, 1].astype(np.int64)],
             crowd=crowd,
             areas=areas[kept],
-            outlines=outlines,
+            by_task=by_task,
         ),
     )
 
@@ -111,39 +108,6 @@ def _repeated(rows: np.ndarray, among: np.ndarray) -> np.ndarray:
     repeated, places = among.copy(), np.flatnonzero(among)
     repeated[places[np.unique(rows[places], axis=0, return_index=True)[1]]] = False
     return repeated
-
-
-def _outlines(
-    draft: Draft, order: np.ndarray, boxes: np.ndarray, scales: np.ndarray | None, sizes: np.ndarray
-) -> tuple[Outlines, dict[int, str]]:
-    """The sound outlines in pixels, and by row what is wrong with the others.
-
-    `scales` and `sizes` have a height and a width for each box of `order`.
-    """
-    if not draft.outlines.wanted:  # the format has none
-        return Outlines.of([NO_OUTLINE] * len(order)), {}
-    outlines, canvases = (
-        draft.outlines.column()[order],
-        np.frombuffer(draft.outlines.canvases).reshape(-1, 2)[order],
-    )
-    if scales is not None:
-        outlines, canvases = outlines.moved(np.repeat(scales[:, ::-1], outlines.counts, 0)), canvases * scales
-    (low, high), limits = outlines.extents(), np.where(sizes > 0, sizes, _FAR)[:, ::-1]
-    corner, sides = boxes[:, :2], boxes[:, 2:]
-    start, end, slack = low.clip(0, limits), high.clip(0, limits), _LOOSE_SHARE * sides + _LOOSE_PIXELS
-    juts = ((start < corner - slack) | (end > corner + sides + slack)).any(1)
-    is_speck = (end - start + _LOOSE_PIXELS < _LEAST_SHARE * sides).all(1)
-    checks = {
-        "does not fit that box": juts | is_speck,
-        # Drawing an edge also takes memory for its whole length.
-        "reaches far outside the image": ((low < -limits) | (high > 2 * limits)).any(1),
-        "is a mask for an image of another size": ((canvases * sizes > 0) & (abs(canvases - sizes) > 1)).any(
-            1
-        ),
-        "cannot be read": np.frombuffer(draft.outlines.given, bool)[order] & (outlines.counts == 0),
-    }
-    faults = {row: fault for fault, rows in checks.items() for row in np.flatnonzero(rows).tolist()}
-    return outlines.cleared(list(faults)), dict(sorted(faults.items()))
 
 
 def _check_form(draft: Draft, boxes: np.ndarray, sizes: np.ndarray) -> None:

@@ -22,6 +22,7 @@ from detr.io.console import log, silenced
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
+from detr.tasks import ShapeTask
 
 DatasetPaths = str | Path | Sequence[str | Path]
 
@@ -82,14 +83,14 @@ def open_split(
     lineage: Lineage | None,
     *,
     of_a_run: bool = False,
-    outlines: bool = False,
+    tasks: Sequence[ShapeTask] = (),
 ) -> Split:
     """The split, with the category ids of its own annotation file.
 
     With `of_a_run`, train and val are what a run with this config trains and validates on. Held-out images are
     those of the model with this `lineage`.
     """
-    dataset, role = open_dataset(config, need_images=need_images, outlines=outlines), usual_name(name)
+    dataset, role = open_dataset(config, need_images=need_images, tasks=tasks), usual_name(name)
     if of_a_run:
         own = {"train": None, "val": dataset.training_names()[1]}.get(
             role, name if name in dataset.splits else role
@@ -97,7 +98,7 @@ def open_split(
     else:
         own = dataset.name_of(name)
     if own is None or (own == "val" and dataset.joined):
-        dataset = dataset if need_images else open_dataset(config, outlines=outlines)  # their content decides
+        dataset = dataset if need_images else open_dataset(config, tasks=tasks)  # their content decides
         sides = dataset.pool().divide_as(lineage)
         split = (sides.train if role == "train" else sides.val).with_classes(dataset.classes)
     else:

@@ -1,7 +1,6 @@
 """A sheet of a split's pictures with their boxes."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image
@@ -9,11 +8,9 @@ from PIL import Image
 from detr.config import DataConfig
 from detr.data.transforms.sample import Sample
 from detr.data.transforms.sources import Single
-from detr.media.drawing import draw_boxes, draw_masks
-from detr.structures.outlines import rle_of
+from detr.media.drawing import draw_boxes
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Fit
-from detr.structures.rle import bitmap_of
 from detr.structures.split import Split
 
 _CELL = Fit((480, 480))
@@ -48,21 +45,11 @@ def draw_sheet(
 
 def _tile(sample: Sample, split: Split, captions: bool) -> Image.Image:
     sample = sample.resized(_CELL(*sample.size))
-    return draw_boxes(
-        sample.image if sample.outlines is None else draw_masks(sample.image, _masks(sample), sample.labels),
-        sample.boxes,
-        sample.labels,
-        [split.classes.names[i] if captions else "" for i in sample.labels],
-    )
-
-
-def _masks(sample: Sample) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
-    """The patch of each object inside its box, with its top and left."""
-    assert sample.outlines is not None
-    for outline, (left, top, right, bottom) in zip(
-        sample.outlines.each(), sample.boxes.round().astype(int).tolist(), strict=True
-    ):
-        yield bitmap_of(rle_of(outline, sample.size))[top:bottom, left:right], (top, left)
+    image = sample.image
+    for shapes in sample.by_task.values():
+        image = shapes.drawn(image, sample.boxes, sample.labels)
+    names = [split.classes.names[label] if captions else "" for label in sample.labels]
+    return draw_boxes(image, sample.boxes, sample.labels, names)
 
 
 def _grid(tiles: list[Image.Image]) -> Image.Image:

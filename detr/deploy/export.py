@@ -25,6 +25,7 @@ from detr.inference.onnx_metadata import IMAGES, RAW_IMAGE, SIZES, Metadata
 from detr.io.console import log
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Resize
+from detr.tasks import ShapeTask
 from detr.weights import TrainedModel
 
 _MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
@@ -55,7 +56,7 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
         if options.portable:
             graph = to_portable(graph)
     check_modules(graph.graph, model.module.float_only_modules)
-    _declare_shapes(graph, options)
+    _declare_shapes(graph, options, model.module.tasks)
     if options.fp16:
         graph = to_half(graph, feeds, model.module.float_only_modules)
     metadata = Metadata(
@@ -64,7 +65,7 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
         float_only=model.module.float_only_modules,
         precision="float16" if options.fp16 else "float32",
         raw=options.raw,
-        masks=model.module.masks,
+        tasks=model.module.tasks,
         lineage=model.lineage,
     )
     set_metadata(graph, metadata)
@@ -121,16 +122,18 @@ def drawn_pictures(size: tuple[int, int]) -> list[Image.Image]:
     return [Image.fromarray(each).resize(size[::-1], Image.Resampling.NEAREST) for each in patches]
 
 
-def _declare_shapes(graph: ModelProto, options: ExportOptions) -> None:
+def _declare_shapes(graph: ModelProto, options: ExportOptions, tasks: Sequence[ShapeTask]) -> None:
     """The exporter's symbols have no meaning to a reader."""
     count = graph.graph.output[0].type.tensor_type.shape.dim[1].dim_value or "detections"
     batch, size = "batch" if options.dynamic else 1, options.resize.size
     sides = size or ("height", "width")
     shapes: dict[str, list] = {IMAGES: [batch, 3, *sides], SIZES: [batch, 2], "boxes": [batch, count, 4]}
-    if graph.graph.output[-1].name == "mask_features":
-        _, channels, *cells = (axis.dim_value for axis in graph.graph.output[-1].type.tensor_type.shape.dim)
-        shapes["mask_embeddings"] = [batch, count, channels]
-        shapes["mask_features"] = [batch, channels, *(cells if size else ["rows", "columns"])]
+    axes = {name: names for task in tasks for name, names in task.outputs.items()}
+    for value in graph.graph.output[3:]:
+        shapes[value.name] = [
+            {"batch": batch, "detections": count}.get(name) or axis.dim_value or name
+            for name, axis in zip(axes[value.name], value.type.tensor_type.shape.dim, strict=True)
+        ]
     for value in (*graph.graph.input, *graph.graph.output):
         shape = shapes.get(value.name, [batch, count])
         value.CopyFrom(helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))

@@ -21,7 +21,7 @@ from detr.deploy.rewrites import Rewrites
 from detr.deploy.tracing import OPSET, Traced, quietly
 from detr.errors import RunError, first_line
 from detr.inference.onnx_backend import model_inputs
-from detr.inference.onnx_metadata import RAW_IMAGE, Metadata, decoded_type
+from detr.inference.onnx_metadata import RAW_IMAGE, Metadata, output_names
 from detr.inference.predictor import Predictor
 from detr.inference.runtimes import session_options
 from detr.structures.settings import InferenceSettings
@@ -91,12 +91,12 @@ def latency_as_export(model: TrainedModel, size: tuple[int, int] | None = None) 
     That export takes a minute. This records the model's operators on one input, which takes a second or two, and
     gives a graph that is only fit for timing.
     """
-    settings, masks = model.settings, model.module.masks
+    settings, tasks = model.settings, model.module.tasks
     size = size or full_input(settings)
-    inputs, names, file = _inputs(settings, size), list(decoded_type(masks)._fields), io.BytesIO()
+    inputs, names, file = _inputs(settings, size), output_names(tasks), io.BytesIO()
     # Thresholds that nothing reaches, or a model with random weights would be timed on suppressing its noise.
     quiet = replace(settings, threshold=1.0, class_thresholds={}, tiling=None)
-    metadata = Metadata(quiet, settings.preprocessing.resize.sides, float_only=(), raw=True, masks=masks)
+    metadata = Metadata(quiet, settings.preprocessing.resize.sides, float_only=(), raw=True, tasks=tasks)
     passes = _passes(settings, size)
     try:
         with quietly(), torch.no_grad():

@@ -11,7 +11,7 @@ from detr.data.scored_split import compare_classes
 from detr.deploy.calibration import CalibrationLoader, loader_for
 from detr.deploy.qdq import Precision, Precisions, Quantizer
 from detr.deploy.raw import wrap
-from detr.deploy.scoring import OutputDistance, Scorer, Scores, latencies_ms
+from detr.deploy.scoring import OutputDistance, Scorer, Scores, latencies_ms, points_lost
 from detr.deploy.search import MixedPrecisionSearch
 from detr.evaluation.metrics import points
 from detr.inference.onnx_backend import OnnxBackend
@@ -29,7 +29,7 @@ class Figures:
     agreement: float | None  # with the float model, from 0 to 1; None with labels
     latency_ms: float
     bytes: int
-    masks: float | None = None  # the AP or the agreement of the masks, if there are any
+    by_task: dict[str, float]  # the AP or the agreement of further shapes
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Quantization:
 
     before: Figures
     after: Figures
-    loss: float  # in points of AP, or of agreement; of the boxes or the masks, whichever lose more
+    loss: float  # in points of AP, or of agreement; of the task that loses most
     max_ap_drop: float
     blocks: dict[str, str]  # the precision of each
     images: dict[str, int]  # how many served for calibration, search and report
@@ -50,8 +50,8 @@ class Quantization:
 
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(self)
-        if self.before.masks is None:
-            del fields["before"]["masks"], fields["after"]["masks"]
+        for side in ("before", "after"):
+            fields[side] |= fields[side].pop("by_task")
         return {"float": fields.pop("before"), "int8": fields.pop("after"), **fields}
 
     def show(self) -> None:
@@ -64,8 +64,10 @@ class Quantization:
                 for name, row in (("float", before), ("int8", after))
             ],
         )
-        if before.masks is not None:
-            log.info("The masks' score goes from %s to %s.", points(before.masks), points(after.masks))
+        for task, score in before.by_task.items():
+            log.info(
+                "The score of the %s goes from %s to %s.", task, points(score), points(after.by_task[task])
+            )
             measure = "at worst, a score"
         change = f"{measure} {'falls' if self.loss >= 0 else 'rises'} by {abs(self.loss):.2f} points"
         log.info(
@@ -110,8 +112,13 @@ def quantize_model(
     labelled = bool(reported.box_counts().any())
     if labelled:
         compare_classes(metadata.settings.classes, reported)
-    if labelled and metadata.masks and not reported.outlined().any():
-        log.info("The labels have no outlines, so the masks' score is their agreement with the float model.")
+    for task in metadata.tasks:
+        if labelled and not reported.labelled(task.name).any():
+            log.info(
+                "The labels have no %ss, so %s are scored by agreement with the float model.",
+                task.label,
+                task.name,
+            )
     # From the two ends of the spare images, so that they only overlap where there are too few.
     calibrating, guiding = first(spare, calibration), spare.select(np.arange(len(spare))[-SEARCH_IMAGES:])
     log.info(
@@ -138,7 +145,7 @@ def quantize_model(
             return distance.error(OnnxBackend(quantizer.build(precisions).SerializeToString()))
 
     def loss(scorer: Scorer, precisions: Precisions, scores: Scores) -> float:
-        lost = scores.loss_against(scorer.baseline)
+        lost = points_lost(scores, scorer.baseline)
         count = sum(precision is Precision.INT8 for precision in precisions.values())
         where = "search" if scorer is guide else "reported"
         log.info(
@@ -168,7 +175,11 @@ def quantize_model(
     latencies = latencies_ms([(each.session, usual) for each in (original, candidate)])
     before, after = (
         Figures(
-            each.boxes if labelled else None, None if labelled else each.boxes, latency, length, each.masks
+            AP=each["boxes"] if labelled else None,
+            agreement=None if labelled else each["boxes"],
+            latency_ms=latency,
+            bytes=length,
+            by_task={task.name: each[task.name] for task in metadata.tasks},
         )
         for each, latency, length in zip(
             (scorer.baseline, scores), latencies, (size, len(content)), strict=True

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pycocotools.mask import iou as iou_of
 
 from detr.deploy.graph import Feed
-from detr.evaluation.metrics import score, score_masks
+from detr.evaluation.matching import match
+from detr.evaluation.metrics import cap_for, summarise
 from detr.inference.backends import Backend
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.predictor import Predictor
@@ -16,53 +17,51 @@ from detr.inference.pseudo_labels import confident, with_pseudo_labels
 from detr.inference.splits import detect_split
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
+from detr.tasks import BOXES
 
 _COMPARED = 100  # detections of each image
 _TIMING_SECONDS, _FEWEST_RUNS, _MOST_RUNS = 2.0, 7, 200
 
 
-class Scores(NamedTuple):
-    boxes: float
-    masks: float | None  # if the model has some
+Scores = dict[str, float]  # by task
 
-    def loss_against(self, baseline: "Scores") -> float:
-        """In points, of whichever loses more."""
-        return 100 * max(
-            before - after
-            for before, after in zip(baseline, self, strict=True)
-            if after is not None and before is not None
-        )
+
+def points_lost(scores: Scores, baseline: Scores) -> float:
+    """By the task that loses most."""
+    return 100 * max(baseline[task] - scores[task] for task in scores)
 
 
 class Scorer:
     """Scores models on one split: by AP, or by agreement with the float model if it is not `labelled`.
 
-    Agreement is AP at IoU 0.75, with the float model's confident detections for labels. Masks are scored by it
-    also where the labels have no outlines.
+    Agreement is AP at IoU 0.75, with the float model's confident detections for labels. It also scores a task
+    whose shapes the labels lack.
     """
 
     def __init__(self, original: Backend, split: Split, labelled: bool) -> None:
-        self.labelled = labelled
-        self.split = split if labelled else split.with_classes(original.settings.classes)
-        found = _detect(original, self.split)
-        self._outlined = labelled and bool(split.outlined().any())
-        self._with_outlines = self.split
-        if not labelled or (original.masks and not self._outlined):
-            truth = confident(found, self.split, Predictor(original))
+        self._split = split = split if labelled else split.with_classes(original.settings.classes)
+        self._tasks, found = (BOXES, *original.tasks), _detect(original, split)
+        self._by_labels = [
+            task for task in self._tasks if labelled and (task is BOXES or split.labelled(task.name).any())
+        ]
+        if len(self._by_labels) < len(self._tasks):
+            truth = confident(found, split, Predictor(original))
             if not len(truth):  # a model that is sure of nothing is held to its best detection on each image
                 truth = found[np.unique(found.images, return_index=True)[1]]
-            self._with_outlines = with_pseudo_labels(self.split, truth)
-        if not labelled:
-            self.split = self._with_outlines
-        self.baseline = self._score(found)
+            self._pseudo_labelled = with_pseudo_labels(split, truth)
+        self.baseline = self._scores(found)
 
     def score(self, model: Backend) -> Scores:
-        return self._score(_detect(model, self.split))
+        return self._scores(_detect(model, self._split))
 
-    def _score(self, found: DetectionTable) -> Scores:
-        boxes = score(self.split, found).figures["AP" if self.labelled else "AP75"] or 0.0
-        masks = score_masks(self._with_outlines, found)
-        return Scores(boxes, masks.figures["AP" if self._outlined else "AP75"] if masks else None)
+    def _scores(self, found: DetectionTable) -> Scores:
+        scores = {}
+        for task in self._tasks:
+            split, figure = (
+                (self._split, "AP") if task in self._by_labels else (self._pseudo_labelled, "AP75")
+            )
+            scores[task.name] = summarise(match(split, found, task), cap_for(split)).figures[figure] or 0.0
+        return scores
 
 
 class OutputDistance:
@@ -78,9 +77,8 @@ class OutputDistance:
         for a, b in zip(self._expected, self._best_of_each_image(model), strict=True):
             if len(a) and len(b):
                 overlap = iou_of(a.boxes, b.boxes, [0] * len(b)) * (a.labels[:, None] == b.labels)
-                if a.masks is not None:
-                    masks = [each.rles(self._split.sizes) for each in (a, b)]
-                    overlap *= (1 + iou_of(*masks, [0] * len(b))) / 2  # an empty mask overlaps nothing
+                for task, shapes in a.by_task.items():  # by half at most, since an empty one overlaps nothing
+                    overlap *= (1 + shapes.similarity_to(b.by_task[task])) / 2
                 # What the two share is the lower score times the overlap. The rest of each is the error.
                 shared = np.minimum(a.scores[:, None], b.scores) * overlap
                 total += a.scores @ (a.scores - shared.max(1)) + b.scores @ (b.scores - shared.max(0))

@@ -18,8 +18,9 @@ from torch.overrides import TorchFunctionMode
 from detr.deploy.names import ROOT, prefix_of
 from detr.deploy.rewrites import Rewrites
 from detr.errors import RunError, first_line
-from detr.inference.onnx_metadata import IMAGES, SIZES, decoded_type
+from detr.inference.onnx_metadata import IMAGES, SIZES, output_names
 from detr.structures.batch import Batch
+from detr.structures.detections import Decoded
 from detr.structures.preprocessing import Preprocessing
 from detr.weights import TrainedModel
 
@@ -28,7 +29,7 @@ _THINNEST = 32  # a thinner picture is padded to this, in every model that selec
 _MODULES = "pkg.torch.onnx.name_scopes"  # those that were running, the outermost first; and then the operator
 
 
-def detect(model: TrainedModel, images: Tensor, sizes: Tensor | None = None) -> tuple[Tensor, ...]:
+def detect(model: TrainedModel, images: Tensor, sizes: Tensor | None = None) -> Decoded[Tensor]:
     """What an export computes."""
     height, width = images.shape[2:]
     if sizes is None:
@@ -94,7 +95,7 @@ def trace(
                 Traced(model, Rewrites(portable, reached)).eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
-                output_names=list(decoded_type(model.module.masks)._fields),
+                output_names=output_names(model.module.tasks),
                 dynamic_shapes=axes,
                 opset_version=OPSET,
                 dynamo=True,

@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 from onnx import ModelProto
-from scipy.special import expit
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from detr.deploy.graph import open_session, with_outputs
 from detr.deploy.tracing import detect
 from detr.errors import RunError, first_line
-from detr.inference.onnx_metadata import IMAGES, decoded_type
+from detr.inference.onnx_metadata import IMAGES, output_names
 from detr.inference.selection import least_scores
-from detr.structures.detections import DecodedWithMasks
+from detr.structures.detections import Decoded
 from detr.weights import TrainedModel
 
 TOLERANCE, HALF_TOLERANCE = 2e-3, 5e-2  # in scores, and in fractions of the picture's sides
@@ -51,16 +50,16 @@ def verify(
 ) -> float:
     """The largest difference on `examples`; or a RunError, if that is beyond `tolerance`."""
     choices = [node.output[1] for node in graph.graph.node if node.op_type == "TopK"]
-    kind = decoded_type(model.module.masks)
-    session = open_session(with_outputs(graph, [*kind._fields, *choices]))
+    names = output_names(model.module.tasks)
+    session = open_session(with_outputs(graph, [*names, *choices]))
     largest = 0.0
     for inputs in examples:
         where = f"on an input of {'x'.join(map(str, inputs[IMAGES].shape))}"
         try:
             values = session.run(None, {name: x.numpy() for name, x in inputs.items()})
-            found, chosen = kind(*values[: len(kind._fields)]), values[len(kind._fields) :]
+            found, chosen = Decoded.of(names, values[: len(names)]), values[len(names) :]
             with torch.no_grad(), _Following(chosen) as following:
-                expected = kind(*(x.numpy() for x in detect(model, *inputs.values())))
+                expected = Decoded.of(names, [x.numpy() for x in detect(model, *inputs.values())])
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise RunError(f"The export fails {where} ({first_line(error)})") from error
         if not all(np.isfinite(x).all() for x in (*found, *expected)):
@@ -68,8 +67,8 @@ def verify(
         gaps = np.maximum(
             np.abs(found.scores - expected.scores), np.abs(found.boxes - expected.boxes).max(-1)
         )
-        if model.module.masks:
-            gaps = np.maximum(gaps, _mask_gaps(found, expected))
+        for task in model.module.tasks:
+            gaps = np.maximum(gaps, task.gaps(found.further, expected.further))
         shown = np.maximum(found.scores, expected.scores) >= least_scores(model.settings)[expected.labels]
         difference = max(_largest(gaps, shown | _leading(gaps.shape)), following.shortfall)
         if difference > tolerance:
@@ -84,19 +83,6 @@ def verify(
             )
         largest = max(largest, difference)
     return largest
-
-
-def _mask_gaps(found: DecodedWithMasks, expected: DecodedWithMasks) -> np.ndarray:
-    """(B, K) the mean difference of each mask's probabilities, on every fourth cell along each axis."""
-    a, b = (
-        expit(
-            np.einsum(
-                "bkc,bcyx->bkyx", each.mask_embeddings, each.mask_features[..., ::4, ::4], optimize=True
-            )
-        )
-        for each in (found, expected)
-    )
-    return np.abs(a - b).mean((2, 3))
 
 
 def _leading(shape: Sequence[int]) -> np.ndarray:

@@ -11,11 +11,12 @@ from detr.evaluation.bootstrap import bootstrap, interval_around, why_rough
 from detr.evaluation.causes import Cost, costs
 from detr.evaluation.confusion import Confusion, confusion_at
 from detr.evaluation.matching import Matches, match
-from detr.evaluation.metrics import Metrics, points, score_masks, summarise
+from detr.evaluation.metrics import Metrics, points, score_shapes, summarise
 from detr.io.console import log, show_table
 from detr.structures.detections import DetectionTable
 from detr.structures.settings import DEFAULT_THRESHOLD, InferenceSettings, thresholds_of
 from detr.structures.split import Split
+from detr.tasks import ShapeTask, tasks_named
 
 CLASS_HEADINGS = ("class", "boxes", "AP", "AP50", "threshold", "precision", "recall", "F1", "best threshold")
 
@@ -31,7 +32,7 @@ class Evaluation:
     causes: dict[str, Cost]
     confusion: Confusion
     model: InferenceSettings | None  # None for a results file
-    masks: Metrics | None = None  # if both the detections and the split have masks
+    by_task: dict[str, Metrics]  # of the further shapes that both the detections and the split have
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -60,7 +61,7 @@ class Evaluation:
             "rough": why_rough(self.split),
             "causes": {cause: asdict(cost) for cause, cost in self.causes.items()},
             **self.metrics.to_dict(),
-        } | ({"masks": self.masks.to_dict()} if self.masks else {})
+        } | {task: metrics.to_dict() for task, metrics in self.by_task.items()}
 
     def __getitem__(self, key: str) -> Any:
         return self.to_dict()[key]
@@ -70,10 +71,13 @@ class Evaluation:
 
     def headline(self) -> str:
         interval = f" (95% interval {' to '.join(map(points, self.interval))})" if self.interval else ""
-        masks = f" and mask AP {points(self.masks.figures['AP'])}" if self.masks else ""
-        return (
-            f"AP {points(self['AP'])}{interval}{masks} on the {len(self.split):,} images of {self.split.name}"
+        shapes = "".join(
+            f" and {task.singular} AP {points(own.figures['AP'])}" for task, own in self.shapes()
         )
+        return f"AP {points(self['AP'])}{interval}{shapes} on the {len(self.split):,} images of {self.split.name}"
+
+    def shapes(self) -> list[tuple[ShapeTask, Metrics]]:
+        return [(task, self.by_task[task.name]) for task in tasks_named(self.by_task)]
 
     def show(self) -> None:
         if not self.causes:
@@ -84,11 +88,11 @@ class Evaluation:
         show_table(("cause", "AP50 lost"), rows)
         for sentence in self.advice():
             log.info("%s", sentence)
-        if self.masks:
-            both = {"boxes": self.metrics, "masks": self.masks}
+        if self.by_task:
+            scored = {"boxes": self.metrics, **self.by_task}
             show_table(
                 ["", *self.metrics.headings()],
-                [[name, *map(points, each.figures.values())] for name, each in both.items()],
+                [[name, *map(points, each.figures.values())] for name, each in scored.items()],
             )
         else:
             self.metrics.show()
@@ -136,15 +140,15 @@ def analyse(
         causes=costs(matches) if has_boxes else {},
         confusion=confusion_at(matches, np.array(thresholds)),
         model=model,
-        masks=score_masks(split, table, max_detections=max_detections),
+        by_task=score_shapes(split, table, max_detections=max_detections),
     )
 
 
-def warn_of_missing_outlines(split: Split) -> None:
-    outlined, objects = split.outlined().sum(), split.box_counts().sum()
-    if not outlined:
-        log.warning("The %s split has no outlines, so only the boxes are scored.", split.name)
-    elif outlined < objects:
+def warn_of_missing_shapes(split: Split, task: ShapeTask) -> None:
+    labelled, objects = split.labelled(task.name).sum(), split.box_counts().sum()
+    if not labelled:
+        log.warning("The %s split has no %ss, so only the boxes are scored.", split.name, task.label)
+    elif lacking := objects - labelled:
         log.warning(
-            f"{objects - outlined:,} of {objects:,} objects have no outline, and do not count in mask AP."
+            f"{lacking:,} of {objects:,} objects have no {task.label}, and do not count in {task.singular} AP."
         )

@@ -8,6 +8,7 @@ from detr.evaluation.analysis import Evaluation
 from detr.evaluation.bootstrap import interval_around, why_rough
 from detr.evaluation.metrics import COCO_CAP, counting, points
 from detr.io.console import log, show_table
+from detr.tasks import SHAPE_TASKS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,11 +52,10 @@ class Comparison:
                 for name in each[0].curves
             ),
         ]
-        if any(masks := [evaluation.masks for evaluation in self.evaluations.values()]):
-            rows.insert(
-                3 + cap_matters,
-                ["mask AP", *(points(each.figures["AP"] if each else None) for each in masks)],
-            )
+        for task in SHAPE_TASKS:
+            if any(shapes := [evaluation.by_task.get(task.name) for evaluation in self.evaluations.values()]):
+                figures = (points(own.figures["AP"] if own else None) for own in shapes)
+                rows.insert(3 + cap_matters, [f"{task.singular} AP", *figures])
         note = f", {counting(cap)}" if cap_matters or cap != COCO_CAP else ""
         show_table(["", *self.evaluations], rows, f"On the {len(split):,} images of {split.name}{note}")
         for difference in differences:

@@ -5,15 +5,13 @@ from itertools import pairwise
 from typing import Self
 
 import numpy as np
-from pycocotools import mask as coco
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from detr.evaluation.neighbours import Pairs, joined, overlapping
-from detr.structures.detections import DetectionTable, object_array
-from detr.structures.outlines import outline_of, rle_of
-from detr.structures.rle import Rle
+from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
+from detr.tasks import BOXES, Task
 
 IOUS = np.linspace(0.5, 0.95, 10)
 SIZES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])  # areas, both ends included
@@ -56,10 +54,10 @@ class Matches:
         )
 
 
-def match(split: Split, table: DetectionTable, *, by_masks: bool = False) -> Matches:
+def match(split: Split, table: DetectionTable, task: Task = BOXES) -> Matches:
     """Match every detection, at each IoU and object size."""
-    if by_masks:  # an object without an outline is neither a hit nor a miss
-        split = replace(split, annotations=replace(split.annotations, crowd=~split.outlined()))
+    if task is not BOXES:  # an object without such a shape is neither a hit nor a miss
+        split = replace(split, annotations=replace(split.annotations, crowd=~split.labelled(task.name)))
     table = table[np.lexsort((_id_order(split)[table.images], -table.scores, table.labels))]
     ranks = places_in_groups(table.labels * len(split) + table.images)
 
@@ -71,7 +69,7 @@ def match(split: Split, table: DetectionTable, *, by_masks: bool = False) -> Mat
     outcomes = np.repeat(unmatched[:, None], len(IOUS), axis=1)
     found = np.full(len(table), -1)
 
-    detections, boxes, ious = overlaps(split, table, least=IOUS[0], by_masks=by_masks)
+    detections, boxes, ious = overlaps(split, table, least=IOUS[0], task=task)
     pairs = np.flatnonzero(table.labels[detections] == split.labels[boxes])
     turns = _turns(detections[pairs], boxes[pairs], split.crowd)
     order = np.lexsort((boxes[pairs], ious[pairs], detections[pairs], turns))
@@ -107,48 +105,19 @@ def _turns(detections: np.ndarray, boxes: np.ndarray, crowd: np.ndarray) -> np.n
     return (places * len(choosers) + places_in_groups(places) // _CHOOSERS_AT_ONCE)[chooser]
 
 
-def overlaps(split: Split, table: DetectionTable, least: float, by_masks: bool = False) -> Pairs:
-    """The detection, the box and the IoU of each pair, of any classes, that overlaps by `least` or more.
-
-    Against a crowd, the overlap is the share of the detection that lies inside it.
-    """
+def overlaps(split: Split, table: DetectionTable, least: float, task: Task = BOXES) -> Pairs:
+    """The detection, the box and the IoU of each pair, of any classes, that overlaps by `least` or more."""
     order = np.argsort(table.images, kind="stable")
     edges = np.searchsorted(table.images[order], np.arange(len(split) + 1))
     parts = []
     for image in np.flatnonzero((np.diff(edges) > 0) & (np.diff(split.offsets) > 0)).tolist():
         detections, rows = order[edges[image] : edges[image + 1]], split.rows(image)
-        if by_masks:
-            shapes = tuple(map(object_array, _masks(split, image, table, detections)))
-        else:
-            shapes = table.boxes[detections], split.boxes[rows]
-        row, column, ious = _on_one_image(shapes[0], shapes[1], split.crowd[rows], least)
+        found, labelled, between = task.similarity(
+            table[detections], split.annotations[rows], split.sizes[image].tolist()
+        )
+        row, column, ious = overlapping(found, labelled, least, between)
         parts.append((detections[row], rows.start + column, ious))
     return joined(parts)
-
-
-def _on_one_image(found: np.ndarray, labelled: np.ndarray, crowd: np.ndarray, least: float) -> Pairs:
-    """Both sides are (n, 4) boxes, or (n,) masks."""
-    are_masks = found.ndim == 1
-
-    def measure(rows: np.ndarray, near: np.ndarray) -> np.ndarray:
-        sides = found[rows], labelled[near]
-        return coco.iou(*(map(list, sides) if are_masks else sides), crowd[near].astype(np.uint8))
-
-    extents, labelled_extents = (coco.toBbox(list(side)) if are_masks else side for side in (found, labelled))
-    return overlapping(extents, labelled_extents, least, measure)
-
-
-def _masks(
-    split: Split, image: int, table: DetectionTable, detections: np.ndarray
-) -> tuple[list[Rle], list[Rle]]:
-    """Those of the detections and of the objects on one image. An object without an outline fills its box."""
-    size, objects = split.sizes[image].tolist(), split.annotations[split.rows(image)]
-    assert objects.outlines is not None
-    outlines = (
-        outline if len(outline) else outline_of([[x, y, x + w, y, x + w, y + h, x, y + h]])
-        for outline, (x, y, w, h) in zip(objects.outlines.each(), objects.boxes, strict=True)
-    )
-    return table[detections].rles(split.sizes), [rle_of(each, size) for each in outlines]
 
 
 def places_in_groups(groups: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from detr.evaluation.thresholds import choose_thresholds
 from detr.io.console import show_table
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
+from detr.tasks import tasks_named
 
 COCO_CAP = 100  # detections of a class on an image
 _VISIBLE = 0.0005  # half the last digit of a figure in points
@@ -100,11 +101,15 @@ def score(split: Split, table: DetectionTable, *, max_detections: int | None = N
     return summarise(match(split, table), max_detections)
 
 
-def score_masks(split: Split, table: DetectionTable, *, max_detections: int | None = None) -> Metrics | None:
-    """Likewise for masks; or None, unless both the detections and the split have some."""
-    if table.masks is None or not split.outlined().any():
-        return None
-    return summarise(match(split, table, by_masks=True), max_detections or cap_for(split))
+def score_shapes(
+    split: Split, table: DetectionTable, *, max_detections: int | None = None
+) -> dict[str, Metrics]:
+    """Likewise for each further task of which both the detections and the split have shapes."""
+    return {
+        task.name: summarise(match(split, table, task), max_detections or cap_for(split))
+        for task in tasks_named(table.by_task)
+        if split.labelled(task.name).any()
+    }
 
 
 def summarise(matches: Matches, max_detections: int | None) -> Metrics:

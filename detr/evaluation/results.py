@@ -3,13 +3,13 @@
 import gzip
 import json
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as coco
 
 from detr.errors import InputError
 from detr.evaluation.result_fit import refuse_other_classes, refuse_other_scales
@@ -18,10 +18,10 @@ from detr.io.console import log
 from detr.io.files import replacing
 from detr.io.text import decode, parse_json
 from detr.structures.box_forms import REMEDY, refuse_other_forms
-from detr.structures.detections import DetectionTable, object_array
-from detr.structures.outlines import outline_of, rle_of
-from detr.structures.rle import Rle, checked_rle, for_json
+from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
+from detr.tasks import SHAPE_TASKS, ShapeTask
+from detr.tasks.interface import UnusableShape
 
 _FORM = 'a list of {"image_id", "category_id", "bbox": [x, y, width, height], "score"}'
 _ROWS_AT_ONCE = 10_000
@@ -35,27 +35,41 @@ def write_results(path: Path, split: Split, table: DetectionTable) -> None:
         file.write("[")
         for start in range(0, len(table), _ROWS_AT_ONCE):
             part = table[start : start + _ROWS_AT_ONCE]
-            columns = part.images, categories[part.labels].tolist(), part.boxes.tolist(), part.scores.tolist()
-            rows = [
-                {"image_id": ids[image], "category_id": category, "bbox": box, "score": score}
-                for image, category, box, score in zip(*columns, strict=True)
-            ]
-            for row, rle in zip(rows, () if part.masks is None else part.rles(split.sizes), strict=False):
-                row["segmentation"] = for_json(rle)
-                row["score"] = row.pop("score")  # last, by which the file is known for ours
+            columns = {
+                "image_id": [ids[image] for image in part.images],
+                "category_id": categories[part.labels].tolist(),
+                "bbox": part.boxes.tolist(),
+                **{
+                    key: values
+                    for shapes in part.by_task.values()
+                    for key, values in shapes.to_json().items()
+                },
+                "score": part.scores.tolist(),
+            }
+            rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
             file.write(("," if start else "") + json.dumps(rows, separators=(",", ":"))[1:-1])
         file.write("]\n")
 
 
-def read_results(path: Path, split: Split) -> DetectionTable:
-    """Read a results file, or what `detr predict --json` wrote, as detections on `split`."""
-    rows = _load(path)
-    if not rows:
-        return DetectionTable.empty()
-    for number, row in enumerate(rows, 1):
-        if not isinstance(row, dict):
-            raise InputError(f"{path}: detection {number} is {_short(row)}. The file should be {_FORM}.")
+class ResultsFile:
+    """A results file, or what `detr predict --json` wrote."""
 
+    def __init__(self, path: Path) -> None:
+        self._path, self._rows = path, _load(path)
+        for number, row in enumerate(self._rows, 1):
+            if not isinstance(row, dict):
+                raise InputError(f"{path}: detection {number} is {_short(row)}. The file should be {_FORM}.")
+        self.tasks = tuple(
+            task for task in SHAPE_TASKS if any(row.get(task.result_key) for row in self._rows)
+        )
+
+    def on(self, split: Split) -> DetectionTable:
+        return _table(self._path, self._rows, self.tasks, split) if self._rows else DetectionTable.empty()
+
+
+def _table(
+    path: Path, rows: list[dict[str, Any]], tasks: Sequence[ShapeTask], split: Split
+) -> DetectionTable:
     def column(key: str) -> list[Any]:
         values = [row.get(key) for row in rows]
         if None in values:
@@ -68,16 +82,13 @@ def read_results(path: Path, split: Split) -> DetectionTable:
     file_key = next((key for key in ("file", "file_name") if key in rows[0]), None)
     ids = column("image_id") if "image_id" in rows[0] or not file_key else None
     images = images_of(path, split, ids, column(file_key) if file_key else None)
-    rles = _masks(path, rows, split.sizes[images]) if any(row.get("segmentation") for row in rows) else None
-    masks, areas = None if rles is None else object_array([rle["counts"] for rle in rles]), None
-    if rles is not None and not rows[0].get("bbox"):  # as pycocotools takes them
-        boxes, areas = (
-            np.array([measure(rle) for rle in rles], float) for measure in (coco.toBbox, coco.area)
-        )
+    by_task, areas = _shapes(path, rows, tasks, split.sizes[images]), None
+    if by_task and not rows[0].get("bbox"):  # as pycocotools takes them
+        boxes, areas = next(iter(by_task.values())).boxes_and_areas()
     else:
         boxes = _numbers(path, column("bbox"), "bbox", (4,))
         _check_form(path, boxes, split.sizes[images][:, ::-1])
-    table = DetectionTable(images, np.zeros(len(rows), np.int64), scores, boxes, masks, areas)
+    table = DetectionTable(images, np.zeros(len(rows), np.int64), scores, boxes, areas, by_task=by_task)
     refuse_other_scales(path, split, table)
     if file_key and ids:
         check_file_names(path, split, column(file_key), table)
@@ -89,25 +100,24 @@ def read_results(path: Path, split: Split) -> DetectionTable:
     return table[table.labels >= 0]
 
 
-def _masks(path: Path, rows: list[dict[str, Any]], sizes: np.ndarray) -> list[Rle] | None:
-    """None if some are unusable, and there are boxes to score all the same."""
-    rles = []
-    for number, (row, size) in enumerate(zip(rows, sizes.tolist(), strict=True), 1):
-        value = row.get("segmentation")
-        if isinstance(value, list) and len(outline := outline_of(value)) and min(size):
-            rles.append(rle_of(outline.clip(-2 * max(size), 2 * max(size)), size))
-        elif (rle := checked_rle(value)) and rle["size"] == size:
-            rles.append(rle)
-        else:
+def _shapes(
+    path: Path, rows: list[dict[str, Any]], tasks: Sequence[ShapeTask], sizes: np.ndarray
+) -> dict[str, Any]:
+    """A task of which some are unusable is left out, if there are boxes to score all the same."""
+    by_task = {}
+    for task in tasks:
+        values = [row.get(task.result_key) for row in rows]
+        try:
+            by_task[task.name] = task.from_results(values, sizes)
+        except UnusableShape as error:
             fault = (
-                f"{path}: the segmentation of detection {number} is {_short(value)}. It should be polygons, or "
-                f"COCO's RLE of the whole image, whose height and width are {size}."
+                f"{path}: the {task.result_key} of detection {error.row + 1} is {_short(values[error.row])}. "
+                f"It should be {error.expected}."
             )
             if not rows[0].get("bbox"):
-                raise InputError(fault)
+                raise InputError(fault) from None
             log.warning("%s Only the boxes are scored.", fault)
-            return None
-    return rles
+    return by_task
 
 
 def _load(path: Path) -> list[Any]:
@@ -120,7 +130,8 @@ def _load(path: Path) -> list[Any]:
     values = list(parse_json(decode(data, path), path))
     value = values if len(values) > 1 else values[0]
     if isinstance(value, dict):  # one line of JSON Lines, or a dataset file with scores
-        value = [value] if "bbox" in value or "segmentation" in value else _with_names(value)
+        is_row = value.keys() & {"bbox", *(task.result_key for task in SHAPE_TASKS)}
+        value = [value] if is_row else _with_names(value)
     if not isinstance(value, list):
         raise InputError(f"{path} holds no detections. It should be {_FORM}.")
     return value

@@ -15,8 +15,9 @@ from detr.errors import first_line
 from detr.io.console import log
 from detr.runtime.devices import is_checked_first
 from detr.runtime.precision import autocast, available_precision, tensor_cores
-from detr.structures.detections import Decoded, DecodedWithMasks, MaskRegion
+from detr.structures.detections import Decoded
 from detr.structures.settings import InferenceSettings
+from detr.tasks import ShapeTask
 from detr.weights import TrainedModel
 
 _COMPARED, _TOLERANCE = 10, 0.005  # of the best detections; in scores, and in fractions of the image
@@ -25,10 +26,10 @@ _COMPARED, _TOLERANCE = 10, 0.005  # of the best detections; in scores, and in f
 @runtime_checkable
 class Backend(Protocol):
     settings: InferenceSettings  # its preprocessing decides what `run` is given
-    masks: MaskRegion | None  # where they may lie, if the model predicts any
+    tasks: Sequence[ShapeTask]  # beside boxes
     batch_size: int  # what suits it, where the caller names none
 
-    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray] | DecodedWithMasks[np.ndarray]:
+    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
         """Detect on resized (3, h, w) images of one padded size.
 
         K is the model's own number of detections, raised to `limit` where the model can give that many.
@@ -42,7 +43,8 @@ class TorchBackend:
     def __init__(
         self, model: TrainedModel, device: str | torch.device | None = None, precision: str = "auto"
     ) -> None:
-        self.model, self.settings, self.masks = model, model.settings, model.module.masks
+        self.model, self.settings = model, model.settings
+        self.tasks: Sequence[ShapeTask] = model.module.tasks
         if device is not None:
             model.module.to(device)
         self._precision = available_precision(precision, self.device, "predict")
@@ -53,7 +55,7 @@ class TorchBackend:
     def device(self) -> torch.device:
         return next(self.model.module.parameters()).device
 
-    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray] | DecodedWithMasks[np.ndarray]:
+    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
         if self._is_unchecked:
             self._is_unchecked, device = False, self.device
             if fault := self._fault_on(images[0]):
@@ -77,20 +79,18 @@ class TorchBackend:
 
     # Not inference mode: a tensor that the module cached under it could not be trained with.
     @torch.no_grad()
-    def _run(
-        self, images: Sequence[Tensor], limit: int
-    ) -> Decoded[np.ndarray] | DecodedWithMasks[np.ndarray]:
+    def _run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
         device, module, preprocessing = self.device, self.model.module, self.settings.preprocessing
         batch = pad_batch(list(images), preprocessing.padded(*images[0].shape[1:]))
         if device.type == "cuda":  # from pinned memory, a copy need not be waited for
             batch = batch.pin_memory()
         batch = normalise(batch.to(device), preprocessing)
         with _evaluating(module), tensor_cores(device, self._precision), autocast(device, self._precision):
-            scores, labels, boxes, *masks = module.decode(module(batch), at_least=limit)
+            found = module.decode(module(batch), at_least=limit)
         # Each transfer waits for the device, so there is one. float32 holds a label exactly.
-        rows = torch.cat([scores[..., None], labels[..., None], boxes], -1).cpu().numpy()
-        found = Decoded(rows[..., 0], rows[..., 1].astype(np.int64), rows[..., 2:])
-        return DecodedWithMasks(*found, *(x.cpu().numpy() for x in masks)) if masks else found
+        rows = torch.cat([found.scores[..., None], found.labels[..., None], found.boxes], -1).cpu().numpy()
+        further = {name: x.cpu().numpy() for name, x in found.further.items()}
+        return Decoded(rows[..., 0], rows[..., 1].astype(np.int64), rows[..., 2:], further)
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from torch import Tensor
 from detr.data.preprocessing import normalise, pad_batch
 from detr.errors import RunError, first_line
 from detr.inference.onnx_file import read_export, takes_batches
-from detr.inference.onnx_metadata import IMAGES, SIZES, damaged_metadata, decoded_type
+from detr.inference.onnx_metadata import IMAGES, SIZES, damaged_metadata, output_names
 from detr.inference.runtimes import open_runtime
-from detr.structures.detections import Decoded, DecodedWithMasks
+from detr.structures.detections import Decoded
 from detr.structures.preprocessing import Preprocessing
 
 
@@ -31,25 +31,25 @@ class OnnxBackend:
         detector, metadata = read_export(model)
         source = detector.SerializeToString() if metadata.raw else model
         self.session = open_runtime(source, device, metadata.precision, self._name)
-        self.settings, self.masks = metadata.settings, metadata.masks
+        self.settings, self.tasks = metadata.settings, metadata.tasks
         self._takes_batches = takes_batches(detector)
         on_gpu = "CUDAExecutionProvider" in self.session.get_providers()
         self.batch_size = 4 if self._takes_batches and on_gpu else 1
 
-    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray] | DecodedWithMasks[np.ndarray]:
+    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
         """The number of detections was fixed at export, whatever the `limit`."""
         batches = [images] if self._takes_batches else [[image] for image in images]
-        results, kind = [], decoded_type(self.masks)
+        results, names = [], output_names(self.tasks)
         for batch in batches:
             inputs = {name: x.numpy() for name, x in model_inputs(batch, self.settings.preprocessing).items()}
             try:
-                results.append(self.session.run(kind._fields, inputs))
+                results.append(self.session.run(names, inputs))
             except Exception as error:  # the runtimes' errors share no other base
                 shape = "x".join(map(str, inputs[IMAGES].shape))
                 raise RunError(
                     f"{self._name} failed on an input of {shape} ({first_line(error)})."
                 ) from error
-        found = kind(*map(np.concatenate, zip(*results, strict=True)))
+        found = Decoded.of(names, list(map(np.concatenate, zip(*results, strict=True))))
         if (label := found.labels.max(initial=0)) >= len(self.settings.classes):
             reason = f"it names {len(self.settings.classes)} classes, and the model has at least {label + 1}"
             raise damaged_metadata(self._name, reason)

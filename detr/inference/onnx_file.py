@@ -6,11 +6,12 @@ import onnx
 from onnx import ModelProto, helper
 
 from detr.errors import InputError, first_line
-from detr.inference.onnx_metadata import ALL_OUTPUTS, IMAGES, SIZES, Metadata
+from detr.inference.onnx_metadata import IMAGES, SIZES, Metadata, output_names
+from detr.tasks import SHAPE_TASKS
 
 RAW_PREFIX = "/raw/"  # of the nodes that `--raw` puts around the detector
 # The detector's outputs inside a raw file, whose own outputs have the plain names.
-INNER_OUTPUTS = {name: f"/model/{name}" for name in ALL_OUTPUTS}
+INNER_OUTPUTS = {name: f"/model/{name}" for name in output_names(SHAPE_TASKS)}
 
 
 def read_export(source: Path | bytes) -> tuple[ModelProto, Metadata]:

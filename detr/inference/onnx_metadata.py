@@ -3,29 +3,29 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import PositiveInt
 
 from detr import __version__
 from detr.errors import InputError, first_line
 from detr.inference.canvas import Canvas
-from detr.structures.detections import Decoded, DecodedWithMasks, MaskRegion
+from detr.structures.detections import BOX_OUTPUTS
 from detr.structures.identity import Lineage
 from detr.structures.resize import ShortSide
 from detr.structures.settings import InferenceSettings
 from detr.structures.settings_schema import Schema, validated
+from detr.tasks import SHAPE_TASKS, ShapeTask
 
 FORMAT_VERSION = 3
 _MOST_LINEAGE_BYTES = 160_000  # 5,000 images
 KEY = "relation_detr"
 IMAGES, SIZES, RAW_IMAGE = "images", "sizes", "image"
-ALL_OUTPUTS = DecodedWithMasks._fields
 
 
-def decoded_type(masks: MaskRegion | None) -> Any:
-    """Its fields are the detector's outputs."""
-    return DecodedWithMasks if masks else Decoded
+def output_names(tasks: Sequence[ShapeTask]) -> list[str]:
+    """The detector's, in their order."""
+    return [*BOX_OUTPUTS, *(name for task in tasks for name in task.outputs)]
 
 
 class _Version(Schema):
@@ -36,7 +36,6 @@ class _Export(Schema):
     precision: Literal["float32", "float16", "int8", "int8-symmetric"]
     float_only: list[str] | None = None  # the first release's files do not say
     raw: bool = False
-    masks: MaskRegion | None = None
     own_scale: bool = False
 
 
@@ -47,28 +46,19 @@ class Metadata:
     float_only: tuple[str, ...] | None  # the paths of the modules that must stay in float32, if the file says
     precision: str = "float32"  # or float16, int8, int8-symmetric
     raw: bool = False  # whether the file takes a picture, and holds all that `settings` describes
-    masks: MaskRegion | None = None  # where they may lie, if the model predicts any
+    tasks: Sequence[ShapeTask] = ()  # beside boxes
     lineage: Lineage | None = None
 
     def to_json(self) -> str:
-        # A reader of version 1 would pass over these or refuse them. Any other file suits it.
-        settings, steps = self.settings, self.settings.preprocessing
-        is_plain = (
-            not settings.tiling and settings.nms is None and steps.antialias and steps.contrast == "fixed"
-        )
-        own_scale = isinstance(steps.resize, Canvas)  # which a reader of version 2 would pass over
-        has_one_scale = isinstance(steps.contrast, tuple)  # likewise
-        version = (
-            3 if own_scale or has_one_scale else 1 if is_plain and not self.raw and not self.masks else 2
-        )
-        header = {"format_version": version, "written_by": __version__, **self.settings.to_json()}
+        header = {"format_version": FORMAT_VERSION, "written_by": __version__, **self.settings.to_json()}
         header["preprocessing"] |= dict(zip(("short_side", "long_side"), self.trained_sides, strict=True))
-        header |= {"precision": self.precision, "float_only": self.float_only}
-        optional = {"raw": self.raw, "masks": self.masks, "own_scale": own_scale}
+        header |= {"precision": self.precision, "float_only": self.float_only, "raw": self.raw}
+        header["own_scale"] = isinstance(self.settings.preprocessing.resize, Canvas)
+        header |= {task.name: task.to_json() for task in self.tasks}
         if self.lineage:  # a file to ship has no room for the hashes of a large dataset
             trained = self.lineage.trained if len(self.lineage.trained) <= _MOST_LINEAGE_BYTES else b""
             header["lineage"] = Lineage(trained, self.lineage.validated).to_json()
-        return json.dumps(header | {key: value for key, value in optional.items() if value})
+        return json.dumps(header)
 
     @classmethod
     def of(cls, properties: Mapping[str, str], file: object) -> "Metadata":
@@ -96,7 +86,9 @@ class Metadata:
                 float_only=None if export.float_only is None else tuple(export.float_only),
                 precision=export.precision,
                 raw=export.raw,
-                masks=export.masks,
+                tasks=tuple(
+                    task.from_json(header[task.name]) for task in SHAPE_TASKS if header.get(task.name)
+                ),
                 lineage=Lineage.from_json(header),
             )
         except (ValueError, RecursionError) as error:

@@ -16,7 +16,6 @@ from torch import Tensor
 from detr.data.preprocessing import resize_for
 from detr.errors import InputError, RunError
 from detr.inference.backends import Backend, TorchBackend
-from detr.inference.masks import PendingMask, with_computed_masks
 from detr.inference.selection import check_fraction, least_scores, suppress
 from detr.inference.tiling import merge
 from detr.media.frames import Frame, as_frames, frames_in, holds_many
@@ -24,9 +23,10 @@ from detr.media.images import read_image
 from detr.media.pictures import Picture
 from detr.media.sources import find_sources
 from detr.structures.classes import UNUSED, Classes
-from detr.structures.detections import MASK_STRIDE, DecodedWithMasks, Detections, object_array
+from detr.structures.detections import Decoded, Detections
 from detr.structures.settings import InferenceSettings
 from detr.structures.tiling import SMALLEST_TILE, Tiling
+from detr.tasks.interface import Window
 from detr.weights import TrainedModel
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Views:
     parts: list[Detections]  # each in the pixels of its window
 
     def joined(self, settings: InferenceSettings) -> Detections:
-        """A pass over the whole picture is left out if `settings` does not ask for it. Masks stay pending."""
+        """A pass over the whole picture is left out if `settings` does not ask for it. Shapes stay pending."""
         has_whole = len(self.parts) > 1 and (self.windows[0, 2:] == self.windows[:, 2:].max(0)).all()
         first = int(has_whole and settings.tiling is not None and not settings.tiling.whole_picture)
         found = merge(self.windows[first:], self.parts[first:])
@@ -154,7 +154,7 @@ class Predictor:
                     again: Callable[[], Image.Image] = frame.picture.copy
                     if frame.file and frame.number is None:
                         again = partial(read_image, frame.file.absolute(), contrast=contrast)
-                    found = with_computed_masks(views.joined(settings))
+                    found = views.joined(settings).map_shapes(lambda shapes: shapes.computed())
                     yield replace(found, _picture=again, file=frame.file, frame=frame.number, time=frame.time)
 
         return results()
@@ -202,7 +202,6 @@ class Predictor:
         return [Views(own, list(islice(parts, len(own)))) for own in windows]
 
     def _detect(self, crops: Sequence[_Crop], limit: int) -> list[Detections]:
-        sizes = [(crop.picture.height, crop.picture.width) for crop in crops]
         images = {
             index: resize_for(self.settings.preprocessing, crop.picture)
             for index, crop in enumerate(crops)
@@ -219,42 +218,30 @@ class Predictor:
             if not (np.isfinite(decoded.scores).all() and np.isfinite(decoded.boxes).all()):
                 raise RunError("The model's outputs are not finite: its training diverged, or it is damaged.")
             for row, index in enumerate(indices):
-                height, width = sizes[index]
-                found = Detections(
-                    boxes=decoded.boxes[row].clip(0, 1)
-                    * np.array([width, height, width, height], np.float32),
-                    scores=decoded.scores[row],
-                    labels=decoded.labels[row].astype(np.int64),
-                    classes=self.classes,
-                )
-                if isinstance(decoded, DecodedWithMasks):
-                    found = self._with_masks(found, decoded, row, crops[index], images[index].shape[1:])
+                further = {name: x[row] for name, x in decoded.further.items()}
+                own = Decoded(decoded.scores[row], decoded.labels[row], decoded.boxes[row], further)
+                found = self._detections(own, crops[index], images[index].shape[1:])
                 results[index] = found[real[found.labels]]
+        none = np.zeros(0, np.float32)
+        further = {name: none for task in self.backend.tasks for name in task.outputs}
+        nothing = Decoded(none, none, none.reshape(0, 4), further)
         return [
-            results[index] if index in results else self._nothing(crop) for index, crop in enumerate(crops)
+            results[index] if index in results else self._detections(nothing, crop, (0, 0))
+            for index, crop in enumerate(crops)
         ]
 
-    def _nothing(self, crop: _Crop) -> Detections:
-        found = Detections(
-            np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64), self.classes
-        )
-        return replace(found, _rles=object_array([]), _size=crop.whole_size) if self.backend.masks else found
-
-    def _with_masks(
-        self, found: Detections, decoded: DecodedWithMasks, row: int, crop: _Crop, resized: Sequence[int]
-    ) -> Detections:
-        in_box = self.backend.masks == "in_box"
-        regions = found.boxes if in_box else np.tile([0, 0, *crop.picture.size], (len(found), 1))
-        pending = partial(
-            PendingMask,
-            features=decoded.mask_features[row],
-            cells_a_pixel=np.divide(resized[::-1], crop.picture.size) / MASK_STRIDE,
-            origin=crop.origin,
+    def _detections(self, own: Decoded[np.ndarray], crop: _Crop, input_size: Sequence[int]) -> Detections:
+        """From one image of a batch."""
+        boxes = own.boxes.clip(0, 1) * np.array(crop.picture.size * 2, np.float32)
+        window = Window(crop.origin, crop.picture.size[::-1], (input_size[0], input_size[1]), crop.whole_size)
+        return Detections(
+            boxes=boxes,
+            scores=own.scores,
+            labels=own.labels.astype(np.int64),
+            classes=self.classes,
             size=crop.whole_size,
+            by_task={task.name: task.found(own.further, boxes, window) for task in self.backend.tasks},
         )
-        pairs = zip(decoded.mask_embeddings[row], regions, strict=True)
-        masks = [pending(embedding=embedding, region=region) for embedding, region in pairs]
-        return replace(found, _rles=object_array(masks), _size=crop.whole_size)
 
     def checked_batch_size(self, batch_size: int | None) -> int:
         if batch_size is not None and batch_size < 1:

@@ -7,7 +7,6 @@ import numpy as np
 from detr.inference.predictor import Predictor
 from detr.inference.selection import least_scores
 from detr.structures.detections import DetectionTable
-from detr.structures.outlines import Outlines, traced_rle
 from detr.structures.split import Annotations, Split
 
 
@@ -20,7 +19,7 @@ def confident(found: DetectionTable, split: Split, predictor: Predictor) -> Dete
 
 def with_pseudo_labels(split: Split, found: DetectionTable) -> Split:
     """The split with these detections as further objects."""
-    objects = Annotations.of_boxes(found.boxes, found.labels)
-    if found.masks is not None:
-        objects = replace(objects, outlines=Outlines.of(list(map(traced_rle, found.rles(split.sizes)))))
-    return split.with_more(found.images, objects)
+    shapes = {task: own.as_labels() for task, own in found.by_task.items()}
+    return split.with_more(
+        found.images, replace(Annotations.of_boxes(found.boxes, found.labels), by_task=shapes)
+    )

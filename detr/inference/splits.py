@@ -1,6 +1,6 @@
 """Running a predictor over a split, in one process or several."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,6 @@ from torch import distributed
 
 from detr.errors import InputError, RunError
 from detr.evaluation.neighbours import overlapping
-from detr.inference.masks import with_computed_masks, without_masks
 from detr.inference.predictor import Predictor
 from detr.io.console import Progress
 from detr.media.read_ahead import read_ahead
@@ -31,17 +30,18 @@ def detect_split(
     batch_size: int = 1,
     workers: int = 0,
     limit: int = 0,
-    masks: bool = True,
+    tasks: Collection[str] | None = None,
 ) -> DetectionTable:
     """Every detection of the split's classes, joined by name, with the model's own tiles and NMS or `settings`.
 
     The model is asked for as many detections as the split's labels call for, or for `limit` if that is more.
-    `workers` threads read ahead. Under torch.distributed all processes must call this: they share the images, and
-    each gets the whole table.
+    `tasks` leaves out the shapes of any others. `workers` threads read ahead.
+
+    Under torch.distributed all processes must call this: they share the images, and each gets the whole table.
     """
     variants = [settings or predictor.settings]
     return detect_variants(
-        predictor, split, variants, batch_size=batch_size, workers=workers, limit=limit, masks=masks
+        predictor, split, variants, batch_size=batch_size, workers=workers, limit=limit, tasks=tasks
     )[0]
 
 
@@ -53,7 +53,7 @@ def detect_variants(
     batch_size: int = 1,
     workers: int = 0,
     limit: int = 0,
-    masks: bool = True,
+    tasks: Collection[str] | None = None,
 ) -> list[DetectionTable]:
     """`detect_split` for each of `variants`, from one run of the model over the windows of the first."""
     shared = distributed.is_available() and distributed.is_initialized()
@@ -68,7 +68,9 @@ def detect_variants(
 
     def table_of(image: int, found: Detections) -> DetectionTable:
         found = found[np.take(labels, found.labels) >= 0]
-        found = with_computed_masks(found) if masks else without_masks(found)
+        found = (found if tasks is None else found.for_tasks(tasks)).map_shapes(
+            lambda shapes: shapes.computed()
+        )
         return DetectionTable.of(image, found).relabelled(labels)
 
     def tables_of_each_image(own: list[list[int]]) -> Iterator[list[DetectionTable]]:

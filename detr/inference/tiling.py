@@ -8,7 +8,6 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from detr.evaluation.neighbours import best_of_each, overlapping
-from detr.inference.masks import JoinedMask
 from detr.structures.detections import Detections, corners_to_xywh
 
 EDGE = 0.015  # a box within this share of a tile's side from a seam may be cut by it
@@ -36,14 +35,12 @@ def merge(windows: np.ndarray, parts: Sequence[Detections]) -> Detections:
 
     objects = _objects(found, view, windows)
     best = np.sort(np.unique(objects, return_index=True)[1])
-    merged, members = found[best], _members(objects, len(best))
+    merged, members, shown_by = found[best], _members(objects, len(best)), list(best[:, None])
     for row in np.flatnonzero(cut[best]):  # it takes the box of an uncut piece, or else the union of all
         pieces = members[objects[best[row]]]
-        pieces = pieces if cut[pieces].all() else pieces[~cut[pieces]][:1]
+        pieces = shown_by[row] = pieces if cut[pieces].all() else pieces[~cut[pieces]][:1]
         merged.boxes[row] = [*found.boxes[pieces, :2].min(0), *found.boxes[pieces, 2:].max(0)]
-        if found._rles is not None and merged._rles is not None:  # and likewise the mask
-            merged._rles[row] = JoinedMask(found._rles[pieces])
-    return merged
+    return replace(merged, by_task={task: shapes.merged(shown_by) for task, shapes in found.by_task.items()})
 
 
 def _interiors(windows: np.ndarray, picture: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
-"""Matching and losses, all in float32."""
+"""Matching, the loss of the classes, and its sum with the tasks' own. All is in float32."""
 
-from detr.losses.criterion import Criterion, sum_by_term, total_loss
-from detr.losses.matched import Totals
-from detr.losses.terms import LOSS_PREFIX
+from detr.losses.criterion import LOSS_PREFIX, Criterion, sum_by_term, total_loss
+from detr.structures.matched import Totals
 
 __all__ = ["LOSS_PREFIX", "Criterion", "Totals", "sum_by_term", "total_loss"]

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from detr.config import LossConfig
-from detr.losses.matched import Matched
+from detr.structures.matched import Matched
 
 _ALPHA, _GAMMA = 0.25, 2  # of the focal loss
 _MATCHABILITY_GAMMA = 1.5

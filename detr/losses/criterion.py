@@ -7,14 +7,12 @@ import torch
 from torch import Tensor
 
 from detr.config import LossConfig
+from detr.losses.classification import CLASS_LOSSES
 from detr.losses.hungarian import AssignmentProblem, hungarian_matches
-from detr.losses.masks import SampledMasks, sample_masks
-from detr.losses.matched import Matched, Totals
-from detr.losses.matches import Matches
 from detr.losses.task_aligned import TOKENS_A_BOX, task_aligned_matches
-from detr.losses.terms import TERMS
 from detr.losses.union import with_union
 from detr.structures.batch import Targets
+from detr.structures.matched import Matched, Matches, Totals
 from detr.structures.predictions import (
     DenoisingMatching,
     HungarianMatching,
@@ -23,18 +21,22 @@ from detr.structures.predictions import (
     RefinedEdges,
     TaskAlignedMatching,
 )
+from detr.tasks import BOXES, tasks_named
 
 Losses = dict[str, dict[str, Tensor]]
 """By the outputs' name and then the term's, one weighted value for each layer: `losses["decoder"]["giou"]`."""
 
+LOSS_PREFIX = "loss_"  # of each term's name among a step's figures
 _CERTAINLY_ABSENT = -1e4  # a logit that gives neither loss nor gradient
 _ALIGNED_POSITIVES = TOKENS_A_BOX / 2  # about what the qualities of a box's matches add up to
 
 
 def sum_by_term(losses: Losses) -> dict[str, Tensor]:
     """Each term that occurs, summed over all outputs and layers."""
-    by_term = {term: [terms[term] for terms in losses.values() if term in terms] for term in TERMS}
-    return {term: torch.cat(values).sum() for term, values in by_term.items() if values}
+    names = dict.fromkeys(term for terms in losses.values() for term in terms)
+    return {
+        term: torch.cat([terms[term] for terms in losses.values() if term in terms]).sum() for term in names
+    }
 
 
 def total_loss(losses: Losses) -> Tensor:
@@ -51,17 +53,18 @@ class Criterion:
     ) -> Losses:
         """This micro-batch's share of the step's loss. Without `totals`, the micro-batch is the whole step."""
         with torch.autocast(predictions.decoder.logits.device.type, enabled=False):
-            boxes = [replace(each, masks=None) for each in targets]  # or each match would copy its mask
-            matched = self._match(predictions.by_name(), boxes, totals or Totals.of(targets))
+            matched = self._match(predictions.by_name(), targets, totals or Totals.of(targets))
             if isinstance(predictions.decoder.edges, RefinedEdges):
-                matched = with_union(matched, boxes)
-            if predictions.decoder.masks:
-                matched["decoder"] = replace(matched["decoder"], masks=_masks(matched["decoder"], targets))
-            return {name: self._terms(each) for name, each in matched.items()}
+                matched = with_union(matched, _boxes_alone(targets))
+            return {name: self._terms(each, targets) for name, each in matched.items()}
 
-    def _terms(self, matched: Matched) -> dict[str, Tensor]:
-        values = {term: loss(matched, self.config) for term, loss in TERMS.items()}
-        return {term: value for term, value in values.items() if value is not None}
+    def _terms(self, matched: Matched, targets: Sequence[Targets]) -> dict[str, Tensor]:
+        config, terms = self.config, {}
+        if matched.outputs.has_classes:
+            terms["class"] = config.class_weight * CLASS_LOSSES[config.classification].loss(matched, config)
+        for task in (BOXES, *tasks_named(matched.outputs.by_task)):
+            terms |= task.losses(matched, targets, config)
+        return terms
 
     def _match(
         self, outputs: Mapping[str, Outputs], targets: Sequence[Targets], totals: Totals
@@ -91,7 +94,7 @@ class Criterion:
                 case TaskAlignedMatching() as tokens:
                     matches = task_aligned_matches(each, tokens, targets)
                     positives = max(1, totals.boxes) * _ALIGNED_POSITIVES
-            paired = Targets.join(wanted)[matches.targets]
+            paired = Targets.join(_boxes_alone(wanted))[matches.targets]
             matched[name] = Matched(
                 outputs=self._without_unlabelled(each, targets, (*matches.index, paired.labels)),
                 matches=matches,
@@ -121,10 +124,9 @@ class Criterion:
         return replace(outputs, logits=logits.masked_fill(unknown, _CERTAINLY_ABSENT))
 
 
-def _masks(matched: Matched, targets: Sequence[Targets]) -> SampledMasks:
-    outputs, matches, objects = matched.outputs, matched.matches, Targets.join(targets)
-    assert outputs.masks is not None
-    return sample_masks(outputs.masks, matches[matches.layers == len(outputs.logits) - 1], objects)
+def _boxes_alone(targets: Sequence[Targets]) -> list[Targets]:
+    """Or each match would copy its object's shapes."""
+    return [each.for_tasks() for each in targets]
 
 
 def _wanted(matching: HungarianMatching, targets: Sequence[Targets]) -> Sequence[Targets]:

@@ -11,14 +11,12 @@ from torch import Tensor
 
 from detr.config import LossConfig
 from detr.losses.classification import CLASS_LOSSES
-from detr.losses.matches import Matches
-from detr.ops.boxes import iou_and_giou, to_corners
 from detr.ops.cpu.runtime import run_tasks
 from detr.runtime.devices import send
 from detr.structures.batch import Targets, image_of_each_box
+from detr.structures.matched import Matches
 from detr.structures.predictions import Outputs
-
-_PAIRS_AT_ONCE = 1_000_000  # bounds the memory of the costs on a crowded image
+from detr.tasks import BOXES, tasks_named
 
 
 @dataclass(frozen=True)
@@ -90,25 +88,13 @@ def _tasks(costs: np.ndarray, problem: AssignmentProblem) -> list[_Task]:
 
 
 def _costs(problems: Sequence[AssignmentProblem], config: LossConfig) -> list[Tensor]:
-    """For each problem (boxes, layers, queries): every box of the batch against the queries of its own image.
-
-    A cost is a weighted sum of the class cost, the L1 distance and -GIoU.
-    """
-    # The problems share their true boxes, and a GPU is quicker at one large operation than at several small ones.
-    truth, images = Targets.join(problems[0].targets).boxes[:, None], image_of_each_box(problems[0].targets)
-    each = [problem.outputs.boxes.transpose(0, 1).flatten(1, 2) for problem in problems]
-    predicted = torch.cat(each, 1)  # (B, the queries of all layers and problems, 4)
-    step, parts = max(1, _PAIRS_AT_ONCE // predicted.shape[1]), []
-    for true, own in zip(truth.split(step), images.split(step), strict=True):
-        boxes = predicted[own]
-        _, giou = iou_and_giou(to_corners(boxes), to_corners(true))
-        parts.append(config.l1_weight * (boxes - true).abs().sum(-1) - config.giou_weight * giou)
-
-    costs = []
-    for problem, box_cost in zip(
-        problems, torch.cat(parts).split([x.shape[1] for x in each], 1), strict=True
-    ):
+    """For each problem (boxes, layers, queries): the sum of the tasks' costs and the class cost."""
+    sets, targets = [problem.outputs for problem in problems], problems[0].targets
+    costs, images = BOXES.costs(sets, targets, config), image_of_each_box(targets)
+    for place, problem in enumerate(problems):
         labels = torch.cat([own.labels for own in problem.targets])
         class_cost = CLASS_LOSSES[config.classification].cost(problem.outputs.logits, images, labels)
-        costs.append(box_cost.view(class_cost.shape).add(class_cost, alpha=config.class_cost))
+        tasks = tasks_named(problem.outputs.by_task)
+        further = [cost for task in tasks for cost in task.costs([problem.outputs], targets, config)]
+        costs[place] = sum(further, costs[place].add(class_cost, alpha=config.class_cost))
     return costs

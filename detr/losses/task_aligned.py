@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from detr.losses.matches import Matches
 from detr.ops.boxes import pairwise_iou, to_corners
 from detr.structures.batch import Targets, image_of_each_box
+from detr.structures.matched import Matches
 from detr.structures.predictions import Outputs, TaskAlignedMatching
 
 TOKENS_A_BOX = 10

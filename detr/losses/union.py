@@ -8,9 +8,8 @@ from dataclasses import replace
 
 import torch
 
-from detr.losses.matched import Matched
-from detr.losses.matches import Matches
 from detr.structures.batch import Targets
+from detr.structures.matched import Matched, Matches
 from detr.structures.predictions import HungarianMatching
 
 

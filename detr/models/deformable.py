@@ -18,7 +18,6 @@ from detr.models.edge_search import EdgeSearch
 from detr.models.encoders import ENCODERS
 from detr.models.grid import Grid
 from detr.models.group_queries import GroupQueries
-from detr.models.mask_heads import MASK_HEADS
 from detr.models.neck import NECKS
 from detr.models.queries import AnchorQueries, BoxQueries, ProposedQueries, Queries
 from detr.models.scoring import SigmoidScoring
@@ -60,9 +59,8 @@ class DeformableDetector(Detector):
             Denoising(config.denoising, config.width, classes, self.decoder.blank_box) if denoise else None
         )
         self.edge_search = EdgeSearch(config, backbone.channels[0]) if config.edge_search else None
-        self.mask_head = MASK_HEADS[config.mask_head](config) if config.masks else None
-        if self.mask_head:
-            self.masks = "in_box" if self.mask_head.in_box else "anywhere"
+        for task in self.tasks:
+            self.add_module(f"{task.singular}_head", task.head(config))
         self._one_to_many = HungarianMatching(repeats=config.hybrid_repeats)
 
     def forward(self, batch: Batch) -> Predictions:
@@ -84,8 +82,9 @@ class DeformableDetector(Detector):
             outputs = self.edge_search(outputs, memory, maps[0], grid)
         elif self.edge_search and batch.targets:
             auxiliary["edges"] = self.edge_search.denoise(batch.targets, memory, maps[0], grid)
-        if self.mask_head:
-            outputs = replace(outputs, masks=self.mask_head(outputs.content, memory, grid, batch))
+        for task in self.tasks:
+            shapes = self.get_submodule(f"{task.singular}_head")(outputs, memory, grid, batch)
+            outputs = replace(outputs, by_task=outputs.by_task | {task.name: shapes})
         return Predictions(outputs, {name: each for name, each in auxiliary.items() if each is not None})
 
     def _decode_together(

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from detr.config import ModelConfig
 from detr.models.grid import Grid
-from detr.models.layers import linear
 from detr.models.roles import Role
 from detr.ops.deformable_attention import deformable_attention
+from detr.ops.layers import linear
 
 
 class DeformableAttention(nn.Module):

@@ -9,9 +9,9 @@ from detr.config import ModelConfig
 from detr.models.backbones import Backbone
 from detr.models.detector import Detector
 from detr.models.grid import cell_positions, unpadded_cells
-from detr.models.layers import MLP, Attention, TransformerLayer
 from detr.models.roles import Role
 from detr.models.scoring import SoftmaxScoring
+from detr.ops.layers import MLP, Attention, TransformerLayer
 from detr.structures.batch import Batch
 from detr.structures.predictions import Outputs, Predictions
 

@@ -14,12 +14,12 @@ from torch import Tensor, nn
 
 from detr.config import ModelConfig
 from detr.models.grid import Grid
-from detr.models.layers import MLP, class_head, linear
-from detr.models.proposals import take, top_indices
+from detr.models.proposals import top_indices
 from detr.models.queries import Queries
 from detr.models.roles import Role
 from detr.ops.boxes import to_centres
 from detr.ops.duplicates import overlap_with_earlier
+from detr.ops.layers import MLP, class_head, linear, take
 from detr.ops.sine import sine
 from detr.structures.predictions import EdgeDistributions, Outputs, TaskAlignedMatching
 

@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 from detr.config import ModelConfig
 from detr.models.backbones import Backbone
-from detr.models.layers import TransformerLayer
-from detr.models.proposals import take
 from detr.models.roles import Role, is_inside, paths_with
 from detr.models.scoring import Scoring
 from detr.ops.boxes import to_corners
-from detr.structures.detections import Decoded, DecodedWithMasks, MaskRegion
+from detr.ops.layers import TransformerLayer, take
+from detr.structures.detections import Decoded
 from detr.structures.predictions import Predictions
+from detr.tasks import tasks_of
 
 
 class Detector(nn.Module):
@@ -21,14 +21,13 @@ class Detector(nn.Module):
 
     pad_multiple: int  # of the input's sides
     scoring: Scoring
-    masks: MaskRegion | None = None  # where they may lie, if it predicts any
     keeps_statistics = False  # whether batch norms use their running statistics in training too
     recomputes = False  # whether backward repeats parts of the forward pass
 
     def __init__(self, config: ModelConfig, backbone: Backbone) -> None:
         super().__init__()
         self.backbone = backbone
-        self.detections = config.detections
+        self.detections, self.tasks = config.detections, tasks_of(config)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -38,18 +37,13 @@ class Detector(nn.Module):
                     norm.eval()
         return self
 
-    def decode(
-        self, predictions: Predictions, at_least: int = 0
-    ) -> Decoded[Tensor] | DecodedWithMasks[Tensor]:
+    def decode(self, predictions: Predictions, at_least: int = 0) -> Decoded[Tensor]:
         """The last layer's best detections: `model.detections` of them, or `at_least`. No NMS, and no clipping."""
         logits, boxes = predictions.decoder.logits[-1], predictions.decoder.boxes[-1]
         scores, labels, queries = self.scoring.best(logits, max(at_least, self.detections))
-        found = Decoded(scores, labels, to_corners(take(boxes, queries[..., None])))
-        masks = predictions.decoder.masks
-        return (
-            DecodedWithMasks(*found, take(masks.embeddings, queries[..., None]), masks.features)
-            if masks
-            else found
+        corners, heads = to_corners(take(boxes, queries[..., None])), predictions.decoder.by_task.values()
+        return Decoded(
+            scores, labels, corners, {name: x for head in heads for name, x in head.decoded(queries).items()}
         )
 
     def tensors_with(self, role: Role) -> set[str]:

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from detr.config import ModelConfig
 from detr.models.grid import Grid
-from detr.models.layers import conv_norm
 from detr.ops.boxes import to_centres, to_corners
+from detr.ops.layers import conv_norm
 from detr.runtime.devices import send
 from detr.structures.batch import Targets
 from detr.structures.predictions import DenoisingMatching, EdgeDistributions, Outputs

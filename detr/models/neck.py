@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
-from detr.models.layers import conv_norm
 from detr.models.projector import ProjectorNeck
+from detr.ops.layers import conv_norm
 
 
 class Neck(nn.Module):

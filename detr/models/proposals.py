@@ -6,19 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from detr.models.grid import Grid
-from detr.models.layers import box_head, class_head, linear
 from detr.models.roles import Role
+from detr.ops.layers import box_head, class_head, linear, take
 from detr.structures.predictions import HungarianMatching, Outputs
 
 
 def top_indices(scores: Tensor, count: int) -> Tensor:
     """(B, count, 1): where `scores` (B, N) are highest, in falling order. A very small image gives fewer."""
     return scores.topk(torch.sym_min(count, scores.shape[1]), 1).indices[..., None]
-
-
-def take(tokens: Tensor, indices: Tensor) -> Tensor:
-    """The rows of `tokens` (B, N, C) that `top_indices` chose."""
-    return tokens.gather(1, indices.expand(-1, -1, tokens.shape[-1]))
 
 
 def anchors_of(grid: Grid) -> tuple[Tensor, Tensor]:

@@ -78,7 +78,7 @@ class Records:
             "Training loss": tuple(
                 dict.fromkeys(key for entry in entries for key in entry if key.startswith(LOSS_PREFIX))
             ),
-            "Validation": ("AP", "AP50", "AP75", *(["mask_AP"] if "mask_AP" in entries[-1] else [])),
+            "Validation": ("AP", "AP50", "AP75", *(key for key in entries[-1] if key.endswith("_AP"))),
             "Learning rate": ("lr",),
         }
         for axes, (title, keys) in zip(figure.subplots(1, 3), panels.items(), strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -9,7 +10,9 @@ from torch import Tensor
 from detr.runtime.devices import send
 from detr.structures.instances import Instances
 
-MASK_SIDE = 96
+if TYPE_CHECKING:
+    from detr.tasks import ShapeTask
+
 CONTEXT_STRIDE = 16  # at which a frozen ViT's features join a backbone's others
 
 
@@ -25,12 +28,9 @@ class Targets(Instances):
     boxes: Tensor  # (n, 4) float32: cx, cy, w, h as fractions of the unpadded image
     labels: Tensor  # (n,) int64
     unlabelled: tuple[int, ...] = ()  # classes whose objects may be on the image without a box
-    # (n, MASK_SIDE, MASK_SIDE) bool, each stretched over its box; empty if unknown
-    masks: Tensor | None = None
 
-    def filling_their_boxes(self) -> "Targets":
-        """With made-up masks, for measuring a step."""
-        return replace(self, masks=self.boxes.new_ones(len(self), MASK_SIDE, MASK_SIDE).bool())
+    def with_made_up_shapes(self, tasks: Sequence["ShapeTask"]) -> "Targets":
+        return replace(self, by_task={task.name: task.made_up_targets(self.boxes) for task in tasks})
 
 
 def image_of_each_box(targets: Sequence[Targets]) -> Tensor:
@@ -73,7 +73,7 @@ class Batch:
             for name, column in Targets.join(self.targets).columns().items()
         }
         moved.targets = [
-            replace(each, **{name: rows[image] for name, rows in parts.items()})
+            each.with_columns({name: rows[image] for name, rows in parts.items()})
             for image, each in enumerate(self.targets)
         ]
         return moved

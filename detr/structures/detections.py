@@ -1,48 +1,42 @@
 """What a detector found: on one picture, and on a whole split."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from detr.errors import InputError
-from detr.media.drawing import draw_boxes, draw_masks
+from detr.media.drawing import draw_boxes
 from detr.structures.classes import Classes
 from detr.structures.instances import Instances
-from detr.structures.rle import Rle, bitmap_of, for_json, patch_of
 
 if TYPE_CHECKING:
     import supervision
 
 Array = TypeVar("Array")
-MaskRegion = Literal["in_box", "anywhere"]
-MASK_STRIDE = 4
+BOX_OUTPUTS = ("scores", "labels", "boxes")
 
 
-class Decoded(NamedTuple, Generic[Array]):
+@dataclass(frozen=True)
+class Decoded(Generic[Array]):
     """The K best detections on each image of a batch, best first: what a model, a backend and an export give."""
 
     scores: Array  # (B, K) float32
     labels: Array  # (B, K) int64
     boxes: Array  # (B, K, 4) float32: x1, y1, x2, y2 as fractions of the unpadded image
+    further: Mapping[str, Array] = field(default_factory=dict)  # the `outputs` of the model's tasks
 
+    @classmethod
+    def of(cls, names: Sequence[str], arrays: Sequence[Array]) -> Self:
+        """From an export's outputs, in their order."""
+        return cls(arrays[0], arrays[1], arrays[2], dict(zip(names[3:], arrays[3:], strict=True)))
 
-class DecodedWithMasks(NamedTuple, Generic[Array]):
-    """A detection's mask logits are the product of its embedding with the features."""
-
-    scores: Array
-    labels: Array
-    boxes: Array
-    mask_embeddings: Array  # (B, K, C) float32
-    mask_features: Array  # (B, C, h, w) float32: a cell for each MASK_STRIDE pixels of the padded input
-
-
-def object_array(items: Sequence[Any]) -> np.ndarray:
-    return np.fromiter(items, object, len(items))
+    def __iter__(self) -> Iterator[Array]:
+        return iter((self.scores, self.labels, self.boxes, *self.further.values()))
 
 
 def corners_to_xywh(corners: np.ndarray) -> np.ndarray:
@@ -67,19 +61,12 @@ class Detections(Instances):
     file: Path | None = None  # of the image or video, if it was read from one
     frame: int | None = None  # from 0, in a video or a file of several pages
     time: float | None = None  # seconds from a video's start
-    # (n,) objects: each mask's `Rle`. Inside the predictor they begin as masks that are not yet computed.
-    _rles: np.ndarray | None = None
-    _size: tuple[int, int] = (0, 0)  # of the masks
+    size: tuple[int, int] = (0, 0)  # the picture's height and width
 
     @property
     def masks(self) -> np.ndarray | None:
         """(n, height, width) bool, or None if the model has no masks. They are drawn anew each time."""
-        if self._rles is None:
-            return None
-        masks = np.empty((len(self), *self._size), bool)
-        for mask, rle in zip(masks, self._rles, strict=True):
-            mask[:] = bitmap_of(rle)
-        return masks
+        return self.by_task["masks"].as_array(self.size) if "masks" in self.by_task else None
 
     @property
     def image(self) -> Image.Image:
@@ -106,8 +93,8 @@ class Detections(Instances):
         image = self.image if image is None else ImageOps.exif_transpose(image)  # as the predictor saw it
         pairs = zip(self.names, self.scores, strict=True)
         texts = [f"{name} {score:.2f}" if captions else "" for name, score in pairs]
-        if self._rles is not None:
-            image = draw_masks(image, map(patch_of, self._rles[::-1]), self.labels[::-1])
+        for shapes in self.by_task.values():
+            image = shapes.drawn(image, self.labels)
         return draw_boxes(image, self.boxes, self.labels, texts)
 
     def to_supervision(self) -> "supervision.Detections":
@@ -133,8 +120,8 @@ class Detections(Instances):
             "score": self.scores.tolist(),
             "bbox": corners_to_xywh(self.boxes).tolist(),
         }
-        if self._rles is not None:
-            columns["segmentation"] = list(map(for_json, self._rles))
+        for shapes in self.by_task.values():
+            columns |= shapes.to_json()
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -146,12 +133,11 @@ class DetectionTable(Instances):
     labels: np.ndarray  # (D,) int: indices into the split's classes
     scores: np.ndarray  # (D,) float64
     boxes: np.ndarray  # (D, 4) float64: x, y, width, height in pixels
-    masks: np.ndarray | None = None  # (D,) of bytes: the counts of each `Rle`, which has its image's size
     areas: np.ndarray | None = None  # (D,) float64, where they are not those of the boxes
 
     @classmethod
     def join(cls, tables: Sequence[Self]) -> Self:
-        return super().join([table for table in tables if table.masks is not None] or tables)  # see `empty`
+        return super().join([table for table in tables if table.by_task] or tables)  # see `empty`
 
     @classmethod
     def empty(cls) -> Self:
@@ -165,16 +151,8 @@ class DetectionTable(Instances):
             labels=found.labels,
             scores=found.scores.astype(np.float64),
             boxes=corners_to_xywh(found.boxes),
-            masks=None if found._rles is None else object_array([rle["counts"] for rle in found._rles]),
+            by_task=found.by_task,
         )
-
-    def rles(self, sizes: np.ndarray) -> list[Rle]:
-        """The masks, given the (N, 2) sizes of the split's images."""
-        assert self.masks is not None
-        return [
-            {"size": size, "counts": counts}
-            for size, counts in zip(sizes[self.images].tolist(), self.masks, strict=True)
-        ]
 
     def on_images(self, images: np.ndarray) -> Self:
         """For `split.select(images)`, where `images` ascend."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -73,16 +73,6 @@ class RefinedEdges(EdgeDistributions):
 
 
 @dataclass(frozen=True)
-class MaskFactors:
-    """A query's mask logits are the product of its embedding with the map of features. Nothing holds them all."""
-
-    embeddings: Tensor  # (B, Q, C)
-    features: Tensor  # (B, C, H/4, W/4), over the padded input
-    unpadded: Tensor  # (B, 2): the share of that map that shows the image, x and y
-    in_box: bool  # whether a mask is cut to its box
-
-
-@dataclass(frozen=True)
 class Outputs:
     """A class and a box for each of Q queries, from each of L layers, in float32."""
 
@@ -93,7 +83,7 @@ class Outputs:
     weight: float = 1.0  # of their loss
     initial: "Outputs | None" = None  # the boxes around which distributions are refined, as one more layer
     content: Tensor | None = None  # (B, Q, C): what a decoder's last heads have read
-    masks: MaskFactors | None = None  # of the last layer
+    by_task: dict[str, Any] = field(default_factory=dict)  # the `HeadOutputs` of further shapes
 
     @property
     def has_classes(self) -> bool:

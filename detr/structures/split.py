@@ -14,7 +14,6 @@ from detr.media.levels import Contrast
 from detr.structures.classes import Classes
 from detr.structures.identity import Identities
 from detr.structures.instances import Instances
-from detr.structures.outlines import NO_OUTLINE, Outlines
 
 PictureSource = Callable[[int, Contrast], Image.Image]
 """From an image's id to its picture, for a split whose images are no files."""
@@ -47,7 +46,6 @@ class Annotations(Instances):
     labels: np.ndarray  # (M,) int: indices into the split's classes
     crowd: np.ndarray  # (M,) bool: not trained on, and neither a hit nor a miss when scoring
     areas: np.ndarray  # (M,) float64: what decides between small, medium and large
-    outlines: Outlines | None = None  # in pixels; only if they were asked for
 
     @classmethod
     def of_boxes(cls, boxes: np.ndarray, labels: np.ndarray) -> Self:
@@ -115,10 +113,10 @@ class Split:
     def areas(self) -> np.ndarray:
         return self.annotations.areas
 
-    def outlined(self) -> np.ndarray:
-        """(M,) bool: the objects that have an outline, crowds left out."""
-        outlines = self.annotations.outlines
-        return ~self.crowd & (outlines is not None and outlines.counts > 0)
+    def labelled(self, task: str) -> np.ndarray:
+        """(M,) bool: the objects that have that task's shape, crowds left out."""
+        shapes = self.annotations.by_task.get(task)
+        return ~self.crowd & (shapes is not None and shapes.present)
 
     def path(self, image: int) -> Path:
         return Path(self.files[image])
@@ -191,12 +189,13 @@ class Split:
 
     def with_more(self, images: np.ndarray, annotations: Annotations) -> "Split":
         """With these objects, each on the image that `images` gives, after that image's own."""
-        parts = [self.annotations, annotations]
-        if any(part.outlines is not None for part in parts):
-            parts = [
-                replace(part, outlines=part.outlines or Outlines.of([NO_OUTLINE] * len(part)))
-                for part in parts
-            ]
+        kinds = {**self.annotations.by_task, **annotations.by_task}
+        parts = [
+            replace(
+                part, by_task={name: own.blank(len(part)) for name, own in kinds.items()} | dict(part.by_task)
+            )
+            for part in (self.annotations, annotations)
+        ]
         owners = np.concatenate([self.box_images(), images])
         order = np.argsort(owners, kind="stable")
         return replace(

@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from detr import __version__
+from detr.config import ModelConfig
 from detr.config.loading import model_config_from
 from detr.errors import InputError, RunError, first_line
 from detr.io.files import replacing
@@ -159,12 +160,16 @@ def read_lineage(path: Path) -> Lineage | None:
         raise damaged_header(path, error) from error
 
 
-def load_weights(path: Path, backbone: str | None = None, kernels: str = "auto") -> TrainedModel:
-    header, settings = read_header(path), read_settings(path)
+def read_model_config(path: Path, kernels: str = "auto") -> ModelConfig:
+    header = read_header(path)
     try:
-        config = model_config_from({**header["model"], "kernels": kernels})
+        return model_config_from({**header["model"], "kernels": kernels})
     except (InputError, *_FAULTS) as error:
         raise damaged_header(path, error) from error
+
+
+def load_weights(path: Path, backbone: str | None = None, kernels: str = "auto") -> TrainedModel:
+    settings, config = read_settings(path), read_model_config(path, kernels)
     if is_import_path(config.backbone.name):
         if backbone is None or not is_import_path(backbone):
             raise InputError(

@@ -8,8 +8,8 @@ from PIL import Image
 
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
-from detr.structures.outlines import rle_of
-from detr.structures.rle import bitmap_of
+from detr.tasks.masks.polygons import rle_of
+from detr.tasks.masks.rle import bitmap_of
 
 WIDTH, HEIGHT = 80, 40
 CLEAN = {"a": [("cat", 10, 10, 20, 10), ("dog", 40, 5, 30, 30)], "b": [("dog", 0, 0, 40, 20)]}

@@ -15,10 +15,10 @@ from detr.evaluation.matching import overlaps
 from detr.evaluation.metrics import score, score_masks
 from detr.evaluation.neighbours import overlapping
 from detr.structures.detections import DetectionTable, object_array
-from detr.structures.outlines import Outlines, outline_of, rle_of
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
 from detr.structures.settings import InferenceSettings
+from detr.tasks.masks.polygons import Outlines, outline_of, rle_of
 from tests.evaluation.cases import as_coco, make_split, make_table, perfect_table, pycocotools_evaluation
 
 

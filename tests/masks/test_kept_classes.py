@@ -4,7 +4,7 @@ import numpy as np
 from pycocotools.mask import decode
 
 import detr
-from detr.structures.outlines import rle_of
+from detr.tasks.masks.polygons import rle_of
 from detr.training import session
 from detr.weights import save_weights
 from tests.tiny import tiny_model

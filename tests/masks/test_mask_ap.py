@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import detr
-from detr.structures.rle import for_json
+from detr.tasks.masks.rle import for_json
 from tests.data.files import write
 
 SIZE = (150, 200)

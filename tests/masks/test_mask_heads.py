@@ -11,10 +11,10 @@ import detr
 from detr.inference.predictor import Predictor
 from detr.losses import Criterion
 from detr.losses.criterion import total_loss
-from detr.losses.masks import sample_masks
-from detr.losses.matches import Matches
 from detr.structures.batch import Batch, Targets
+from detr.structures.matched import Matches
 from detr.structures.predictions import MaskFactors
+from detr.tasks.masks.losses import sample_masks
 from detr.weights import load_model
 from tests.tiny import REAL_TIME, lively_model, random_batch, tiny_model
 from tests.weights.test_realtime_imports import SMALL, Ranking, drawn_pictures

@@ -21,9 +21,9 @@ from detr.data.collate import Pad, with_masks
 from detr.data.datasets import open_dataset, training_splits
 from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms.presets import PRESETS, build_augmentation
-from detr.structures.outlines import rle_of, traced
 from detr.structures.preprocessing import Preprocessing
-from detr.structures.rle import bitmap_of, checked_rle, for_json, patch_of, rle_of_patch, runs_of
+from detr.tasks.masks.polygons import rle_of, traced
+from detr.tasks.masks.rle import bitmap_of, checked_rle, for_json, patch_of, rle_of_patch, runs_of
 from tests.data import files
 from tests.data.files import HEIGHT, WIDTH, coco_document, kinds, load, picture, write, write_coco
 

@@ -13,7 +13,7 @@ from detr.cli import main
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
 from detr.data.synthetic import write_shapes
-from detr.structures.outlines import rle_of
+from detr.tasks.masks.polygons import rle_of
 from tests.masks.test_mask_ap import by_pycocotools
 from tests.training.runs import OVERFITTING, assert_same_end, entries, train
 

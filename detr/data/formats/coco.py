@@ -4,14 +4,14 @@ import json
 import re
 import struct
 from array import array
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from detr.data.formats.draft import Draft, OutlineList
+from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.foreign import refuse_foreign
 from detr.data.formats.layout import Listing, child, split_of, suffix_of, with_sister_files
@@ -22,6 +22,9 @@ from detr.data.headers import read_header
 from detr.errors import InputError
 from detr.io.text import invalid_json
 from detr.media.images import UnreadableImage
+from detr.tasks import ShapeTask
+from detr.tasks.masks import Masks
+from detr.tasks.masks.stated import StatedOutlines
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
 _SECTION = re.compile(rb'"(images|annotations)"\s*:\s*\[')
@@ -68,23 +71,23 @@ def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
             )
         for path in paths:
             name = split if len(paths) == 1 else "-".join(path.relative_to(root).with_suffix("").parts)
-            drafts.append(read(path, name, root, request.image_folders.get(name), request.outlines))
+            drafts.append(read(path, name, root, request.image_folders.get(name), request.tasks))
     for path in unnamed if drafts else ():
         drafts[0].note("unused_labels", path, "its name says no split; data.val_annotations can name it")
     return drafts
 
 
 def read_split_file(request: SplitRequest) -> Draft:
-    return read(request.labels, request.split, request.root, request.images, request.outlines)
+    return read(request.labels, request.split, request.root, request.images, request.tasks)
 
 
-def read(path: Path, split: str, root: Path, images: Path | None = None, outlines: bool = False) -> Draft:
+def read(path: Path, split: str, root: Path, images: Path | None, tasks: Sequence[ShapeTask]) -> Draft:
     tag = re.sub(r"^(instances|image_info)_|-dev", "", path.stem)
     likely = [root / tag, root / "images" / tag, path.parent, path.parent / "images", root / "images", root]
     draft = Draft(
         split, ImageFinder(images or root, [images] if images else likely, split), unnamed_numbers=True
     )
-    document, annotations = _parse(path, outlines)
+    document, annotations = _parse(path, reads_outlines=any(isinstance(task, Masks) for task in tasks))
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
         refuse_foreign(path)
         raise InputError(
@@ -110,8 +113,8 @@ def read(path: Path, split: str, root: Path, images: Path | None = None, outline
 class _Annotations:
     """Takes each annotation from the parser as it is read, so that none stays a Python object."""
 
-    def __init__(self, outlines: bool = False) -> None:
-        self.outlines = OutlineList(outlines)
+    def __init__(self, reads_outlines: bool = False) -> None:
+        self.outlines, self._reads_outlines = StatedOutlines(), reads_outlines
         self.images: dict[Any, int] = {}  # each id in use, as it is written, and its place in this dict
         self.categories: dict[Any, int] = {}
         self.boxes, self.areas = array("d"), array("d")
@@ -136,9 +139,8 @@ class _Annotations:
         self.boxes.frombytes(row)
         segmentation = entry.get("segmentation")
         self.segmented.append(bool(segmentation) and segmentation != [[]])
-        if self.outlines.wanted:
-            read = partial(outline_of_segmentation, segmentation) if self.segmented[-1] else None
-            self.outlines.add(read, _canvas(segmentation))
+        if self._reads_outlines and self.segmented[-1]:
+            self.outlines.add(len(self.areas), outline_of_segmentation(segmentation), _canvas(segmentation))
         area = entry.get("area")
         self.areas.append(area if type(area) is float else number(area))
         return _Annotations
@@ -157,9 +159,8 @@ class _Annotations:
                 if column:  # a class that is not listed is none of those that are
                     draft.lose(int(rows[row, 0]), None if used[written[row]] is None else "")
             kept &= rows[:, column] >= 0
-        draft.boxes, draft.areas, draft.outlines = self.boxes, self.areas, self.outlines
+        draft.boxes, draft.areas, draft.by_task["masks"] = self.boxes, self.areas, self.outlines.only(kept)
         if not kept.all():
-            draft.outlines = self.outlines.only(kept)
             draft.boxes = array("d", rows[kept].tobytes())
             draft.areas = array("d", np.frombuffer(self.areas)[kept].tobytes())
 
@@ -205,9 +206,7 @@ def _as_label_studio_means(draft: Draft, annotations: _Annotations, places: dict
     images = np.array([places.get(_key(key), -1) for key in annotations.images], int)[rows[:, 0].astype(int)]
     scales = np.where(np.frombuffer(annotations.segmented, bool)[:, None], scales[images], 1)
     rows[:, 2:6] *= np.tile(scales, 2)
-    if annotations.outlines.wanted:
-        outlines = annotations.outlines.column()
-        outlines.points[:] *= scales.repeat(outlines.counts, 0)
+    annotations.outlines.scale(scales)
 
 
 def _unusual_box(entry: dict[str, Any]) -> Box:
@@ -239,10 +238,10 @@ def _exhaustive_labels(
     return list(map(sorted, present))
 
 
-def _parse(path: Path, outlines: bool) -> tuple[Any, _Annotations]:
+def _parse(path: Path, reads_outlines: bool) -> tuple[Any, _Annotations]:
     text = read_text(path, MAX_JSON_BYTES)
     # Outlines are three quarters of COCO's own files. Unless wanted, they are only parsed if some box needs its own.
-    if not outlines:
+    if not reads_outlines:
         with suppress(ValueError, TypeError, RecursionError):
             annotations = _Annotations()
             document = json.loads(
@@ -251,7 +250,7 @@ def _parse(path: Path, outlines: bool) -> tuple[Any, _Annotations]:
             if not annotations.needs_outlines:
                 return document, annotations
     try:
-        annotations = _Annotations(outlines)
+        annotations = _Annotations(reads_outlines)
         return json.loads(text, object_hook=annotations.take, strict=False), annotations
     except json.JSONDecodeError as error:
         raise invalid_json(path, error) from None

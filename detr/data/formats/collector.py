@@ -4,11 +4,13 @@ import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detr.data.formats.draft import Draft, OutlineList, ReadOutline
+import numpy as np
+
+from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import (
     Listing,
@@ -34,7 +36,7 @@ class Shape(NamedTuple):
     name: Any  # of its class
     box: Box | None  # None if it encloses nothing, or cannot be read
     kind: str  # for messages
-    outline: ReadOutline | None = None
+    outline: np.ndarray | None = None
     group: Hashable = None
     crowd: bool = False
 
@@ -44,7 +46,7 @@ class Collector:
 
     def __init__(self, request: SplitRequest, title: str) -> None:
         split, base = request.split, request.images or request.root
-        self.draft = Draft(split, ImageFinder(base, [base], split), outlines=OutlineList(request.outlines))
+        self.draft = Draft(split, ImageFinder(base, [base], split))
         self.numbered = False  # the classes' names may be numbers that stand for names
         self.names: dict[int, str] = {}  # of such numbers, if the file has them
         self._root, self._request, self._title = request.root, request, title
@@ -109,13 +111,13 @@ class Collector:
         return class_name(name) in self._labels
 
     def box(
-        self, image: int, name: object, box: Box, crowd: bool = False, outline: ReadOutline | None = None
+        self, image: int, name: object, box: Box, crowd: bool = False, outline: np.ndarray | None = None
     ) -> None:
         if name is None or not class_name(str(name)):
             self.note("unknown_class", image, "a box has no class")
             self.draft.lose(image, None)
         else:
-            self.draft.add_box(image, self.label(str(name)), box, crowd, outline=outline)
+            self.draft.add_box(image, self.label(str(name)), box, crowd, masks=outline)
 
     def shapes(self, image: int, shapes: Iterable[Shape]) -> None:
         """Shapes of one class that share a group are one object: the box around them all, and their outlines."""
@@ -130,8 +132,8 @@ class Collector:
             if not boxes:
                 self.draft.lose(image, class_name(str(name or "")))
                 continue
-            drawn = [part.outline for part in parts if part.outline]
-            outline = partial(union, (read() for read in drawn)) if drawn else None
+            drawn = [part.outline for part in parts if part.outline is not None]
+            outline = union(drawn) if drawn else None
             box = around_all(boxes) if len(boxes) > 1 else boxes[0]
             self.box(image, name, box, any(part.crowd for part in parts), outline)
 
@@ -220,7 +222,7 @@ def collecting_reader(
         root, folders, drafts = request.root, request.image_folders, []
         for split, paths in by_split.items():
             if split not in request.skip:
-                own = SplitRequest(root, split, root, folders.get(split), request.outlines, folders)
+                own = SplitRequest(root, split, root, folders.get(split), request.tasks, folders)
                 drafts += read(paths, own).by_subset(folders)
         _refuse_repeated_splits(drafts)
         if not request.skip:

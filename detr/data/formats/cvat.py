@@ -1,7 +1,6 @@
 """CVAT's own XML, "CVAT for images 1.1": one file for a task or a whole project."""
 
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -21,7 +20,7 @@ from detr.data.formats.shapes import (
 from detr.data.formats.text import MAX_TEXT_BYTES, coordinate, number, peek
 from detr.data.formats.xml_text import elements, text_of
 from detr.errors import InputError
-from detr.structures.outlines import outline_of
+from detr.tasks.masks.polygons import outline_of
 
 _ROOT = re.compile(rb"<(\w+:)?annotations[\s>/]", re.IGNORECASE)
 _BOXED_TYPES = ("", "any", "rectangle", "polygon", "ellipse", "mask")
@@ -56,7 +55,7 @@ def _collect_image(element: Element, path: Path, collector: Collector) -> None:
 
 def _shape(shape: Element, path: Path) -> Shape:
     box, group = _box(shape, path), shape.get("group_id", "").strip()
-    outline = partial(_outline, shape, path) if box and shape.tag != "box" else None
+    outline = _outline(shape, path) if box and shape.tag != "box" else None
     return Shape(shape.get("label"), box, shape.tag, outline, None if group in ("", "0") else group)
 
 

@@ -14,6 +14,7 @@ from detr.data.formats.layout import Listing, label_files, split_named_in, suffi
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest, format_names, readers, readers_of
 from detr.errors import InputError
 from detr.io.console import log
+from detr.tasks import ShapeTask
 
 _ANY_SUFFIX = "coco"  # the format of a label file whose suffix no reader claims
 _LIST_SUFFIX = ".txt"  # a list of names can stand for a split, but is no dataset by itself
@@ -26,7 +27,7 @@ _WAYS_ON = (
 
 
 def read_drafts(
-    config: DataConfig, given: Sequence[Draft] = (), outlines: bool = False
+    config: DataConfig, given: Sequence[Draft] = (), tasks: Sequence[ShapeTask] = ()
 ) -> tuple[list[Draft], bool]:
     """The splits of the first root, and whether there is one, from an annotation file that was named as the root.
 
@@ -40,14 +41,14 @@ def read_drafts(
     named = [
         *given,
         *(
-            _own_part(_read_split(path, split, root, {}, folders.get(split), config.format, outlines), path)
+            _own_part(_read_split(path, split, root, {}, folders.get(split), config.format, tasks), path)
             for split, path in paths.items()
         ),
     ]
     labels = {*paths, *read_already}
     if "train" in labels:
         return named, False
-    request, suffix = DatasetRequest(root, folders, frozenset(labels), outlines), suffix_of(root.name)
+    request, suffix = DatasetRequest(root, folders, frozenset(labels), tasks), suffix_of(root.name)
     if root.is_dir():
         detected = _read_folder(request, config.format)
     elif reader := next((each for _, each in readers() if suffix in each.dataset_suffixes), None):
@@ -61,7 +62,7 @@ def read_drafts(
             folders,
             folders.get("train"),
             config.format,
-            outlines,
+            tasks,
         )
         parts = [part for part in lone.by_subset(folders) if part.name not in labels]
         return [*parts, *named], len(parts) == 1 and not named
@@ -112,12 +113,12 @@ def _read_split(
     subset_images: Mapping[str, Path],
     images: Path | None,
     wanted: str,
-    outlines: bool,
+    tasks: Sequence[ShapeTask],
 ) -> Draft:
     """One split, from the file or folder of its labels."""
     if not (root.is_dir() and path.resolve().is_relative_to(root.resolve())):
         root = home_of(path) if path.is_file() else path.absolute().parent
-    request = SplitRequest(path, split, root, images, outlines, subset_images)
+    request = SplitRequest(path, split, root, images, tasks, subset_images)
     if path.is_file():
         suffix = suffix_of(path.name)
         # The suffix outranks data.format, which may be meant for the dataset's other splits.

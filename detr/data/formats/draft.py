@@ -1,53 +1,17 @@
 """A split as its files state it, before anything is checked against the images."""
 
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from detr.data.formats.finder import ImageFinder
 from detr.data.problems import Problem
-from detr.structures.outlines import NO_OUTLINE, Outlines
 from detr.structures.split import PictureSource
-
-ReadOutline = Callable[[], np.ndarray]
-"""Gives an object's outline, in the units of its box. It is only called if outlines are wanted."""
-
-
-class OutlineList:
-    """One outline for each box, in arrays that grow. Unless they are `wanted`, it stays empty."""
-
-    def __init__(self, wanted: bool = False) -> None:
-        self.wanted = wanted
-        self.given = array("b")  # whether the file has one. If it has no points all the same, it is damaged.
-        self.canvases = array("d")  # height and width of the picture that a mask covers; 0 for a polygon
-        self._points, self._offsets = array("d"), array("q", [0])
-
-    def add(self, read: ReadOutline | None, canvas: tuple[float, float] = (0, 0)) -> None:
-        if self.wanted:
-            self.canvases.extend(canvas)
-            self.given.append(read is not None)
-            self._points.frombytes((read() if read else NO_OUTLINE).tobytes())
-            self._offsets.append(len(self._points) // 2)
-
-    def column(self) -> Outlines:
-        return Outlines(np.frombuffer(self._points).reshape(-1, 2), np.frombuffer(self._offsets, np.int64))
-
-    def only(self, rows: np.ndarray) -> "OutlineList":
-        """Of the boxes that a bool mask selects."""
-        kept = OutlineList(self.wanted)
-        if self.wanted:
-            column = self.column()[rows]
-            kept.given = array("b", compress(self.given, rows))
-            kept.canvases = array("d", compress(self.canvases, rows.repeat(2)))
-            kept._points, kept._offsets = (
-                array("d", column.points.tobytes()),
-                array("q", column.offsets.tolist()),
-            )
-        return kept
+from detr.tasks import SHAPE_TASKS
 
 
 @dataclass
@@ -77,7 +41,7 @@ class Draft:
     # Seven numbers for each box, in any order of images: no Python object outlives the reading.
     boxes: array = field(default_factory=lambda: array("d"))  # image, label, x, y, width, height, crowd
     areas: array = field(default_factory=lambda: array("d"))  # NaN if not declared
-    outlines: OutlineList = field(default_factory=OutlineList)
+    by_task: dict[str, Any] = field(default_factory=lambda: {t.name: t.stated_shapes() for t in SHAPE_TASKS})
 
     def add_image(
         self, names: tuple[str, ...], source: str, key: int | str, height: float, width: float
@@ -95,9 +59,12 @@ class Draft:
         box: tuple[float, ...],
         crowd: bool = False,
         area: float = float("nan"),
-        outline: ReadOutline | None = None,
+        **shapes: Any,
     ) -> None:
-        self.outlines.add(outline)
+        """`shapes` are the object's others, by task and in the units of its box. None is as good as left out."""
+        for task, shape in shapes.items():
+            if shape is not None:
+                self.by_task[task].add(len(self.areas), shape)
         self.boxes.extend((image, label, *box, crowd))
         self.areas.append(area)
 
@@ -133,7 +100,7 @@ class Draft:
                     lost={places[image]: self.lost[image] for image in self.lost.keys() & places.keys()},
                     boxes=array("d", boxes.tobytes()),
                     areas=array("d", np.frombuffer(self.areas)[own].tobytes()),
-                    outlines=self.outlines.only(own),
+                    by_task={task: shapes.only(own) for task, shapes in self.by_task.items()},
                 )
             )
         return drafts or [self]

@@ -1,7 +1,6 @@
 """The shapes in a Label Studio annotation. They are read in percent of the image, and given in fractions."""
 
 from collections.abc import Hashable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from detr.data.formats.shapes import (
     turned,
 )
 from detr.data.formats.text import number
-from detr.structures.outlines import outline_of, traced
+from detr.tasks.masks.polygons import outline_of, traced
 
 Entry = dict[str, Any]
 _GEOMETRY = {"x", "points", "rle", "vertices", "imageDataURL", "sequence"}
@@ -42,9 +41,9 @@ def shapes_in(result: list[Entry]) -> Iterator[Shape]:
             continue
         shape = Shape(None, _box(region), "point, line or damaged brush mask", group=groups.get(key))
         if region.keys() & {"points", "radiusX"}:
-            shape = shape._replace(outline=partial(_outline, region))
+            shape = shape._replace(outline=_outline(region))
         elif (painted := _brush_outline(region)) is not None:
-            shape = shape._replace(box=around_outline(painted), outline=painted.copy)
+            shape = shape._replace(box=around_outline(painted), outline=painted)
         names = [name for field, names in region.items() if field.endswith("labels") for name in names]
         yield from (shape._replace(name=name) for name in names or region.get("choices") or [None])
 

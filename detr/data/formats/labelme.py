@@ -5,7 +5,6 @@ import hashlib
 import io
 import math
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from detr.data.formats.collector import Collector, Shape, collecting_reader, fil
 from detr.data.formats.shapes import Box, around, around_ellipse, around_outline, outline_of_ellipse, without
 from detr.data.formats.text import is_set, json_values, number, peek
 from detr.io.files import cache_folder, make_writable_folder, replacing
-from detr.structures.outlines import NO_OUTLINE, outline_of, traced
+from detr.tasks.masks.polygons import NO_OUTLINE, outline_of, traced
 
 _SHAPES = re.compile(rb'"shapes"\s*:\s*\[')
 _ENCLOSING = ("rectangle", "polygon", "circle", "mask", "rotation", "oriented_rectangle", "quadrilateral")
@@ -70,8 +69,8 @@ def _shape(shape: dict[str, Any], holes: np.ndarray) -> Shape:
     if kind not in _ENCLOSING or name == _IGNORED:
         return read
     if kind != "rectangle" and len(holes) and (rest := without(_outline(shape), holes)) is not None:
-        return read._replace(box=around_outline(rest), outline=lambda: rest)
-    outline = None if kind == "rectangle" else partial(_outline, shape)
+        return read._replace(box=around_outline(rest), outline=rest)
+    outline = None if kind == "rectangle" else _outline(shape)
     return read._replace(box=_box(kind, shape["points"]), outline=outline)
 
 

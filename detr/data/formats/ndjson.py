@@ -1,7 +1,6 @@
 """Ultralytics' NDJSON, one of YOLO's layouts: a line about the dataset, then one for each image with its rows."""
 
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from detr.data.formats.collector import Collector, Shape, collecting_reader, fil
 from detr.data.formats.shapes import around
 from detr.data.formats.text import class_name, json_values, number, peek
 from detr.errors import InputError
-from detr.structures.outlines import outline_of
+from detr.tasks.masks.polygons import outline_of
 
 _HEADER = re.compile(rb'"type"\s*:\s*"dataset"')
 _ROWS_OF_TASK = {"detect": "boxes", "segment": "segments", "pose": "pose", "obb": "obb"}
@@ -63,7 +62,7 @@ def _shape(form: str, row: list[Any], names: dict[int, str], path: Path) -> Shap
         return shape._replace(box=(x - width / 2, y - height / 2, width, height))
     if form in ("segments", "obb") and len(values) >= (8 if form == "obb" else 6):
         points = values[: 8 if form == "obb" else len(values) // 2 * 2]
-        return shape._replace(box=around(points), outline=partial(outline_of, [points]))
+        return shape._replace(box=around(points), outline=outline_of([points]))
     return shape
 
 

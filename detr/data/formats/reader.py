@@ -1,7 +1,7 @@
 """What a dataset format provides, and the list of all formats."""
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -10,6 +10,7 @@ from detr.config import DataConfig
 from detr.config.annotations import choices
 from detr.data.formats.draft import Draft
 from detr.data.formats.layout import Listing
+from detr.tasks import ShapeTask
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class DatasetRequest:
     root: Path
     image_folders: Mapping[str, Path]  # by split, from data.train_images and data.val_images
     skip: frozenset[str]  # splits whose labels are named elsewhere; a reader may leave them out
-    outlines: bool = False  # whether they are wanted
+    tasks: Sequence[ShapeTask] = ()  # a reader may pass over the shapes of any other, to save time
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class SplitRequest:
     split: str
     root: Path  # the dataset's folder
     images: Path | None  # the folder of its images, if the user named one
-    outlines: bool = False
+    tasks: Sequence[ShapeTask] = ()
     # Like `images`, for the other splits that the file may hold.
     subset_images: Mapping[str, Path] = field(default_factory=dict)
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from pycocotools import mask
 
-from detr.structures.outlines import NO_OUTLINE, outline_of, rle_of, traced, traced_rle
-from detr.structures.rle import bitmap_of, checked_rle
+from detr.tasks.masks.polygons import NO_OUTLINE, outline_of, rle_of, traced, traced_rle
+from detr.tasks.masks.rle import bitmap_of, checked_rle
 
 Box = tuple[float, ...]  # x, y, width, height
 NO_BOX: Box = (math.nan,) * 4

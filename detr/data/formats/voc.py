@@ -2,11 +2,10 @@
 
 import math
 import re
-from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
-from detr.data.formats.draft import Draft, OutlineList
+from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import (
     Listing,
@@ -25,7 +24,7 @@ from detr.data.formats.xml_text import elements, text_of
 from detr.data.problems import Problem
 from detr.errors import InputError
 from detr.media.images import IMAGE_SUFFIXES
-from detr.structures.outlines import outline_of
+from detr.tasks.masks.polygons import outline_of
 
 MAX_XML_BYTES = 8 * 2**20  # about 25,000 objects on one image. Parsing can take 50 times a file's size.
 _POINT = re.compile(r"[xy]\d*")
@@ -60,9 +59,7 @@ def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
                 absent.append(Problem("unused_labels", "train", str(path), "in no list of a split"))
             else:
                 by_split.setdefault(split_of(path.parent, root) or "train", []).append(path)
-    drafts = [
-        read(paths, split, root, folders.get(split), request.outlines) for split, paths in by_split.items()
-    ]
+    drafts = [read(paths, split, root, folders.get(split)) for split, paths in by_split.items()]
     drafts[0].problems += absent
     return drafts
 
@@ -73,19 +70,19 @@ def read_split_file(request: SplitRequest) -> Draft:
     absent: list[Problem] = []
     if suffix_of(request.labels.name) == ".txt":
         files = _listed_files(request.labels, find(label_files(request.root)), request.split, absent)
-    draft = read(files, request.split, request.root, request.images, request.outlines)
+    draft = read(files, request.split, request.root, request.images)
     draft.problems += absent
     return draft
 
 
 def read_split_folder(request: SplitRequest) -> Draft | None:
     files = find(label_files(request.labels))
-    return read(files, request.split, request.root, request.images, request.outlines) if files else None
+    return read(files, request.split, request.root, request.images) if files else None
 
 
-def read(files: list[Path], split: str, root: Path, images: Path | None, outlines: bool) -> Draft:
+def read(files: list[Path], split: str, root: Path, images: Path | None) -> Draft:
     base = (images or root).absolute()
-    draft = Draft(split, ImageFinder(base, [base], split), outlines=OutlineList(outlines))
+    draft = Draft(split, ImageFinder(base, [base], split))
     labels: dict[str, int] = {}
     neighbours: dict[Path, dict[str, str]] = {}
     unique = len({path.stem for path in files}) == len(files)
@@ -108,13 +105,10 @@ def read(files: list[Path], split: str, root: Path, images: Path | None, outline
                 continue
             if name := class_name(text_of(item, "name")):
                 label = labels.setdefault(name, len(labels))
-                outline = (
-                    None
-                    if item.find("polygon") is None
-                    else partial(outline_of, map(_points, item.iterfind("polygon")))
-                )
+                polygons = item.findall("polygon")
+                outline = outline_of(map(_points, polygons)) if polygons else None
                 draft.add_box(
-                    image, label, _box(item, path), is_set(text_of(item, "difficult")), outline=outline
+                    image, label, _box(item, path), is_set(text_of(item, "difficult")), masks=outline
                 )
             elif len(item):
                 draft.note("unknown_class", path, "an <object> has no <name>")

@@ -2,12 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from detr.data.formats import ndjson, yolo_config
-from detr.data.formats.draft import Draft, OutlineList
+from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder, folded
 from detr.data.formats.layout import (
     Listing,
@@ -27,7 +25,7 @@ from detr.data.formats.yolo_config import Description, has_rows
 from detr.data.formats.yolo_pairing import LabelFiles
 from detr.data.formats.yolo_rows import form_of, parse_row
 from detr.errors import InputError
-from detr.structures.outlines import outline_of
+from detr.tasks.masks.polygons import outline_of
 
 _DEEPEST_STRAY = 3  # folders down, at which labels are still looked for that are in none of the usual places
 
@@ -41,7 +39,7 @@ def find(listing: Listing) -> bool:
     )
 
 
-def read_described(path: Path, folders: Mapping[str, Path], outlines: bool) -> list[Draft]:
+def read_described(path: Path, folders: Mapping[str, Path]) -> list[Draft]:
     """The dataset of a data.yaml. `folders` replace the places that it gives for a split's images."""
     values, root = yolo_config.read_yaml(path), path.absolute().parent
     described = yolo_config.described_by(values, path)
@@ -49,7 +47,7 @@ def read_described(path: Path, folders: Mapping[str, Path], outlines: bool) -> l
         usual_name(key): value for key, value in values.items() if split_named_in([key]) == usual_name(key)
     }
     if not places and not folders:
-        return read_folder(root, {}, outlines, described)
+        return read_folder(root, {}, described)
     if "train" in places:  # a split of any other name is known by its folder of images
         own = {key: value[7:] for key, value in values.items() if str(value).lower() == f"images/{key}"}
         places |= {name: values[key] for key, name in own.items() if usual_name(key) not in places}
@@ -68,7 +66,7 @@ def read_described(path: Path, folders: Mapping[str, Path], outlines: bool) -> l
         by_split[split] = [image for place in found if place for image in _images_at(place)]
     if not by_split:
         raise InputError(f"{path} names no folder that is there. Correct its train and val lines.")
-    drafts = _read_splits(by_split, root, described, listing=path, outlines=outlines)
+    drafts = _read_splits(by_split, root, described, listing=path)
     for detail in lost:
         drafts[0].note("missing_split", path, detail)
     # A project's folder may hold any other labels. They only matter if some are missed.
@@ -80,9 +78,7 @@ def read_described(path: Path, folders: Mapping[str, Path], outlines: bool) -> l
     return _with_unused_noted(drafts, root) if misses_some else drafts
 
 
-def read_folder(
-    root: Path, folders: Mapping[str, Path], outlines: bool, described: Description | None = None
-) -> list[Draft]:
+def read_folder(root: Path, folders: Mapping[str, Path], described: Description | None = None) -> list[Draft]:
     """A dataset without a data.yaml: split by Darknet's lists of images, or else by folders."""
     root = root.absolute()
     by_split: dict[str, list[str]] = {}
@@ -99,7 +95,7 @@ def read_folder(
     by_split |= {split: _images_at(folder) for split, folder in folders.items()}
     if not by_split:
         raise InputError(f"{root} has YOLO labels but not their images. Name the folder that holds both.")
-    drafts = _read_splits(by_split, root, described or yolo_config.describe(root), outlines=outlines)
+    drafts = _read_splits(by_split, root, described or yolo_config.describe(root))
     for image in strays:
         drafts[0].note("unlisted_image", image, "no image of its folder has a label file")
     return _with_unused_noted(drafts, root)
@@ -119,16 +115,17 @@ def _labelled_folders(root: Path, labels: LabelFiles) -> tuple[dict[str, list[st
 
 
 def _read_splits(
-    by_split: dict[str, list[str]], root: Path, described: Description, **options: Any
+    by_split: dict[str, list[str]], root: Path, described: Description, listing: Path | None = None
 ) -> list[Draft]:
     """If the usual places have no label at all, those anywhere in `root` are paired with the images by name."""
     drafts = [
-        read(files, split, root, described, LabelFiles({}), **options) for split, files in by_split.items()
+        read(files, split, root, described, LabelFiles({}), listing=listing)
+        for split, files in by_split.items()
     ]
     if any(draft.boxes for draft in drafts) or not (apart := _labels_apart(root)):
         return drafts
     return [
-        read(files, split, root, described, LabelFiles({}, apart), **options)
+        read(files, split, root, described, LabelFiles({}, apart), listing=listing)
         for split, files in by_split.items()
     ]
 
@@ -143,12 +140,7 @@ def read_split_folder(request: SplitRequest) -> Draft | None:
         )
     files = [str(image) for image in images_in(images)]
     return read(
-        files,
-        split,
-        images,
-        yolo_config.describe(labels, request.root),
-        LabelFiles({images: labels}),
-        outlines=request.outlines,
+        files, split, images, yolo_config.describe(labels, request.root), LabelFiles({images: labels})
     )
 
 
@@ -160,9 +152,8 @@ def read(
     files: LabelFiles,
     *,
     listing: Path | None = None,
-    outlines: bool = False,
 ) -> Draft:
-    draft = Draft(split, ImageFinder(root, [root], split), relative=True, outlines=OutlineList(outlines))
+    draft = Draft(split, ImageFinder(root, [root], split), relative=True)
     paired: dict[int, Path] = {}
     owners: dict[Path, int] = {}
     bare: dict[int, Path] = {}
@@ -200,12 +191,8 @@ def read(
     for index, path in paired.items():
         for place, line in read_lines(path):
             key, box, polygon = parse_row(line, path, place, names, form)
-            draft.add_box(
-                index,
-                rows.setdefault(key, len(rows)),
-                box,
-                outline=partial(outline_of, [polygon]) if polygon else None,
-            )
+            outline = outline_of([polygon]) if polygon else None
+            draft.add_box(index, rows.setdefault(key, len(rows)), box, masks=outline)
     draft.classes = [(names.get(key) or str(key), key) for key in rows]
     for key in rows:
         if not names.get(key):
@@ -278,14 +265,14 @@ READERS = (
     Reader(
         title="YOLO",
         find=yolo_config.find_yaml,
-        read_dataset=lambda path, request: read_described(path, request.image_folders, request.outlines),
+        read_dataset=lambda path, request: read_described(path, request.image_folders),
         precedence=10,
         dataset_suffixes=(".yaml", ".yml"),
     ),
     Reader(
         title="YOLO",
         find=lambda root, listing: find(listing),
-        read_dataset=lambda _, request: read_folder(request.root, request.image_folders, request.outlines),
+        read_dataset=lambda _, request: read_folder(request.root, request.image_folders),
         precedence=40,
         read_split_folder=read_split_folder,
     ),

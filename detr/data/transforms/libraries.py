@@ -14,7 +14,6 @@ from PIL import Image
 
 from detr.data.importing import import_callable
 from detr.data.transforms.sample import Sample
-from detr.data.transforms.warping import pixel_numbers, warped_outlines
 from detr.errors import InputError, did_you_mean, first_line
 
 _NOT_PICTURES = ("Normalize", "ToFloat", "FromFloat", "ToTensorV2", "ToTensor3D", "Lambda")
@@ -32,25 +31,25 @@ class Torchvision:
         corners = torch.from_numpy(sample.boxes)
         boxes = BoundingBoxes(corners, format="XYXY", canvas_size=sample.size, clamping_mode=None)
         given = {"boxes": boxes, "labels": torch.tensor(sample.labels)}
-        if sample.outlines is not None:
+        if sample.by_task:
             # With each object's row for its label, since SanitizeBoundingBoxes may drop some.
-            given |= {"labels": torch.arange(len(sample)), "masks": Mask(pixel_numbers(sample))}
+            given |= {"labels": torch.arange(len(sample)), "masks": Mask(_pixel_numbers(sample))}
         try:
             image, target = self.transform(sample.image, given)
         except (ValueError, IndexError) as error:
-            if sample.outlines is None:
+            if not sample.by_task:
                 raise
             raise InputError(
-                f"{self.transform} failed ({first_line(error)}). With model.masks it is also given one mask. For that, "
+                f"{self.transform} failed ({first_line(error)}). For shapes it is also given one mask. For that, "
                 "give a colour as fill={tv_tensors.Mask: 0, 'others': colour}; and SanitizeBoundingBoxes needs "
                 "a later torchvision than 0.24."
             ) from error
         moved, labels = target["boxes"].numpy(), target["labels"].numpy()
-        if sample.outlines is not None:
+        if sample.by_task:
             sample = sample[labels]
             labels = sample.labels
             if target["masks"] is not given["masks"]:
-                sample = replace(sample, outlines=warped_outlines(sample, moved, target["masks"].numpy()))
+                sample = _warped(sample, moved, target["masks"].numpy())
         return _checked(replace(sample, image=image, boxes=moved, labels=labels), self.transform)
 
 
@@ -72,8 +71,8 @@ class Albumentations:
         # Its own seeding gives every transform, and every worker, the same draws.
         self._compose.set_random_state(rng, random.Random(int(rng.integers(2**63))))
         boxes = {"bboxes": sample.boxes, "rows": np.arange(len(sample.boxes))} if self.moves_boxes else {}
-        if self.moves_boxes and sample.outlines is not None:
-            boxes["mask"] = pixel_numbers(sample)
+        if self.moves_boxes and sample.by_task:
+            boxes["mask"] = _pixel_numbers(sample)
         try:
             result = self._compose(image=np.array(sample.image), **boxes)
         except Exception as error:
@@ -83,8 +82,8 @@ class Albumentations:
             return replace(sample, image=image)
         kept = sample[np.asarray(result["rows"], np.int64)]
         moved = np.asarray(result["bboxes"], float).reshape(-1, 4)
-        outlines = warped_outlines(kept, moved, result["mask"]) if "mask" in boxes else None
-        return replace(kept, image=image, boxes=moved, outlines=outlines).clipped()
+        kept = _warped(kept, moved, result["mask"]) if "mask" in boxes else kept
+        return replace(kept, image=image, boxes=moved).clipped()
 
     @cached_property
     def _compose(self) -> Any:
@@ -149,9 +148,9 @@ class UserTransform:
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         changed = self._step(sample, rng)
         is_own = not isinstance(self._step, Torchvision) and isinstance(changed, Sample)
-        if is_own and not _carries_outlines(sample, changed):
+        if is_own and (task := _left_behind(sample, changed)):
             raise InputError(
-                f"The transform {self._path} leaves the outlines behind. With model.masks, move the objects with "
+                f"The transform {self._path} leaves the shapes behind. With model.{task}, move the objects with "
                 "sample.moved, and choose among them with sample[rows]."
             )
         return _checked(changed, self._path)
@@ -162,21 +161,30 @@ class UserTransform:
         return Torchvision(step) if isinstance(step, torch.nn.Module) else step
 
 
-def _carries_outlines(before: Sample, after: Sample) -> bool:
-    """An outline that has stayed where it was must still have its box, or a part of that."""
-    if before.outlines is None:
-        return True
-    if after.outlines is None or not len(after.outlines) == len(after.labels) == len(after.boxes):
-        return False
-    rows: dict[bytes, list[int]] = {}
-    for row, outline in enumerate(before.outlines.each()):
-        rows.setdefault(outline.tobytes(), []).append(row)
-    for outline, box in zip(after.outlines.each(), np.asarray(after.boxes), strict=True):
-        if len(outline) and (same := rows.get(outline.tobytes())):
-            growth = (box - before.boxes[same]) * (-1, -1, 1, 1)
-            if (growth > 1e-3).any(1).all():
-                return False
-    return True
+def _pixel_numbers(sample: Sample) -> np.ndarray:
+    """One mask that will say where each pixel came from, so that memory does not grow with the objects.
+
+    It counts from 1, since libraries fill a mask with 0.
+    """
+    height, width = sample.size
+    return np.arange(1, height * width + 1, dtype=np.int32).reshape(height, width)
+
+
+def _warped(before: Sample, boxes: np.ndarray, numbers: np.ndarray) -> Sample:
+    """`before` has a row for each of the new `boxes`, and `numbers` is what became of its `_pixel_numbers`."""
+    sources = np.stack(np.divmod(numbers - 1, before.image.width))
+    return before.map_shapes(lambda shapes: shapes.warped(before.boxes, boxes, sources))
+
+
+def _left_behind(before: Sample, after: Sample) -> str | None:
+    """A task whose shapes no longer go with their boxes."""
+    for task, earlier in before.by_task.items():
+        shapes = after.by_task.get(task)
+        if shapes is None or not len(shapes) == len(after.labels) == len(after.boxes):
+            return task
+        if not shapes.has_followed(np.asarray(after.boxes), earlier, before.boxes):
+            return task
+    return None
 
 
 def _checked(sample: Any, maker: object) -> Sample:

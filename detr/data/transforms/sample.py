@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from detr.structures.instances import Instances
-from detr.structures.outlines import Outlines
 
 SLIVER = 1.0  # pixels: a box that a crop leaves thinner is dropped
 
@@ -22,8 +21,6 @@ class Sample(Instances):
     # Where the left, top, right and bottom edge lie in the image that was loaded, as fractions of it.
     view: tuple[float, ...] = (0.0, 0.0, 1.0, 1.0)
     unlabelled: tuple[int, ...] = ()  # classes whose objects may be in the picture without a box
-    # With model.masks, in pixels. They are never cut: a mask is what lies inside both the outline and the box.
-    outlines: Outlines | None = None
 
     @classmethod
     def join(cls, tables: Sequence[Self]) -> Self:
@@ -45,10 +42,8 @@ class Sample(Instances):
         edges = (np.array([(0, 0), image.size]) - shift) / scale / self.image.size
         start, end = np.reshape(self.view, (2, 2))
         view = tuple((start + edges * (end - start)).ravel().tolist())
-        outlines = None if self.outlines is None else self.outlines.moved(scale, shift)
-        return replace(
-            self, image=image, boxes=np.sort(corners, axis=1).reshape(-1, 4), view=view, outlines=outlines
-        )
+        moved = self.map_shapes(lambda shapes: shapes.moved(scale, shift))
+        return replace(moved, image=image, boxes=np.sort(corners, axis=1).reshape(-1, 4), view=view)
 
     def clipped(self, least_visible: float = 0) -> "Sample":
         """With the boxes cut to the picture, and without those of which too little area is left."""

@@ -27,7 +27,7 @@ def load(split: Split, index: int, scale: float = 1.0) -> Sample:
         image=picture,
         boxes=xywh_to_corners(objects.boxes / factor),
         labels=objects.labels,
-        outlines=None if objects.outlines is None else objects.outlines.moved(1 / factor),
+        by_task={task: shapes.moved(1 / factor) for task, shapes in objects.by_task.items()},
         unlabelled=()
         if split.unlabelled is None
         else tuple(np.flatnonzero(split.unlabelled[index]).tolist()),

@@ -13,9 +13,9 @@ import yaml
 
 from detr.data.formats.yolo_rows import box_as_polygon
 from detr.io.files import write_json, write_text
-from detr.structures.outlines import NO_OUTLINE, one_polygon_within, polygons_of, rle_of
-from detr.structures.rle import for_json
 from detr.structures.split import Annotations, Split
+from detr.tasks.masks.polygons import NO_OUTLINE, one_polygon_within, polygons_of, rle_of
+from detr.tasks.masks.rle import for_json
 
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -63,7 +63,7 @@ def write_coco(splits: Sequence[Split], root: Path) -> None:
 
 def _segmentation(split: Split, row: int, image: int) -> Any:
     """Polygons; or RLE for a crowd, as in COCO. CVAT refuses an annotation without the key, even if it is empty."""
-    outlines = split.annotations.outlines
+    outlines = split.annotations.by_task.get("masks")
     outline = NO_OUTLINE if outlines is None else outlines[row : row + 1].points
     if split.crowd[row] and len(outline):
         return for_json(rle_of(outline, split.sizes[image].tolist()))
@@ -83,7 +83,7 @@ def _lvis_lists(split: Split, image: int) -> dict[str, list[int]]:
 
 
 def write_yolo(splits: Sequence[Split], root: Path) -> None:
-    names, has_polygons = splits[0].classes.names, any(split.outlined().any() for split in splits)
+    names, has_polygons = splits[0].classes.names, any(split.labelled("masks").any() for split in splits)
 
     def row(label: int, box: list[float], polygon: np.ndarray) -> str:
         x, y, w, h = box
@@ -155,7 +155,7 @@ def write_label_studio(splits: Sequence[Split], root: Path, section: str = "anno
     view = ElementTree.Element("View")
     ElementTree.SubElement(view, "Image", name="image", value="$image")
     tools = {"RectangleLabels": "label"} | (
-        {"PolygonLabels": "outline"} if any(split.outlined().any() for split in splits) else {}
+        {"PolygonLabels": "outline"} if any(split.labelled("masks").any() for split in splits) else {}
     )
     for tool, name in tools.items():
         labels = ElementTree.SubElement(view, tool, name=name, toName="image")
@@ -185,9 +185,9 @@ def _fractions(split: Split, image: int) -> Iterator[tuple[int, list[float], np.
 
 def _polygons(objects: Annotations, size: Sequence[int]) -> list[np.ndarray]:
     """One for each object, without points if it has no outline."""
-    if objects.outlines is None:
+    if "masks" not in objects.by_task:
         return [NO_OUTLINE] * len(objects)
-    return [one_polygon_within(outline, size) for outline in objects.outlines.each()]
+    return [one_polygon_within(outline, size) for outline in objects.by_task["masks"].each()]
 
 
 def _element(tag: str, **children: object) -> ElementTree.Element:

@@ -17,13 +17,14 @@ from onnx import (
     shape_inference,
 )
 
-from detr.deploy.raw import masks, resizing, steps, tiles
+from detr.deploy.raw import resizing, steps, tiles
 from detr.inference.canvas import Canvas
 from detr.inference.onnx_file import INNER_OUTPUTS, RAW_PREFIX, rename_tensors
 from detr.inference.onnx_metadata import IMAGES, RAW_IMAGE, SIZES, Metadata
 from detr.structures.classes import UNUSED
 from detr.structures.settings import InferenceSettings
 from detr.structures.tiling import Tiling
+from detr.tasks import ShapeTask
 
 _DETECTOR = "Detector"  # a node that holds its place
 _COLUMNS = 8  # of the rows that `steps` describes
@@ -71,10 +72,11 @@ def wrap(detector: ModelProto, metadata: Metadata) -> ModelProto:
         classes = np.arange(len(settings.classes), dtype=np.float32)[:, None]
         rows = call(steps.suppress, rows, classes, np.array([settings.nms], np.float32))
     call(steps.outputs, rows, names=["boxes", "scores", "labels"])
-    if metadata.masks and settings.tiling:
-        call(masks.joined, *pieces, rows, names=["masks"])
-    elif metadata.masks:
-        _masks(call, metadata, rows, picture, names=["masks"])
+    for task in metadata.tasks:
+        if settings.tiling:
+            call(task.raw_steps().joined, *pieces[task.name], rows, names=[task.name])
+        else:
+            _shapes(call, task, rows, picture, names=[task.name])
 
     value = helper.make_tensor_value_info
     graph = helper.make_graph(
@@ -85,7 +87,7 @@ def wrap(detector: ModelProto, metadata: Metadata) -> ModelProto:
             value("boxes", TensorProto.FLOAT, ["found", 4]),
             value("scores", TensorProto.FLOAT, ["found"]),
             value("labels", TensorProto.INT64, ["found"]),
-            *([value("masks", TensorProto.BOOL, ["found", "height", "width"])] if metadata.masks else []),
+            *(value(task.name, *task.raw_steps().output) for task in metadata.tasks),
         ],
     )
     domains = {each.domain for each in call.functions.values()}
@@ -138,15 +140,15 @@ def _on_window(call: _Calls, settings: InferenceSettings, window: str, number: s
     return call(steps.confident, *found, thresholds.astype(np.float32), window, number)
 
 
-def _masks(call: _Calls, metadata: Metadata, rows: str, window: str, names: Sequence[str] = ()) -> str:
-    factors = INNER_OUTPUTS["mask_embeddings"], INNER_OUTPUTS["mask_features"]
-    return call(
-        masks.on_window, rows, *factors, SIZES, window, np.array(metadata.masks == "in_box"), names=names
-    )
+def _shapes(call: _Calls, task: ShapeTask, rows: str, window: str, names: Sequence[str] = ()) -> str:
+    own, outputs = task.raw_steps(), [INNER_OUTPUTS[name] for name in task.outputs]
+    return call(own.on_window, rows, *outputs, SIZES, window, *own.constants, names=names)
 
 
-def _on_tiles(call: _Calls, metadata: Metadata, tiling: Tiling, picture: str) -> tuple[str, list[str]]:
-    """The merged rows; and any masks of all pieces, with their owners. The detector sees one tile at a time."""
+def _on_tiles(
+    call: _Calls, metadata: Metadata, tiling: Tiling, picture: str
+) -> tuple[str, dict[str, list[str]]]:
+    """The merged rows; and by task the shapes of all pieces, with their owners. The detector sees a tile at a time."""
     windows, how_many = call(
         tiles.windows, picture, tiling.side, np.array(tiling.stride), np.array(tiling.whole_picture)
     )
@@ -155,16 +157,20 @@ def _on_tiles(call: _Calls, metadata: Metadata, tiling: Tiling, picture: str) ->
         (f"{RAW_PREFIX}going", (TensorProto.BOOL, []), np.array(True)),
         (f"{RAW_PREFIX}rows", (TensorProto.FLOAT, [None, _COLUMNS]), np.zeros((0, _COLUMNS), np.float32)),
     ]
-    if metadata.masks:
-        carried.append((f"{RAW_PREFIX}pieces", (TensorProto.UINT8, [None] * 3), call(masks.none, picture)))
+    for task in metadata.tasks:
+        carried.append(
+            (RAW_PREFIX + task.name, task.raw_steps().pieces, call(task.raw_steps().none, picture))
+        )
     names, kinds, first_values = zip(*carried, strict=True)
 
     outer, call.nodes, number = call.nodes, [], f"{RAW_PREFIX}number"
     window = call("Gather", windows, number)
     rows = _on_window(call, metadata.settings, window, number)
     results = [call("Identity", names[0]), call("Concat", names[1], rows, axis=0)]
-    if metadata.masks:
-        results.append(call(masks.appended, names[2], _masks(call, metadata, rows, window), window, picture))
+    for task, pieces in zip(metadata.tasks, names[2:], strict=True):
+        results.append(
+            call(task.raw_steps().appended, pieces, _shapes(call, task, rows, window), window, picture)
+        )
     value = helper.make_tensor_value_info
     inputs, outputs = (
         [value(name, *kind) for name, kind in zip(each, kinds, strict=True)] for each in (names, results)
@@ -174,7 +180,7 @@ def _on_tiles(call: _Calls, metadata: Metadata, tiling: Tiling, picture: str) ->
     call.nodes, totals = outer, [f"{name}/all" for name in names[1:]]
     call("Loop", how_many, *first_values, names=totals, body=body)
     rows, owners = call(tiles.merge, totals[0], windows, picture)
-    return rows, [*totals[1:], owners]
+    return rows, {task.name: [total, owners] for task, total in zip(metadata.tasks, totals[1:], strict=True)}
 
 
 def _insert(graph: GraphProto, detector: GraphProto) -> None:

@@ -51,7 +51,7 @@ def write_page(path: Path, evaluation: Evaluation, title: str, read: ReadPicture
         interval=evaluation.interval,
         metrics=metrics,
         rough=why_rough(evaluation.split),
-        masks=evaluation.masks,
+        shapes=evaluation.shapes(),
         causes=sorted(evaluation.causes.items(), key=lambda item: -item[1].AP50),
         cause_meanings=CAUSES,
         class_headings=CLASS_HEADINGS,

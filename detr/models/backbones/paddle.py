@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from detr.config import BackboneConfig
 from detr.models.backbones.timm_maps import TimmBackbone
-from detr.models.layers import conv_norm
+from detr.ops.layers import conv_norm
 
 HGNETS = {f"pp_hgnetv2_b{size}": f"hgnetv2_b{size}.ssld_stage2_ft_in1k" for size in range(7)}
 VD_RESNETS = {f"resnet{depth}_vd": f"resnet{depth}d.ra2_in1k" for depth in (18, 34, 50, 101)}

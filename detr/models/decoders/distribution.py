@@ -14,9 +14,9 @@ from detr.config import ModelConfig
 from detr.models.decoders.deformable import RealtimeDecoder
 from detr.models.decoders.layer import DecoderLayer, Relation, additive_mask, attention_bias
 from detr.models.grid import Grid
-from detr.models.layers import MLP, box_head, class_head, linear
 from detr.models.queries import Queries
 from detr.ops.boxes import logit, to_centres
+from detr.ops.layers import MLP, box_head, class_head, linear
 from detr.structures.predictions import Outputs, RefinedEdges
 
 BINS = 33

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.decoders.layer import DecoderLayer, Relation, attention_bias, box_sines
 from detr.models.grid import Grid
-from detr.models.layers import MLP, box_head, class_head
 from detr.models.queries import Queries
 from detr.models.roles import Role
 from detr.ops.boxes import apply_deltas
+from detr.ops.layers import MLP, box_head, class_head
 from detr.structures.predictions import HungarianMatching, Outputs
 
 

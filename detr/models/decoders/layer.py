@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.deformable_attention import DeformableAttention
 from detr.models.grid import Grid
-from detr.models.layers import MLP, Attention, TransformerLayer
+from detr.ops.layers import MLP, Attention, TransformerLayer
 from detr.ops.relation_bias import FEATURES, relation_bias
 from detr.ops.sine import sine
 

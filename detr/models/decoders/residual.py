@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.decoders.layer import DecoderLayer, Relation
 from detr.models.grid import Grid
-from detr.models.layers import MLP, linear
 from detr.models.queries import Queries
 from detr.models.roles import Role
 from detr.ops.boxes import to_centres, to_corners
+from detr.ops.layers import MLP, linear
 from detr.ops.sine import sine
 from detr.structures.predictions import Outputs
 

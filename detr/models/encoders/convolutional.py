@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from detr.config import ModelConfig
 from detr.models.grid import Grid, to_tokens
-from detr.models.layers import conv_norm
+from detr.ops.layers import conv_norm
 
 
 class Residual(nn.Module):

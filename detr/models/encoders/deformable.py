@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.deformable_attention import DeformableAttention
 from detr.models.grid import Grid, cell_positions, to_tokens
-from detr.models.layers import MLP, TransformerLayer, linear
+from detr.ops.layers import MLP, TransformerLayer, linear
 
 
 class EncoderLayer(TransformerLayer):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.encoders.fusion_blocks import CrossStage, LayerAggregation, conv_silu
 from detr.models.grid import Grid, to_tokens
-from detr.models.layers import Attention, TransformerLayer, conv_norm, linear
+from detr.ops.layers import Attention, TransformerLayer, conv_norm, linear
 
 
 class AttentionLayer(TransformerLayer):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detr.evaluation.metrics import points, score, score_masks
+from detr.evaluation.metrics import points, score, score_shapes
 from detr.inference.middle_tiles import MiddleTiles
 from detr.inference.predictor import Predictor
 from detr.inference.splits import detect_variants
@@ -15,6 +15,7 @@ from detr.runs.records import Records
 from detr.structures.detections import DetectionTable
 from detr.structures.settings import InferenceSettings, thresholds_of
 from detr.structures.split import Split
+from detr.tasks import tasks_named
 from detr.training.stepping.average import Average
 from detr.weights import TrainedModel, save_weights
 
@@ -62,13 +63,15 @@ class Validator:
         model = replace(model, settings=settings)
 
         figures = dict(metrics.figures)
-        if masks := score_masks(split, found[~np.isin(found.labels, self.kept_labels)]):
-            figures |= {f"mask_{key}": masks.figures[key] for key in ("AP", "AP50", "AP75")}
+        by_task = score_shapes(split, found[~np.isin(found.labels, self.kept_labels)])
+        shapes = {task.singular: by_task[task.name].figures for task in tasks_named(by_task)}
+        figures |= {
+            f"{name}_{key}": own[key] for name, own in shapes.items() for key in ("AP", "AP50", "AP75")
+        }
         position = position.after_evaluation(figures, metrics.max_detections, metrics.uncapped_ap)
         is_best = position.best_step == position.step
         scores = ", ".join(f"{key} {points(metrics.figures[key])}" for key in ("AP", "AP50", "AP75"))
-        if masks:
-            scores += f", mask AP {points(figures['mask_AP'])}"
+        scores += "".join(f", {name} AP {points(own['AP'])}" for name, own in shapes.items())
         scores += metrics.cap_note()
         if settings.tiling:
             scores += (

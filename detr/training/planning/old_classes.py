@@ -1,5 +1,6 @@
 """Keeping classes that the new dataset does not label: the old model labels them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,12 +14,12 @@ from detr.inference.pseudo_labels import confident, with_pseudo_labels
 from detr.inference.splits import detect_split
 from detr.io.console import log
 from detr.structures.classes import Classes
-from detr.structures.detections import DetectionTable, object_array
+from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
+from detr.tasks import SHAPE_TASKS
 from detr.weights import TrainedModel
 
 _SAME_OBJECT = 0.5  # IoU with a labelled box, which then has the last word
-_MASKS = "masks"  # in a checkpoint: COCO's compressed runs, a line for each
 _ON_VAL = "val/"  # before the names of those tensors in a checkpoint
 
 
@@ -46,11 +47,10 @@ class OldClasses:
         if not labels:
             return cls.none()
         predictor = Predictor(source, device)
-        learns_masks = train.annotations.outlines is not None
         old = cls(
             labels,
-            found=_found(predictor, train.with_classes(classes), labels, masks=learns_masks),
-            on_val=_found(predictor, val.with_classes(classes), labels, masks=False),
+            found=_found(predictor, train.with_classes(classes), labels, train.annotations.by_task),
+            on_val=_found(predictor, val.with_classes(classes), labels, ()),
         )
         source.module.cpu()
         log.info(
@@ -67,13 +67,22 @@ class OldClasses:
         return old
 
     @classmethod
-    def restored(cls, classes: Classes, train: Split, tensors: dict[str, Tensor]) -> Self:
+    def restored(cls, classes: Classes, train: Split, places: np.ndarray, tensors: dict[str, Tensor]) -> Self:
+        """`places` are as for `with_found`."""
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+
         def table(prefix: str) -> DetectionTable:
-            columns = {name: tensors.get(prefix + name) for name in DetectionTable.empty().columns()}
-            present = {name: tensor.numpy() for name, tensor in columns.items() if tensor is not None}
-            if prefix + _MASKS in tensors:
-                present["masks"] = object_array(tensors[prefix + _MASKS].numpy().tobytes().split(b"\n"))
-            return DetectionTable(**present) if present else DetectionTable.empty()
+            if prefix + "images" not in arrays:
+                return DetectionTable.empty()
+            found = DetectionTable(
+                **{name: arrays[prefix + name] for name in DetectionTable.empty().columns()}
+            )
+            by_task = {
+                task.name: task.restored(arrays[prefix + task.name], train.sizes[_images_now(found, places)])
+                for task in SHAPE_TASKS
+                if prefix + task.name in arrays
+            }
+            return replace(found, by_task=by_task)
 
         return cls(_lacking(classes, train), table(""), table(_ON_VAL))
 
@@ -85,9 +94,7 @@ class OldClasses:
     def state_dict(self) -> dict[str, Tensor]:
         tensors: dict[str, Tensor] = {}
         for prefix, table in (("", self.found), (_ON_VAL, self.on_val)):
-            columns = table.columns() if len(table) else {}
-            if "masks" in columns:
-                columns[_MASKS] = np.frombuffer(b"\n".join(columns[_MASKS]), np.uint8)
+            columns = table.map_shapes(lambda shapes: shapes.stored()).columns() if len(table) else {}
             tensors |= {prefix + name: torch.tensor(column) for name, column in columns.items()}
         return tensors
 
@@ -96,14 +103,19 @@ def with_found(split: Split, found: DetectionTable, places: np.ndarray) -> Split
     """With these boxes as labels. `places` has, for each image, its number when they were found."""
     if not len(found):
         return split
-    now = np.full(max(found.images.max(), places.max()) + 1, -1)
-    now[places] = np.arange(len(places))
-    images = now[found.images]
+    images = _images_now(found, places)
     return with_pseudo_labels(split, replace(found, images=images)[images >= 0])
 
 
-def _found(predictor: Predictor, split: Split, labels: list[int], *, masks: bool) -> DetectionTable:
-    found = detect_split(predictor, split, batch_size=predictor.backend.batch_size, masks=masks)
+def _images_now(found: DetectionTable, places: np.ndarray) -> np.ndarray:
+    """-1 for one that is gone."""
+    now = np.full(max(found.images.max(), places.max()) + 1, -1)
+    now[places] = np.arange(len(places))
+    return now[found.images]
+
+
+def _found(predictor: Predictor, split: Split, labels: list[int], tasks: Collection[str]) -> DetectionTable:
+    found = detect_split(predictor, split, batch_size=predictor.backend.batch_size, tasks=tasks)
     found = confident(found, split, predictor)
     found = found[np.isin(found.labels, labels)]
     free = [_is_free(box, split, image) for box, image in zip(found.boxes, found.images, strict=True)]

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from accelerate import PartialState
@@ -10,7 +11,7 @@ from accelerate.utils import gather_object
 
 from detr.config import Config, load_config
 from detr.config.schema import stated_values
-from detr.data.datasets import limited, to_train_on, training_pool, within_limit
+from detr.data.datasets import limited, to_train_on, within_limit
 from detr.data.loader import largest_input
 from detr.data.scale import suits
 from detr.data.splitting.identifying import identities_of
@@ -25,6 +26,7 @@ from detr.runs.roster import Roster
 from detr.runs.start import Start, agree_on_start
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
+from detr.tasks import tasks_of
 from detr.training.planning.auto import (
     Choices,
     Machine,
@@ -91,12 +93,17 @@ def make_plan(request: Request, state: PartialState) -> Plan:
     start = agree_on_start(request, state)
     checkpoint = start.checkpoint
     choices, source = (_continued(request, checkpoint, state), None) if checkpoint else _new(request, state)
-    pool = _with_outlines(request) if choices.config.model.masks else request.pool
+    tasks = [task.name for task in tasks_of(choices.config.model)]
+    pool = request.pool.with_each(
+        lambda split: replace(split, annotations=split.annotations.for_tasks(tasks))
+    )
     choices, pool = _on_one_scale(choices, pool, source)
     if checkpoint:
         train, val = to_train_on(checkpoint.sides_in(pool, choices.config.data), choices.config.data)
         roster, earlier = checkpoint.roster_of(train, val, pool), read_lineage(checkpoint.path)
-        old_classes = OldClasses.restored(checkpoint.classes, train, checkpoint.tensors("old_classes"))
+        old_classes = OldClasses.restored(
+            checkpoint.classes, train, roster.places(train, val)[0], checkpoint.tensors("old_classes")
+        )
         origin = Origin(checkpoint.classes, old_classes)
     else:
         earlier = (source.lineage or _lineage_of_an_older(source, choices.config, pool)) if source else None
@@ -151,19 +158,6 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         deadline=deadline,
         reasons=choices.reasons,
     )
-
-
-def _with_outlines(request: Request) -> Pool:
-    """The dataset is read again if it is the model of `train.init_from`, and no key, that asks for masks."""
-    pool = request.pool
-    if pool.train.annotations.outlines is not None:
-        return pool
-    if pool.train.pictures or (pool.val and pool.val.pictures):
-        raise InputError(
-            "The model has masks, and a dataset from Python gives no outlines. Set model.masks=false."
-        )
-    with silenced():
-        return training_pool(request.config.data, outlines=True)
 
 
 def _on_one_scale(choices: Choices, pool: Pool, source: TrainedModel | None) -> tuple[Choices, Pool]:
@@ -278,7 +272,8 @@ def _choose_recipe(
         return tuned
     if meets_latency(tuned, timer):
         return tuned.noting(f"Its export will take about {timer(tuned.config)}.")
-    keys = {"data.contrast": choices.config.data.contrast, "model.masks": choices.config.model.masks}
+    keys: dict[str, Any] = {f"model.{task.name}": True for task in tasks_of(choices.config.model)}
+    keys["data.contrast"] = choices.config.data.contrast
     student = replace(choices, config=load_config(request.config, keys | {"train.init_mode": "teacher"}))
     seconds = _TEACHING_SHARE * 60 * (choices.config.train.minutes or 0)
     student = student.choose(

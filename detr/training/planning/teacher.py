@@ -28,8 +28,8 @@ def missed_objects(
         return DetectionTable.empty()
     images = within_limit(train, most_images)
     split, predictor = train.select(images), Predictor(teacher, device)
-    masks = train.annotations.outlines is not None
-    found = detect_split(predictor, split, batch_size=predictor.backend.batch_size, masks=masks)
+    tasks = train.annotations.by_task
+    found = detect_split(predictor, split, batch_size=predictor.backend.batch_size, tasks=tasks)
     teacher.module.cpu()
     found = confident(found, split, predictor)
     found = found[

@@ -85,7 +85,7 @@ def _batch(module: Detector) -> Batch:
     return Batch(
         torch.randn(2, 3, side, side),
         torch.tensor([[side, side], [side, side - 40]]),
-        [each.filling_their_boxes() for each in targets] if module.masks else targets,
+        [each.with_made_up_shapes(module.tasks) for each in targets],
     )
 
 

@@ -90,7 +90,7 @@ class MemoryProbe:
 
     def _batch(self, images: int, size: tuple[int, int]) -> Batch:
         targets = Targets(torch.rand(self.boxes, 4) / 2 + 0.1, torch.zeros(self.boxes, dtype=torch.int64))
-        targets = targets.filling_their_boxes() if self.module.masks else targets
+        targets = targets.with_made_up_shapes(self.module.tasks)
         batch = Batch(torch.randn(images, 3, *size), torch.tensor([size] * images), [targets] * images)
         return batch.to(self.device)
 

@@ -3,15 +3,17 @@
 Memory grows with the objects, up to a limit, and not with queries times pixels.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detr.losses.matches import Matches
+from detr.config import LossConfig
 from detr.structures.batch import Targets
-from detr.structures.predictions import MaskFactors
+from detr.structures.matched import Matched, Matches
+from detr.tasks.masks.heads import MaskFactors
 
 _POINTS_A_SIDE = 16
 _REACH = 1.2  # of the true box's sides: a predicted box, to which the mask is cut, may be that much larger
@@ -35,14 +37,24 @@ class SampledMasks:
         return (1 - (2 * (found * self.truth).sum(1) + 1) / ((found + self.truth).sum(1) + 1)) @ self.weights
 
 
+def mask_losses(matched: Matched, targets: Sequence[Targets], config: LossConfig) -> dict[str, Tensor]:
+    """Only the last layer has masks. It counts in full, however the layers share the other terms."""
+    outputs, matches, last = matched.outputs, matched.matches, len(matched.outputs.logits) - 1
+    masks = sample_masks(outputs.by_task["masks"], matches[matches.layers == last], Targets.join(targets))
+    sums = {"mask": config.mask_weight * masks.cross_entropy(), "dice": config.dice_weight * masks.dice()}
+    return {
+        term: F.pad(total[None] / (matched.normaliser * outputs.weight), (last, 0))
+        for term, total in sums.items()
+    }
+
+
 def sample_masks(factors: MaskFactors, matches: Matches, targets: Targets) -> SampledMasks:
     """`matches` are those of the last layer, and `targets` the objects that their indices refer to."""
-    assert targets.masks is not None
     parts = []
     for image, (features, embeddings) in enumerate(zip(factors.features, factors.embeddings, strict=True)):
         own = matches[matches.images == image]
         chosen = own[torch.randperm(len(own), device=features.device)[:_MOST_PAIRS]]
-        boxes, masks = targets.boxes[chosen.targets, None], targets.masks[chosen.targets]
+        boxes, masks = targets.boxes[chosen.targets, None], targets.by_task["masks"][chosen.targets]
         points = boxes[..., :2] + _REACH * (_jittered_grid(boxes) - 0.5) * boxes[..., 2:]
         if not factors.in_box:
             points = torch.cat([points, _jittered_grid(boxes)], 1)

@@ -1,12 +1,14 @@
-"""`inference.masks.PendingMask` in ONNX Script, for the rows that are kept."""
+"""`PendingMask` in ONNX Script, for the rows that are kept."""
 
 # mypy: ignore-errors
 # The functions are compiled from their source, where literals and operators stand for tensors.
 
+import numpy as np
 from onnxscript import BOOL, FLOAT, INT64, UINT8, script
 from onnxscript import opset18 as op
 
-from detr.structures.detections import MASK_STRIDE
+from detr.tasks.interface import RawSteps
+from detr.tasks.masks.pending import MASK_STRIDE
 
 _STRIDE = float(MASK_STRIDE)
 
@@ -70,3 +72,15 @@ def joined(pieces: UINT8, owners: INT64, rows: FLOAT) -> BOOL:
     blank = op.Expand(op.Cast(0, to=UINT8.dtype), op.Shape(pieces) + [1, 0, 0])  # noqa: RUF005
     unions = op.ScatterND(blank, op.Unsqueeze(owners, [1]), pieces, reduction="max")
     return op.Cast(op.Gather(unions, _numbers(rows)), to=BOOL.dtype)
+
+
+def steps(in_box: bool) -> RawSteps:
+    return RawSteps(
+        output=(BOOL.dtype, ["found", "height", "width"]),
+        on_window=on_window,
+        constants=[np.array(in_box)],
+        pieces=(UINT8.dtype, [None] * 3),
+        none=none,
+        appended=appended,
+        joined=joined,
+    )

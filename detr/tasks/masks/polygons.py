@@ -1,75 +1,20 @@
-"""The shapes of objects, as polygons. They stay points until something needs their pixels.
+"""Between the polygons of one object and its pixels.
 
 An outline is an array (points, 2) of x and y, in which a row of NaN ends each polygon. Its mask is the union of the
 polygons, each filled by the even-odd rule, as in COCO. An object without one has no points.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pycocotools import mask as coco
 
-from detr.structures.rle import Rle, bitmap_of, patch_of
+from detr.tasks.masks.rle import Rle, bitmap_of, patch_of
 
 NO_OUTLINE = np.zeros((0, 2))
 _END = np.full((1, 2), np.nan)
-
-
-@dataclass(frozen=True, eq=False)
-class Outlines:
-    """The outlines of n objects in two flat arrays: a column of `Instances`."""
-
-    points: np.ndarray  # (P, 2) float64
-    offsets: np.ndarray  # (n + 1,) int
-
-    @classmethod
-    def of(cls, outlines: Sequence[np.ndarray]) -> Self:
-        return cls(np.concatenate([NO_OUTLINE, *outlines]), np.cumsum([0, *map(len, outlines)]))
-
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        counts = np.concatenate([[0], *(part.counts for part in parts)])
-        return cls(np.concatenate([part.points for part in parts]), counts.cumsum())
-
-    @property
-    def shape(self) -> tuple[int]:
-        return (len(self),)
-
-    @property
-    def counts(self) -> np.ndarray:
-        """(n,) the rows of each outline."""
-        return np.diff(self.offsets)
-
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
-    def __getitem__(self, rows: Any) -> Self:
-        starts, ends = self.offsets[:-1][rows], self.offsets[1:][rows]
-        offsets = np.concatenate([[0], (ends - starts).cumsum()])
-        chosen = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], ends - starts)
-        return type(self)(self.points[chosen], offsets)
-
-    def each(self) -> list[np.ndarray]:
-        return np.split(self.points, self.offsets[1:-1]) if len(self) else []
-
-    def extents(self) -> tuple[np.ndarray, np.ndarray]:
-        """(n, 2) each outline's least x and y, and (n, 2) its greatest. NaN where there is none."""
-        ends, drawn = np.full((2, len(self), 2), np.nan), self.counts > 0
-        for end, extreme in zip(ends, (np.fmin, np.fmax), strict=True):
-            end[drawn] = extreme.reduceat(self.points, self.offsets[:-1][drawn])
-        return ends[0], ends[1]
-
-    def cleared(self, rows: Any) -> Self:
-        """These objects lose their outlines."""
-        kept = np.ones(len(self), bool)
-        kept[rows] = False
-        return type(self)(self.points[kept.repeat(self.counts)], np.append(0, (self.counts * kept).cumsum()))
-
-    def moved(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
-        return replace(self, points=self.points * scale + shift)
 
 
 def outline_of(polygons: Iterable[Any]) -> np.ndarray:

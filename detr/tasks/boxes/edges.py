@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from detr.config import LossConfig
-from detr.losses.matched import Matched
 from detr.ops.boxes import to_corners
+from detr.structures.matched import Matched
 from detr.structures.predictions import EdgeDistributions, RefinedEdges
 
 _TEMPERATURE = 5

@@ -1,18 +1,37 @@
 """What a loss term is given: one set of outputs, paired with its targets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from detr.losses.masks import SampledMasks
-from detr.losses.matches import Matches
 from detr.ops.boxes import iou_and_giou, to_corners
 from detr.structures.batch import Targets
+from detr.structures.instances import Instances
 from detr.structures.predictions import Outputs
+
+
+@dataclass(frozen=True, eq=False)
+class Matches(Instances):
+    """Pairs of a query and a true box. Every column is (pairs,)."""
+
+    layers: Tensor
+    images: Tensor
+    queries: Tensor
+    targets: Tensor  # indices into the batch's boxes, image after image
+    quality: Tensor | None = None  # from 0 to 1, where the assignment gives some pairs more say than others
+
+    @property
+    def index(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Selects the matched queries from a tensor of shape (L, B, Q, ...)."""
+        return self.layers, self.images, self.queries
+
+    def in_every_layer(self, layers: int) -> "Matches":
+        """From the matches of layer 0."""
+        return Matches.join([replace(self, layers=self.layers + layer) for layer in range(layers)])
 
 
 @dataclass(frozen=True)
@@ -31,12 +50,11 @@ class Totals:
 class Matched:
     outputs: Outputs
     matches: Matches
-    targets: Targets  # one row for each match
+    targets: Targets  # one row for each match, without further shapes
     normaliser: float  # the step's positives in one layer; dividing by it makes a sum a mean
     totals: Totals
     union: "Matched | None" = None  # with the pairs of all layers, if the boxes are to learn from those
     matched_share: float = 0.0  # of the decoder's queries, those that are in that union
-    masks: SampledMasks | None = None  # of the last layer, where the outputs have masks
 
     @property
     def for_boxes(self) -> "Matched":

@@ -59,6 +59,11 @@ def as_on(device_type: str) -> Iterator[None]:
         _IMITATED.reset(token)
 
 
+def take(tokens: Tensor, indices: Tensor) -> Tensor:
+    """The rows of `tokens` (B, N, C) at `indices` (B, K, 1)."""
+    return tokens.gather(1, indices.expand(-1, -1, tokens.shape[-1]))
+
+
 def linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
     nn.init.xavier_uniform_(layer.weight, gain)

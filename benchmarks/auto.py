@@ -15,11 +15,12 @@ from statistics import median
 from accelerate import PartialState
 
 import detr
+from detr.cli.printer import print_events
 from detr.config import DataConfig, read_config
 from detr.data.datasets import open_dataset
 from detr.evaluation.metrics import points
 from detr.inference.predictor import Predictor
-from detr.io.console import duration, show_table, silenced
+from detr.io.events import duration, show_table, silenced
 from detr.structures.split import Split
 from detr.training.planning.auto import Machine
 
@@ -93,4 +94,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    print_events()
     main()

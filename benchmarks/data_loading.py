@@ -8,12 +8,13 @@ import time
 
 import torch
 
+from detr.cli.printer import print_events
 from detr.config import DataConfig
 from detr.data.collate import Pad
 from detr.data.datasets import open_dataset
 from detr.data.loader import BatchMaker, BatchOrder
 from detr.data.transforms.presets import PRESETS, build_augmentation
-from detr.io.console import show_table
+from detr.io.events import show_table
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
 from detr.structures.split import Split
@@ -51,4 +52,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    print_events()
     main()

@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 import detr
-from detr.io.console import show_table, silenced
+from detr.cli.printer import print_events
+from detr.io.events import show_table, silenced
 
 
 def main(model: str, data: str, folder: str, *sides: str) -> None:
@@ -32,4 +33,5 @@ def main(model: str, data: str, folder: str, *sides: str) -> None:
 
 
 if __name__ == "__main__":
+    print_events()
     main(*sys.argv[1:]) if len(sys.argv) in (4, 6) else sys.exit(__doc__)

@@ -11,8 +11,9 @@ import tempfile
 from pathlib import Path
 
 from detr import cli
+from detr.cli.printer import print_events
 from detr.data.synthetic import write_shapes
-from detr.io.console import silenced
+from detr.io.events import silenced
 from detr.media.images import read_image
 from detr.media.video import writing_video
 from detr.weights import save_weights
@@ -48,4 +49,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    print_events()
     main()

@@ -14,10 +14,11 @@ import numpy as np
 from scipy.special import expit
 
 import detr
+from detr.cli.printer import print_events
 from detr.evaluation.curves import best_f1
 from detr.evaluation.matching import ANY_SIZE, HIT, IGNORED, Matches, match
 from detr.evaluation.metrics import summarise
-from detr.io.console import silenced
+from detr.io.events import silenced
 from detr.structures.detections import DetectionTable
 from detr.structures.settings import thresholds_of
 
@@ -107,4 +108,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    print_events()
     main()

@@ -8,9 +8,10 @@ from pathlib import Path
 from statistics import mean
 
 import detr
+from detr.cli.printer import print_events
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
-from detr.io.console import show_table, silenced
+from detr.io.events import show_table, silenced
 
 
 def main(data: Path, output: Path) -> None:
@@ -52,4 +53,5 @@ def main(data: Path, output: Path) -> None:
 
 
 if __name__ == "__main__":
+    print_events()
     main(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -24,11 +24,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 import detr
+from detr.cli.printer import print_events
 from detr.config import DataConfig, read_config
 from detr.data.datasets import open_dataset
 from detr.deploy.latency import dearest_picture, latency_of_file, one_core_ms
 from detr.evaluation.metrics import score
-from detr.io.console import duration, show_table
+from detr.io.events import duration, show_table
 from detr.runtime.processes import cores
 from detr.structures.detections import DetectionTable, corners_to_xywh
 from detr.structures.split import Split
@@ -160,4 +161,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    print_events()
     main()

@@ -17,9 +17,10 @@ import torch
 from PIL import Image
 
 import detr
+from detr.cli.printer import print_events
 from detr.deploy.scoring import latencies_ms
 from detr.inference.runtimes import session_options
-from detr.io.console import show_table
+from detr.io.events import show_table
 from tests.weights.transformers_models import saved_model
 
 SIDE, ROUNDS = 640, 40
@@ -84,4 +85,5 @@ def main(output: str, photos: str, python: str, *others: str) -> None:
 
 
 if __name__ == "__main__":
+    print_events()
     main(*sys.argv[1:]) if len(sys.argv) > 3 else sys.exit(__doc__)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from PIL import Image
 
+from detr.cli.printer import print_events
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
-from detr.io.console import show_table, silenced
+from detr.io.events import show_table, silenced
 
 SHAPES = ((2_500, 10), (10_000, 10), (1, 25_000), (1, 100_000))  # images, and boxes on each
 Box = tuple[str, int, int]  # its class and its corner; each is 8 pixels square
@@ -75,6 +76,7 @@ def seconds(files: Files, images: int, each: int) -> float:
 
 
 if __name__ == "__main__":
+    print_events()
     show_table(
         ["format", *(f"{images:,} × {each:,}" for images, each in SHAPES)],
         [

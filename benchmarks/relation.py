@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import detr
+from detr.cli.printer import print_events
 from detr.evaluation.metrics import points
-from detr.io.console import show_table, silenced
+from detr.io.events import show_table, silenced
 
 SMALL_DFINE = {
     "model.backbone.name": "resnet18.a1_in1k",
@@ -69,4 +70,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    print_events()
     main()

@@ -10,8 +10,9 @@ import time
 import torch
 
 from detr.benchmarks.workload import Case, Workload
+from detr.cli.printer import print_events
 from detr.config import load_config
-from detr.io.console import show_table
+from detr.io.events import show_table
 from detr.runtime.memory import keep_freed_memory
 
 CASES = [(1, (256, 384)), (1, (512, 384)), (1, (512, 768)), (2, (256, 384)), (4, (256, 384))]
@@ -28,6 +29,7 @@ def step_seconds(batch: int, size: tuple[int, int]) -> float:
 
 
 if __name__ == "__main__":
+    print_events()
     torch.set_num_threads(1)
     keep_freed_memory()
     rows = [[f"{batch} × {h}×{w}", f"{step_seconds(batch, (h, w)):.2f}"] for batch, (h, w) in CASES]

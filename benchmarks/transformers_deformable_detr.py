@@ -13,8 +13,9 @@ import torch
 from detr.benchmarks import Case, in_fresh_process
 from detr.benchmarks.meters import peak_memory, seconds
 from detr.benchmarks.workload import CLASSES, Workload
+from detr.cli.printer import print_events
 from detr.config import load_config
-from detr.io.console import show_table
+from detr.io.events import show_table
 from detr.runtime.devices import choose_device
 
 
@@ -79,4 +80,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    print_events()
     main()

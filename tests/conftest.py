@@ -5,11 +5,14 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import detr
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 
 
 def pytest_configure(config):
+    detr.print_events()
     # The other tests demand equal bits, which a GPU does not give. Windows would drop an empty value.
     if not config.option.markexpr.startswith("gpu"):
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"

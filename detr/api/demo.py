@@ -12,14 +12,15 @@ from detr.config import DataConfig, load_config
 from detr.data.datasets import open_dataset
 from detr.data.synthetic import write_shapes
 from detr.errors import InputError, RunError
-from detr.io.console import log
-from detr.io.files import make_folder
+from detr.io.events import command, log
+from detr.io.files import make_folder, unused_path
 
 _PICTURES, _PICTURE_SIDE = 8, 384
 
 
-def demo(folder: Path, overrides: Sequence[str] = ()) -> Path:
-    """Run the demo in a new folder, and return where its pictures are."""
+def demo(output: str | Path | None = None, overrides: Sequence[str] = ()) -> Path:
+    """Train on drawn shapes in a new folder, predict, export and quantize. The result is that folder."""
+    folder = Path(output or unused_path(Path("runs", "demo")))
     data = folder / "data"
     config = load_config("demo", [f"data.root={data}", f"train.output_dir={folder}", *overrides])
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -41,4 +42,6 @@ def demo(folder: Path, overrides: Sequence[str] = ()) -> Path:
         quantize(exported, data, folder / "model-int8.onnx")
     except RunError as error:  # a model cut short by the overrides may not bear it, and the rest stands
         log.warning("%s", error)
-    return pictures
+    log.info("Pictures of the detections are in %s. To train on your own images:", pictures)
+    log.info("  %s", command("detr", "train", "auto", "data.root=YOUR_DATASET"))
+    return folder

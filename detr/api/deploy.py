@@ -20,7 +20,7 @@ from detr.errors import InputError, RunError
 from detr.inference.backends import TorchBackend
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.onnx_file import read_export, takes_batches
-from detr.io.console import log
+from detr.io.events import log
 from detr.io.files import replacing, write_json
 from detr.io.outputs import FLOAT_EXPORT, INT8_EXPORT, QUANTIZATION, check_outputs, file_identity
 from detr.structures.resize import Stretch
@@ -136,7 +136,7 @@ def quantize(
     json: str | Path | None = None,
     overrides: Overrides = (),
 ) -> Quantization:
-    """Write the export `model` in int8, and print and return what that costs and gains.
+    """Write the export `model` in int8, and return what that costs and gains.
 
     If more than `max_ap_drop` points are lost whatever is tried, this raises RunError and writes no model.
     The other arguments are the options of `detr quantize`; `overrides` is `--set`.

@@ -6,8 +6,9 @@ import platform
 import shutil
 import sys
 import sysconfig
+import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import onnxruntime
@@ -15,7 +16,9 @@ import torch
 
 from detr import __version__
 from detr.errors import InputError
-from detr.io.console import command
+from detr.io.events import command, log
+from detr.io.files import write_json
+from detr.io.outputs import FINDINGS, check_outputs
 from detr.ops import deformable_attention, relation_bias  # noqa: F401 (they register the kernels to be checked)
 from detr.ops.gpu import check
 from detr.runtime import nvidia
@@ -30,6 +33,7 @@ from detr.runtime.memory import host_memory
 from detr.runtime.precision import fast_precision
 from detr.runtime.processes import cores
 
+_TOPIC_WIDTH = 15
 _SHARED_MEMORY = Path("/dev/shm")
 _LEAST_SHARED_GB = 1  # eight workers, each two batches of the paper's recipe ahead, with room to spare
 _ONNX_RUNTIME_FOR_CUDA = {"12": "onnxruntime-gpu<1.27", "13": "onnxruntime-gpu>=1.27"}
@@ -40,6 +44,19 @@ class Finding:
     topic: str
     found: str
     remedy: str | None = None
+
+
+def doctor(*, json: str | Path | None = None) -> list[Finding]:
+    """What this machine will train on, and what to install for more."""
+    check_outputs([(json, FINDINGS)])
+    findings = list(examine())
+    for finding in findings:
+        log.info("%s%s", finding.topic.ljust(_TOPIC_WIDTH), finding.found)
+        if finding.remedy:
+            log.info("%s", textwrap.indent(finding.remedy, " " * _TOPIC_WIDTH))
+    if json:
+        write_json(Path(json), {"findings": [asdict(finding) for finding in findings]})
+    return findings
 
 
 def examine() -> Iterator[Finding]:

@@ -25,10 +25,10 @@ from detr.evaluation.comparison import Comparison
 from detr.evaluation.metrics import COCO_CAP
 from detr.evaluation.report import ReadPicture, write_class_table, write_page
 from detr.evaluation.results import ResultsFile, write_results
-from detr.io.console import log, silenced
+from detr.io.events import log, silenced
 from detr.io.files import write_json
 from detr.io.outputs import CLASS_TABLE, COMPARISON, EVALUATION, REPORT_PAGE, RESULTS, check_outputs
-from detr.runs.past_run import PastRun
+from detr.runs.folder import RunFolder
 from detr.runtime.processes import refuse_unguarded_script
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
@@ -61,7 +61,7 @@ def evaluate(
     nms: float | None = None,
     precision: str = "auto",
 ) -> Any:
-    """Score `model`, or the COCO results file `results`, on a split of `data`, and print the figures.
+    """Score `model`, or the COCO results file `results`, on a split of `data`.
 
     `model` is what `load` takes or returns. Without `data`, it must be of a run, whose own dataset is
     then read as the run read it. `data` may be a list of paths, or a map-style dataset. The other arguments are
@@ -74,7 +74,7 @@ def evaluate(
     if bool(models) == bool(files):
         raise InputError("Name either a model or a results file: one of the two.")
     subjects = dict(zip(_distinct_names(models or files), models or files, strict=True))
-    runs = [PastRun.of(getattr(each, "file", each)) for each in models]
+    runs = [RunFolder.of(getattr(each, "file", each)) for each in models]
     if data is None and not (runs and runs[0]):
         raise InputError(
             f"Name a dataset with --data. It can be left out only for a run's folder, or for the weights in one, "
@@ -194,7 +194,7 @@ def _open(
         config = data_config(type(data).__name__, overrides)
         return config, python_split(data, config, split)
     config = data_config(
-        history.run.config().data if history and history.run and data is None else data, overrides
+        history.run.read_config().data if history and history.run and data is None else data, overrides
     )
     lineage = history.lineage if history else Lineage()
     return config, open_split(config, split, bool(history), lineage, of_a_run=data is None, tasks=tasks)

@@ -1,7 +1,7 @@
 """`detr.load`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, get_type_hints
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 from detr.config import TrainConfig
 from detr.config.annotations import choices
@@ -49,3 +49,11 @@ def load(
         )
     device = choose_device(device)
     return Predictor(load_model(path, backbone=backbone), device, file=path, precision=precision)
+
+
+def loaded(model: "str | Path | Predictor", **options: Any) -> "Predictor":
+    if isinstance(model, str | Path):
+        return load(model, **options)
+    if options:
+        raise InputError(f"The model is loaded already. Give {' and '.join(options)} to detr.load.")
+    return model

@@ -1,7 +1,7 @@
 """A model labels images and videos: a dataset, with the images that it is least sure of first."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from detr.api.inference import loaded
 from detr.data.formats.layout import REVIEW_FILE
-from detr.data.writing.folder import ImageFolder, new_dataset
-from detr.data.writing.labels import WRITERS, write_label_studio
+from detr.data.writing.folder import ImageFolder, new_dataset, refuse_occupied
+from detr.data.writing.labels import WRITERS, write_label_studio, writer_of
 from detr.errors import InputError
 from detr.inference.predictor import Predictor
 from detr.inference.selection import least_scores
-from detr.io.console import log, show_table, track
+from detr.io.events import log, show_table, track
 from detr.io.files import write_csv
 from detr.media.frames import Frame, frames_in
 from detr.media.images import opened
-from detr.media.sources import Source
+from detr.media.sources import Paths, Source, find_sources
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections, corners_to_xywh
 from detr.structures.split import Annotations, Split
@@ -39,9 +40,40 @@ class _Labelled:
     doubt: float
 
 
-class Labeller:
+def label(
+    model: str | Path | Predictor,
+    sources: Paths,
+    output: str | Path,
+    *,
+    format: str = "coco",
+    every: float = 1.0,
+    threshold: float | Mapping[str, float] | None = None,
+    classes: Sequence[str] | None = None,
+    nms: float | None = None,
+    tile: int | None = None,
+    batch_size: int | None = None,
+    **loading: Any,
+) -> Path:
+    """Have `model` label images, videos, folders or patterns, as a new dataset in `output` to correct and train on.
+
+    every: the seconds between the frames that are taken from a video; 0 takes all.
+    The others are as for `Predictor.predict`, and `loading` as for `load`.
+    """
+    if not every >= 0:
+        raise InputError(f"--every is {every:g}. Give 0 or more seconds.")
+    files, _ = find_sources(sources), writer_of(format)
+    refuse_occupied(Path(output))
+    predictor = loaded(model, **loading)
+    labeller = _Labeller(
+        predictor, threshold=threshold, classes=classes, nms=nms, tile=tile, batch_size=batch_size
+    )
+    labeller.write(files, Path(output), format, every=every)
+    return Path(output)
+
+
+class _Labeller:
     def __init__(
-        self, predictor: Predictor, *, threshold: float | None, classes: Sequence[str] | None, **options: Any
+        self, predictor: Predictor, *, threshold: Any, classes: Sequence[str] | None, **options: Any
     ) -> None:
         """The arguments are those of `Predictor.stream`."""
         self._predictor, self._least = predictor, least_scores(predictor.settings, threshold, classes)

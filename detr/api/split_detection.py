@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from detr.api.inference import load
 from detr.data.scored_split import compare_classes
 from detr.errors import InputError
-from detr.io.console import silenced
+from detr.io.events import silenced
 from detr.runtime.processes import join, launch
 from detr.structures.detections import DetectionTable
 from detr.structures.settings import InferenceSettings

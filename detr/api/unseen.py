@@ -9,8 +9,8 @@ import numpy as np
 
 from detr.data.formats.layout import usual_name
 from detr.data.splitting.identifying import identified, identities_of
-from detr.io.console import log, silenced
-from detr.runs.past_run import PastRun
+from detr.io.events import log, silenced
+from detr.runs.folder import RunFolder
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
 from detr.tasks import ShapeTask, tasks_of
@@ -21,7 +21,7 @@ class History:
     """What is known of a model before it runs."""
 
     lineage: Lineage | None  # None for a file of an older release
-    run: PastRun | None
+    run: RunFolder | None
     tasks: Sequence[ShapeTask]
 
     @classmethod
@@ -38,7 +38,7 @@ class History:
             metadata = read_export(file)[1]
             return cls(metadata.lineage, None, metadata.tasks)
         if file and is_our_weights(file):
-            return cls(read_lineage(file), PastRun.of(source), tasks_of(read_model_config(file)))
+            return cls(read_lineage(file), RunFolder.of(source), tasks_of(read_model_config(file)))
         with silenced():  # it is loaded again to run
             detector = model.backend if hasattr(model, "backend") else load_model(source).module
         return cls(Lineage(), None, detector.tasks)
@@ -47,7 +47,9 @@ class History:
         """(N,) bool."""
         lineage = self.lineage or Lineage()
         if self.run and not self.lineage:  # nothing has checked its sketches against this split
-            lineage = self.run.lineage_among([split], unseen=identities_of(split))
+            from detr.runs.older_runs import lineage_among  # which imports torch
+
+            lineage = lineage_among(self.run, [split], unseen=identities_of(split))
         return lineage.trained_on(identities_of(split)) if lineage.trained else np.zeros(len(split), bool)
 
     def has_validated_on(self, split: Split) -> np.ndarray:

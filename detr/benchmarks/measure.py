@@ -1,10 +1,7 @@
 """All the figures of one case."""
 
-import multiprocessing
 import platform
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
@@ -14,9 +11,9 @@ from detr.benchmarks.meters import count_flops, count_operators, peak_memory, pr
 from detr.benchmarks.operators import time_operators
 from detr.benchmarks.workload import Case, Workload
 from detr.errors import RunError
-from detr.io.console import log, use_utf8
+from detr.io.events import log
 from detr.runtime.precision import precision_name, tensor_cores
-from detr.runtime.processes import join
+from detr.runtime.processes import ProcessDied, join, launch
 
 T = TypeVar("T")
 _USE_LESS = "Lower --size or train.batch_size, or set train.activation_checkpointing=true."
@@ -24,26 +21,23 @@ _USE_LESS = "Lower --size or train.batch_size, or set train.activation_checkpoin
 
 def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
     """A process's peak memory never falls, so each case needs a process of its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        try:
-            return pool.submit(_as_in_training, function, arguments).result()
-        except BrokenProcessPool as error:
-            raise RunError(
-                f"The measuring process died, most likely for lack of memory. {_USE_LESS}"
-            ) from error
-        except torch.OutOfMemoryError as error:
-            raise RunError(f"The GPU ran out of memory. {_USE_LESS}") from error
+    try:
+        return launch(1, _as_in_training, function, arguments)
+    except ProcessDied as error:
+        raise RunError(f"The measuring process died, most likely for lack of memory. {_USE_LESS}") from error
 
 
 def _as_in_training(function: Callable[..., T], arguments: tuple) -> T:
-    use_utf8()
     cases = [each for each in arguments if isinstance(each, Case)]
     with ExitStack() as stack:
         # Joining sets the threads and the allocator as training has them.
         stack.enter_context(join(cpu=any(case.device.type == "cpu" for case in cases)))
         for case in cases:
             stack.enter_context(tensor_cores(case.device, case.config.train.precision))
-        return function(*arguments)
+        try:
+            return function(*arguments)
+        except torch.OutOfMemoryError as error:
+            raise RunError(f"The GPU ran out of memory. {_USE_LESS}") from error
 
 
 def measure(case: Case, runs: int, operators: bool = False) -> dict[str, Any]:

@@ -3,12 +3,13 @@
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.autograd.profiler import profile
 from torch.utils.flop_counter import FlopCounterMode
 
 from detr.benchmarks.workload import CLASSES, Case
@@ -18,7 +19,10 @@ from detr.training.planning.initial_model import freeze
 
 _MATRIX_SIDE = 4096
 _LEAST_SECONDS = 0.3
-_LAUNCHES_NOTHING = re.compile(r"empty|_unsafe_view|scalar_tensor|_local_scalar_dense|^profiler::")
+# Beside views. What they call still counts.
+_LAUNCH_NOTHING = re.compile(
+    r"empty|_unsafe_view|scalar_tensor|_local_scalar_dense|::(item|is_|dropout|result_type)"
+)
 
 
 def seconds(work: Callable[[], object], device: torch.device, runs: int) -> float:
@@ -65,19 +69,23 @@ def product_rate(device: torch.device, dtype: torch.dtype, runs: int) -> float:
 
 def count_operators(work: Callable[[], object]) -> int:
     """How many operators `work` would launch on a GPU, where each costs the host some microseconds."""
-    with as_on("cuda"), _OperatorCounter() as counter:
+    with as_on("cuda"), profile() as trace:
         work()
-    return counter.count
+    return _outermost(event for event in trace.function_events if event.cpu_parent is None)
 
 
-class _OperatorCounter(TorchDispatchMode):
-    count = 0
+def _outermost(events: Iterable[Any]) -> int:
+    """What an operator calls to do its work on a CPU is not counted again."""
+    return sum(1 if _launches(event.name) else _outermost(event.cpu_children) for event in events)
 
-    def __torch_dispatch__(
-        self, operator: Any, _: Any, arguments: tuple = (), options: dict | None = None
-    ) -> Any:
-        self.count += not (operator.is_view or _LAUNCHES_NOTHING.search(operator.name()))
-        return operator(*arguments, **(options or {}))
+
+@cache
+def _launches(name: str) -> bool:
+    library, _, name_there = name.partition("::")
+    operator = getattr(getattr(torch.ops, library), name_there, None) if library in ("aten", "detr") else None
+    if operator is None or _LAUNCH_NOTHING.search(name):
+        return False
+    return not any(getattr(operator, overload).is_view for overload in operator.overloads())
 
 
 def count_flops(case: Case) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from detr.io.console import show_table
+from detr.io.events import show_table
 
 _ROWS = {
     "Training step": "{train_step_s:.3g} s",

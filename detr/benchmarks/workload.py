@@ -11,6 +11,7 @@ from detr.losses import LOSS_PREFIX, Criterion, Totals
 from detr.models import build_model
 from detr.runtime.precision import HALF_TYPES, autocast
 from detr.structures.batch import Batch, Targets
+from detr.structures.detections import Decoded
 from detr.tasks import tasks_of
 from detr.training.planning.initial_model import freeze
 from detr.training.stepping.average import Average
@@ -87,7 +88,7 @@ class Workload:
             else torch.tensor(torch.nan)
         )
 
-    def infer(self) -> tuple[Tensor, ...]:
+    def infer(self) -> Decoded[Tensor]:
         self.model.eval()
         with torch.inference_mode(), autocast(self.case.device, self._precision):
             return self.model.decode(self.model(self.batch))

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from detr import __version__
 from detr.cli import bench, data, demo, doctor, eval, export, label, models, predict, quantize, resume, train
+from detr.cli.printer import print_events, printable, use_utf8
 from detr.errors import InputError, RunError
-from detr.io.console import printable, use_utf8
 from detr.io.files import DISK_FULL
 from detr.runtime import accelerate_internals
 
@@ -47,6 +47,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     use_utf8()
+    print_events()
     arguments = parse(argv)
     try:
         return arguments.run(arguments) or 0

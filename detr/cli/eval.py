@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from detr.cli.options import add_model_options, add_set_option
+from detr.cli.options import add_model_options, add_set_option, calling
 
 
 def add_to(commands: Any) -> None:
@@ -54,10 +54,8 @@ def add_to(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from detr.api.evaluation import evaluate
-
     # Models and key=value may both stand anywhere.
     words = [*arguments.model, *arguments.overrides]
     arguments.overrides = [word for word in words if re.match(r"[\w.]+=", word) and not os.path.lexists(word)]
     arguments.model = [word for word in words if word not in arguments.overrides]
-    evaluate(**{name: value for name, value in vars(arguments).items() if name != "run"})
+    calling("evaluate")(arguments)

@@ -1,10 +1,9 @@
 """`detr export`."""
 
-import argparse
 from pathlib import Path
 from typing import Any
 
-from detr.cli.options import add_set_option
+from detr.cli.options import add_set_option, calling
 
 
 def add_to(commands: Any) -> None:
@@ -39,10 +38,4 @@ def add_to(commands: Any) -> None:
     add("--data", metavar="PATH", help="a dataset or a folder of photos on which to check the file")
     add("--backbone", metavar="IMPORT_PATH", help="your own backbone, if the model was trained with one")
     add_set_option(parser)
-    parser.set_defaults(run=run)
-
-
-def run(arguments: argparse.Namespace) -> None:
-    from detr.api.deploy import export
-
-    export(**{name: value for name, value in vars(arguments).items() if name != "run"})
+    parser.set_defaults(run=calling("export"))

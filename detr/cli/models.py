@@ -5,7 +5,7 @@ from typing import Any
 
 from detr.config import read_config
 from detr.config.catalogue import PUBLISHED, SIZES
-from detr.io.console import command, log, show_table
+from detr.io.events import command, log, show_table
 
 
 def add_to(commands: Any) -> None:

@@ -1,7 +1,20 @@
-"""The options that several commands share."""
+"""The options that several commands share, and the way from options to a function of `detr`."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
+
+import detr
+
+
+def calling(function: str, *but: str) -> Callable[[argparse.Namespace], None]:
+    """A command whose options are that function's arguments. It is imported only when the command runs."""
+
+    def run(arguments: argparse.Namespace) -> None:
+        given = {name: value for name, value in vars(arguments).items() if name not in ("run", *but)}
+        getattr(detr, function)(**given)
+
+    return run
 
 
 def add_set_option(parser: argparse.ArgumentParser) -> None:

@@ -1,10 +1,9 @@
 """`detr quantize`."""
 
-import argparse
 from pathlib import Path
 from typing import Any
 
-from detr.cli.options import add_set_option
+from detr.cli.options import add_set_option, calling
 
 
 def add_to(commands: Any) -> None:
@@ -20,10 +19,4 @@ def add_to(commands: Any) -> None:
     add("--symmetric", action="store_true", help="the form that TensorRT wants; it has not been run there")
     add("--json", metavar="FILE", type=Path, help="write the figures to this file")
     add_set_option(parser)
-    parser.set_defaults(run=run)
-
-
-def run(arguments: argparse.Namespace) -> None:
-    from detr.api.deploy import quantize
-
-    quantize(**{name: value for name, value in vars(arguments).items() if name != "run"})
+    parser.set_defaults(run=calling("quantize"))

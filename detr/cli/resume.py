@@ -19,6 +19,9 @@ def add_to(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from detr.api.training import resume
+    from detr.api.training import no_run, train
+    from detr.runs.folder import RunFolder
 
-    resume(arguments.folder, arguments.overrides, processes=arguments.processes)
+    if not RunFolder.of(arguments.folder):
+        raise no_run(arguments.folder)
+    train(arguments.folder, arguments.overrides, processes=arguments.processes)

@@ -5,12 +5,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from detr.cli.options import add_set_option
+from detr.cli.options import add_set_option, calling
 from detr.config import Config, load_config
 from detr.config.loading import shipped_configs
 from detr.config.schema import keys_of
 from detr.errors import InputError
-from detr.io.console import log
+from detr.io.events import log
 
 _EXAMPLES = """examples:
   detr train auto data.root=my_dataset train.minutes=30
@@ -53,14 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
                 key.field.metadata["meaning"],
             )
         return
-    source, overrides = arguments.config, arguments.overrides
-    if source and "=" in source and not source.endswith((".py", ".yaml")) and not Path(source).is_dir():
-        source, overrides = None, [source, *overrides]
-    if source is None:
-        if not any(word.startswith("train.resume=") for word in overrides):
-            raise InputError("Name a config first, as in: detr train auto data.root=my_dataset")
-        source = Config()
-
-    from detr.api.training import train
-
-    train(source, overrides, processes=arguments.processes)
+    source = arguments.config
+    if not source or ("=" in source and not source.endswith((".py", ".yaml")) and not Path(source).exists()):
+        raise InputError("Name a config or a run's folder first, as in: detr train auto data.root=my_dataset")
+    calling("train", "keys")(arguments)

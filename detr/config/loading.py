@@ -15,6 +15,7 @@ from detr.config.schema import Config, keys_of
 from detr.config.values import assign, parse
 from detr.errors import InputError, did_you_mean
 from detr.io.files import write_text
+from detr.structures.migrations import BEFORE_THEIR_KEYS
 
 Overrides = Sequence[str] | Mapping[str, Any]
 
@@ -80,9 +81,9 @@ def save_config(config: Config, path: Path) -> None:
 
 
 def model_config_from(values: Mapping[str, Any]) -> ModelConfig:
-    """The inverse of `asdict`, checked."""
+    """The inverse of `asdict`, checked. The values may be an earlier release's."""
     config = Config()
-    _update(config, _flattened(values, "model."))
+    _update(config, [*BEFORE_THEIR_KEYS.items(), *_flattened(values, "model.")])
     if conflict := config.model.conflict():
         raise InputError(conflict)
     return config.model

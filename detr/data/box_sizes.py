@@ -3,7 +3,7 @@
 import numpy as np
 
 from detr.errors import some_of
-from detr.io.console import log
+from detr.io.events import log
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
 

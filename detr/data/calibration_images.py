@@ -13,7 +13,7 @@ from detr.data.formats.detect import has_labels
 from detr.data.splitting.copies import originals
 from detr.data.splitting.identifying import identified
 from detr.errors import InputError
-from detr.io.console import log
+from detr.io.events import log
 from detr.media.images import UnreadableImage, read_image
 from detr.media.sources import find_sources
 from detr.structures.classes import Classes

@@ -13,7 +13,7 @@ from detr.data.datasets import Dataset
 from detr.data.problems import Problem, summarise
 from detr.data.splitting.copies import originals
 from detr.data.splitting.identifying import identified, on_threads
-from detr.io.console import log, show_table
+from detr.io.events import log, show_table
 from detr.media.images import UnreadableImage, read_image
 from detr.structures.split import Split
 from detr.tasks import SHAPE_TASKS

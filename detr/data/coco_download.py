@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from detr.errors import InputError, RunError
-from detr.io.console import log, track
+from detr.io.events import log, track
 from detr.io.fetching import fetch, need_room
 from detr.io.files import make_folder
 

@@ -21,7 +21,7 @@ from detr.data.repair import build_split
 from detr.data.scale import measured_scale
 from detr.data.splitting.pool import NEVER, Pool, Sides
 from detr.errors import InputError, did_you_mean, some_of
-from detr.io.console import log
+from detr.io.events import log
 from detr.structures.classes import Classes
 from detr.structures.identity import Lineage
 from detr.structures.split import Split

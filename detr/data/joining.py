@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from detr.errors import some_of
-from detr.io.console import log
+from detr.io.events import log
 from detr.structures.classes import Classes
 from detr.structures.identity import Identities
 from detr.structures.split import Annotations, Split, Strings

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from detr.io.console import log
+from detr.io.events import log
 
 MEANINGS = {
     "missing_image": "images not found",

@@ -7,7 +7,7 @@ import numpy as np
 from detr.config import DataConfig
 from detr.data.formats.draft import Draft
 from detr.data.headers import read_header
-from detr.io.console import track
+from detr.io.events import track
 from detr.media.images import UnreadableImage
 from detr.structures.box_forms import refuse_other_forms, suspected_form
 from detr.structures.classes import Classes

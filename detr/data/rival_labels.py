@@ -13,7 +13,7 @@ from detr.data.formats.detect import formats_in
 from detr.data.formats.layout import label_files
 from detr.data.problems import Problem
 from detr.errors import InputError
-from detr.io.console import silenced
+from detr.io.events import silenced
 from detr.structures.split import Annotations
 
 _ROUNDING = 2  # pixels, by which formats that count from 1 or in whole numbers differ

@@ -18,7 +18,7 @@ from detr.data.formats.layout import usual_name
 from detr.data.formats.python_dataset import MapStyleDataset
 from detr.data.problems import warn_of
 from detr.errors import InputError, some_of
-from detr.io.console import log, silenced
+from detr.io.events import log, silenced
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.identity import Lineage
 from detr.structures.split import Split

@@ -22,7 +22,7 @@ from detr.deploy.verification import HALF_TOLERANCE, TOLERANCE, verify
 from detr.errors import InputError, RunError
 from detr.inference.onnx_backend import model_inputs
 from detr.inference.onnx_metadata import IMAGES, RAW_IMAGE, SIZES, Metadata
-from detr.io.console import log
+from detr.io.events import log
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Resize
 from detr.tasks import ShapeTask

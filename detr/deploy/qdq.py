@@ -12,8 +12,7 @@ from detr.deploy.layers import KEEP_THE_GRID, QuantizableLayer, find_blocks
 from detr.deploy.names import check_modules
 from detr.deploy.statistics import observe
 from detr.inference.onnx_metadata import Metadata
-
-_FLOAT_ONLY_IN_FIRST_RELEASE = ("decoder.relation",)  # where the model has it
+from detr.structures.migrations import FLOAT_ONLY_IN_FORMAT_1
 
 
 class Precision(Enum):
@@ -50,7 +49,7 @@ class Quantizer:
     def __init__(self, model: ModelProto, metadata: Metadata, feeds: Iterable[Feed], symmetric: bool) -> None:
         self._model, self._metadata, self._symmetric = model, metadata, symmetric
         check_modules(model.graph, metadata.float_only or ())
-        float_only = _FLOAT_ONLY_IN_FIRST_RELEASE if metadata.float_only is None else metadata.float_only
+        float_only = FLOAT_ONLY_IN_FORMAT_1 if metadata.float_only is None else metadata.float_only
         self.blocks = find_blocks(model.graph, float_only)
         layers = [layer for block in self.blocks.values() for layer in block.layers]
         self._layers = {layer.node.output[0]: layer for layer in layers}

@@ -16,7 +16,7 @@ from detr.deploy.search import MixedPrecisionSearch
 from detr.evaluation.metrics import points
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.onnx_metadata import Metadata
-from detr.io.console import log, show_table, silenced, track
+from detr.io.events import log, show_table, silenced, track
 
 SEARCH_IMAGES, _SENSITIVITY_IMAGES = 64, 3
 _MARGIN = 0.5  # the search aims at this share of the limit, since AP on its few images is noisy

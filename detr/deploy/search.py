@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 from detr.deploy.qdq import Precision, Precisions
-from detr.io.console import track
+from detr.io.events import track
 
 _MOST_IN_FLOAT = 1 / 3  # of the weights: the file is then half as large as the original
 _SMALL = 0.01  # of the weights: a block with fewer saves too little to keep them in int8

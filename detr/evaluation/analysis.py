@@ -12,7 +12,7 @@ from detr.evaluation.causes import Cost, costs
 from detr.evaluation.confusion import Confusion, confusion_at
 from detr.evaluation.matching import Matches, match
 from detr.evaluation.metrics import Metrics, points, score_shapes, summarise
-from detr.io.console import log, show_table
+from detr.io.events import log, show_table
 from detr.structures.detections import DetectionTable
 from detr.structures.settings import DEFAULT_THRESHOLD, InferenceSettings, thresholds_of
 from detr.structures.split import Split

@@ -7,7 +7,7 @@ from typing import Any
 from detr.evaluation.analysis import Evaluation
 from detr.evaluation.bootstrap import interval_around, why_rough
 from detr.evaluation.metrics import COCO_CAP, counting, points
-from detr.io.console import log, show_table
+from detr.io.events import log, show_table
 from detr.tasks import SHAPE_TASKS
 
 

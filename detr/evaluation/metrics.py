@@ -9,7 +9,7 @@ import numpy as np
 from detr.evaluation.curves import RECALLS, best_f1, precision_curve
 from detr.evaluation.matching import ANY_SIZE, HIT, IOUS, LARGE, MEDIUM, SIZES, SMALL, Matches, match
 from detr.evaluation.thresholds import choose_thresholds
-from detr.io.console import show_table
+from detr.io.events import show_table
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
 from detr.tasks import tasks_named

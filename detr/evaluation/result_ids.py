@@ -9,7 +9,7 @@ import numpy as np
 
 from detr.errors import InputError, some_of
 from detr.evaluation.result_fit import covered_boxes, fits_its_images
-from detr.io.console import log
+from detr.io.events import log
 from detr.structures.classes import Classes
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split

@@ -14,7 +14,7 @@ import numpy as np
 from detr.errors import InputError
 from detr.evaluation.result_fit import refuse_other_classes, refuse_other_scales
 from detr.evaluation.result_ids import check_file_names, images_of, key_of, labels_by_id, labels_by_name
-from detr.io.console import log
+from detr.io.events import log
 from detr.io.files import replacing
 from detr.io.text import decode, parse_json
 from detr.structures.box_forms import REMEDY, refuse_other_forms

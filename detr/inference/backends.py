@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from detr.data.preprocessing import normalise, pad_batch
 from detr.errors import first_line
-from detr.io.console import log
+from detr.io.events import log
 from detr.runtime.devices import is_checked_first
 from detr.runtime.precision import autocast, available_precision, tensor_cores
 from detr.structures.detections import Decoded

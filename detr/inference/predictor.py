@@ -141,7 +141,7 @@ class Predictor:
         settings, count = self.settings_with(nms=nms, tile=tile), self.checked_batch_size(batch_size)
         contrast = settings.preprocessing.contrast
         if isinstance(images, str | os.PathLike):
-            frames = frames_in(find_sources([os.fspath(images)]), contrast)
+            frames = frames_in(find_sources(images), contrast)
         else:
             frames = as_frames(images, contrast)
 

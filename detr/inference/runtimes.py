@@ -11,7 +11,7 @@ import onnxruntime
 import torch
 
 from detr.errors import InputError, first_line
-from detr.io.console import log
+from detr.io.events import log
 
 _CPU = "CPUExecutionProvider"
 _GPUS = {"cuda": ("CUDA", "CUDAExecutionProvider"), "tensorrt": ("TensorRT", "TensorrtExecutionProvider")}

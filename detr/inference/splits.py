@@ -11,7 +11,7 @@ from torch import distributed
 from detr.errors import InputError, RunError
 from detr.evaluation.neighbours import overlapping
 from detr.inference.predictor import Predictor
-from detr.io.console import Progress
+from detr.io.events import Progress
 from detr.media.read_ahead import read_ahead
 from detr.structures.detections import Detections, DetectionTable, corners_to_xywh
 from detr.structures.preprocessing import Preprocessing

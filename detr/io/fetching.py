@@ -10,7 +10,7 @@ from urllib.request import Request, urlopen
 
 from detr.errors import InputError, RunError
 from detr.io.checksums import published_checksum
-from detr.io.console import Progress
+from detr.io.events import Progress
 from detr.io.files import patiently, write_text
 
 ATTEMPTS = 4  # in a row that bring nothing new

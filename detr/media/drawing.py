@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from detr.io.console import log
+from detr.io.events import log
 
 Colour = tuple[int, int, int]
 Rectangle = tuple[int, int, int, int]

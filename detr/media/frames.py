@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import Image
 
 from detr.errors import InputError
-from detr.io.console import log
+from detr.io.events import log
 from detr.media.images import read_pages
 from detr.media.levels import Contrast
 from detr.media.pictures import Picture, as_picture

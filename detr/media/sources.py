@@ -9,9 +9,11 @@ from itertools import takewhile
 from pathlib import Path
 
 from detr.errors import InputError
-from detr.io.console import log
+from detr.io.events import log
 from detr.media.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES, without_heic_twins
 from detr.media.video import VIDEO_SUFFIXES, is_video
+
+Paths = str | os.PathLike | Sequence[str | os.PathLike]
 
 _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | UNREAD_SUFFIXES
 
@@ -26,10 +28,10 @@ class Source:
         return is_video(self.path)
 
 
-def find_sources(names: Sequence[str]) -> list[Source]:
+def find_sources(names: Paths) -> list[Source]:
     """Each file once, in the order named. A folder is searched to any depth."""
     found: dict[str, Source] = {}
-    for name in names:
+    for name in map(os.fspath, [names] if isinstance(names, str | os.PathLike) else names):
         sources = list(_expand(name))
         unread = {each.path for each in sources if each.path.suffix.lower() in UNREAD_SUFFIXES} - {Path(name)}
         if unread:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image, ImageOps
 
 from detr.errors import InputError, RunError, some_of
-from detr.io.console import log
+from detr.io.events import log
 from detr.media.images import IMAGE_SUFFIXES, UnreadableImage, opened
 from detr.media.levels import Contrast, from_values
 

@@ -1,27 +1,24 @@
 """A checkpoint: a weights file that also holds all that a run needs to go on. See docs/formats.md."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-import numpy as np
-from pydantic import Field, TypeAdapter
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from detr.config import Config, DataConfig, load_config
 from detr.config.schema import stated_values, values_of
 from detr.data.splitting.pool import Pool, Sides
 from detr.errors import InputError
-from detr.io.console import log
-from detr.runs.older_runs import fingerprint, hashes_by_name, sides_by_name
+from detr.io.events import log
+from detr.runs.older_runs import NamedImages
 from detr.runs.position import Position
 from detr.runs.request import Request
 from detr.runs.roster import Roster
+from detr.structures.migrations import current_training
 from detr.structures.settings_schema import Schema, validated
 from detr.structures.split import Split
-from detr.weights import TrainedModel, save_weights
 from detr.weights.file import (
     TRAINING,
     damaged_header,
@@ -41,12 +38,7 @@ _HARMLESS = re.compile(
 )
 # A plan may replace these even where the user has set them.
 _REPLACED = re.compile(r"model\..*|train\.(auto|minutes|latency_ms|output_dir)")
-_BEFORE_THEIR_KEYS = {"data.contrast": "fixed"}
 _REMEDY = "Repeat the first command, or start a new run from these weights with train.init_from."
-
-
-class Stateful(Protocol):
-    def state_dict(self) -> dict[str, Tensor]: ...
 
 
 class _Header(Schema):
@@ -55,34 +47,7 @@ class _Header(Schema):
     used: dict[str, Any]
     processes: int
     data: list[str] | None = None  # only where the roster goes by names, or is lacking
-    # The default is what files without this entry measured.
-    meter: list[str] = Field(["loss_class", "loss_l1", "loss_giou", "gradient_norm"])
-
-
-def provenance(
-    request: Request, config: Config, processes: int, resumed: "Checkpoint | None"
-) -> dict[str, Any]:
-    """What a later run is compared with: the settings as asked for and as planned."""
-    asked, used = values_of(request.config), values_of(config)
-    if resumed:  # so that the first command still resumes the run, after `detr resume` has spelled all out
-        asked |= {name: resumed.asked[name] for name in asked if used[name] == resumed.used[name]}
-    return {"asked": asked, "used": used, "processes": processes}
-
-
-def save_checkpoint(
-    path: Path,
-    model: TrainedModel,
-    *,
-    position: Position,
-    parts: Mapping[str, Stateful],
-    header: Mapping[str, Any],
-    statistics: Mapping[str, Tensor],
-) -> None:
-    """`statistics` are the batch norms' at `position`, if a step in progress has changed them."""
-    tensors = {
-        f"{name}/{key}": value for name, part in parts.items() for key, value in part.state_dict().items()
-    }
-    save_weights(model, path, ({"position": asdict(position), **header}, tensors), statistics)
+    meter: list[str]
 
 
 class Checkpoint:
@@ -95,15 +60,14 @@ class Checkpoint:
                 f"{path} holds weights alone. Resume from a file in checkpoints/, or fine-tune with train.init_from."
             )
         try:
-            self._saved = validated(_Header, header[TRAINING])
+            self._saved = validated(_Header, current_training(header[TRAINING]))
             self.position = TypeAdapter(Position).validate_python(self._saved.position)
-        except ValueError as error:
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise damaged_header(path, error) from error
         verify(path, training=True)
         self.path, self.classes, self.meter_names = path, read_settings(path).classes, self._saved.meter
-        # A key that was added after the checkpoint's release had its default, with a few exceptions.
         self.asked = values_of(Config()) | self._saved.asked
-        self.used = values_of(Config()) | _BEFORE_THEIR_KEYS | self._saved.used
+        self.used = values_of(Config()) | self._saved.used
 
     def tensors(self, part: str) -> dict[str, Tensor]:
         """The state dict of one of the parts that `save_checkpoint` was given."""
@@ -111,23 +75,10 @@ class Checkpoint:
 
     def sides_in(self, pool: Pool, config: DataConfig) -> Sides:
         """The images that the run began with, each on its side. The pool may lack some, and nothing else."""
-        roster, fingerprints = self._roster(), self._saved.data
-        if roster:
-            sides, is_whole, has_others = roster.sides_in(pool, hashes_by_name if fingerprints else None)
-            is_whole |= fingerprints is not None and fingerprints == [
-                fingerprint(sides.train),
-                fingerprint(sides.val),
-            ]
-            # An older roster does not tell which images the run left out, so those look like new ones.
-            has_changed = has_others and not (fingerprints and is_whole)
-            if has_changed and fingerprints and (named := self._with_labels_read_anew(pool, config, roster)):
-                return named
-        else:  # only the circumstances tell; and pseudo-labels would land on other images
-            sides = sides_by_name(pool, config)
-            is_whole = fingerprints == [fingerprint(sides.train), fingerprint(sides.val)]
-            same_classes = pool.train.classes == self.classes and not self.tensors("old_classes")
-            newly_skips = config.skip_unreadable and not self.used["data.skip_unreadable"]
-            has_changed = not (is_whole or (same_classes and newly_skips))
+        older = self._named_images()
+        sides, is_whole, has_changed = (
+            older.sides_in(pool, config) if older else self._roster().sides_in(pool)
+        )
         if has_changed:
             raise InputError(
                 f"The images, boxes or classes are not those that {self.path} was trained on. {_REMEDY}"
@@ -148,29 +99,18 @@ class Checkpoint:
 
     def roster_of(self, train: Split, val: Split, pool: Pool) -> Roster:
         """For later checkpoints, given what `sides_in` found. Images that are gone keep their places."""
-        roster = self._roster()
-        if roster is None or (self._saved.data and not roster.has(train, val, hashes_by_name)):
-            return Roster.of(train, val, pool)
-        return roster.continued(train, val, pool, hashes_by_name if self._saved.data else None)
+        older = self._named_images()
+        return older.roster_of(train, val, pool) if older else self._roster().continued(train, val, pool)
 
-    def _with_labels_read_anew(self, pool: Pool, config: DataConfig, roster: Roster) -> Sides | None:
-        """An older release misread some labels, and kept some images that are now left out. Its runs still go on."""
-        sides, names = sides_by_name(pool, config), set(self.classes.names)
-        counts, is_known = (
-            (len(sides.train), len(sides.val)),
-            np.isin(hashes_by_name(sides.val), roster.train),
-        )
-        # Pseudo-labels go by an image's place, and a border that has moved must not let in a training image.
-        has_lost_some = sum(counts) < sum(roster.counts) and not (
-            self.tensors("old_classes") or is_known.any()
-        )
-        if not (counts == roster.counts or has_lost_some) or not names.issuperset(pool.train.classes.names):
-            return None
-        log.warning("This resume is not exact, since the labels are not those that the run read.")
-        return sides
-
-    def _roster(self) -> Roster | None:
+    def _roster(self) -> Roster:
         return Roster.restored(self.tensors("roster"))
+
+    def _named_images(self) -> NamedImages | None:
+        roster = self._roster() if self.tensors("roster") else None
+        if roster and self._saved.data is None:
+            return None
+        has_pseudo_labels, skipped = bool(self.tensors("old_classes")), self.used["data.skip_unreadable"]
+        return NamedImages(roster, self._saved.data, self.classes, has_pseudo_labels, skipped)
 
     def continued_config(self, request: Request, processes: int) -> Config:
         """The request's config, in which whatever it leaves open is filled in as it was for the first start.

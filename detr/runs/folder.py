@@ -1,26 +1,50 @@
-"""Which folder a run writes to, and which checkpoint it starts from. Nothing is overwritten unasked."""
+"""A run's folder: its files, and what they tell of the run. `run.py` writes them."""
 
+import json
+import os
 import re
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-from filelock import FileLock, Timeout
+from detr.config import Config, load_config, read_config
+from detr.config.schema import values_of
+from detr.errors import first_line
+from detr.io.events import command, log
+from detr.io.outputs import Kind
+from detr.structures.settings_schema import Schema, validated
 
-from detr.config import TrainConfig
-from detr.errors import InputError
-from detr.io.console import command, log
-from detr.io.files import make_folder, unused_path
-from detr.io.outputs import RUN_CONFIG, RUN_LOG, RUN_METRICS, RUN_RECORD, refuse_to_replace
+_RECORD, _LOG = Kind("a run's record", b'{"started_in": '), Kind("a run's log", b" INFO Run folder: ")
+_INSIDE_THE_ROOT = [
+    f"data.{split}_{what}" for split in ("train", "val") for what in ("annotations", "images")
+]
+_PATHS = ["train.init_from", "model.backbone.weights", "model.backbone.context_weights"]
 
-RUNS = Path("runs")
+
+class Record(Schema):
+    """`run.json`. Runs of the first release have none."""
+
+    started_in: str | None = None
+    processes: int = 1  # on one machine
+    trained_on: list[str] | None = None  # only where the weights have no lineage
+    tracker_runs: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    @classmethod
+    def of(cls, model: object) -> Self | None:
+        """The run whose folder, weights or checkpoint `model` names, if it names such."""
+        if not isinstance(model, str | Path):
+            return None
+        path = Path(model).expanduser()
+        if os.path.isfile(path) and path.parent.name == "checkpoints":  # noqa: PTH113 - a URL may be too long a name
+            path = path.parent
+        if path.name in ("checkpoints", "best.safetensors", "last.safetensors"):
+            path = path.parent
+        return cls(path) if os.path.isfile(cls(path).config) else None  # noqa: PTH113
 
     @property
     def best(self) -> Path:
@@ -58,37 +82,17 @@ class RunFolder:
         files = (self.path / "checkpoints").glob("step-*.safetensors")
         return sorted(file for file in files if re.fullmatch(r"step-\d{8}", file.stem))
 
-    def prune(self, keep: int) -> None:
-        for old in self.checkpoints()[:-keep]:
-            with suppress(PermissionError):  # another program holds it, and the next save will try again
-                old.unlink()
-
     def holds_weights(self) -> bool:
         return bool(self.checkpoints()) or self.best.exists() or self.last.exists()
 
-    def holds_a_run(self) -> bool:
-        """False for what a run leaves that stopped before it recorded anything."""
-        return self.holds_weights() or (
-            RUN_METRICS.describes(self.metrics) and self.metrics.stat().st_size > 0
-        )
-
     def has_had_a_run(self) -> bool:
         """However early that stopped."""
-        marks = ((self.record, RUN_RECORD), (self.log, RUN_LOG))
-        return bool(self.checkpoints()) or any(
-            kind.describes(path) and path.stat().st_size for path, kind in marks
-        )
+        return bool(self.checkpoints()) or _RECORD.describes(self.record) or _LOG.describes(self.log)
 
-    def refuse_foreign_files(self) -> None:
-        """A run replaces files only where a run has been before, and only those that it would have written."""
-        remedy = "Set another train.output_dir"
-        kinds = {self.config: RUN_CONFIG, self.metrics: RUN_METRICS, self.record: RUN_RECORD}
-        for path, kind in kinds.items():
-            refuse_to_replace(path, kind, remedy)
-        if not self.has_had_a_run():
-            refuse_to_replace(self.log, RUN_LOG, remedy)
-            for path in filter(Path.exists, (self.config, self.curves)):
-                raise InputError(f"{path} would be lost, and is not from a run in this folder. {remedy}.")
+    def holds_a_run(self) -> bool:
+        """False for what a run leaves that stopped before it recorded anything."""
+        has_metrics = self.metrics.is_file() and self.metrics.stat().st_size > 0
+        return self.holds_weights() or (has_metrics and self.has_had_a_run())
 
     def contents(self) -> dict[str, tuple[int, int]]:
         """Enough to tell that another run has trained here since."""
@@ -97,83 +101,60 @@ class RunFolder:
             file.name: (file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.stat().st_size
         }
 
-    @contextmanager
-    def claimed(self, expected: dict[str, tuple[int, int]]) -> Iterator[None]:
-        """Make the folder, and keep other runs out of it. The lock ends with this process, however that ends.
+    def read_config(self) -> Config:
+        """Its relative paths were meant from where it was started, which need not be here."""
+        config = read_config(self.config)
+        values = values_of(config)
+        starts = [start for start in (self._start_by(config), self.read_record().started_in) if start]
 
-        `expected` is what `contents` gave when the folder was chosen, which may be minutes ago.
-        """
-        make_folder(self.path / "checkpoints")
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(timeout=2)
-        except Timeout:
-            raise InputError(
-                f"Another process is training in {self.path}. If both belong to one launch, they are not connected: "
-                "use `detr train --processes N`. Otherwise stop it, or set another train.output_dir."
-            ) from None
-        try:
-            if self.contents() != expected:
-                raise InputError(
-                    f"Another run has trained in {self.path} while this one was starting. Nothing was changed. "
-                    "Run the command again, or set another train.output_dir."
-                )
-            self.refuse_foreign_files()
-            for pattern in (".partial-*", "checkpoints/.partial-*", "checkpoints/.tmp*"):
-                for unfinished in self.path.glob(pattern):
-                    unfinished.unlink()
-            yield
-        finally:
-            lock.release()
+        def found(text: str) -> str:
+            there = (Path(start, Path(text).expanduser()) for start in starts)
+            path = next(filter(os.path.exists, there), None)
+            return text if path is None or (Path(text).exists() and path.samefile(text)) else str(path)
 
-    def inherit(self, other: "RunFolder", with_best: bool) -> None:
-        for source, target in [
-            (other.metrics, self.metrics),
-            *([(other.best, self.best)] if with_best else []),
-        ]:
-            if source.is_file():
-                shutil.copyfile(source, target)
+        roots = list(map(found, config.data.roots))
+        root = Path(roots[0]).expanduser()
+        beside = [key for key in _INSIDE_THE_ROOT if values[key] and not (root / values[key]).exists()]
+        paths = {key: found(values[key]) for key in (*_PATHS, *beside) if values[key]}
+        return load_config(config, {"data.root": roots if len(roots) > 1 else roots[0], **paths})
 
-
-def choose_folder(config: TrainConfig, name: str) -> tuple[RunFolder, list[Path]]:
-    """The folder to write to, and the checkpoints that could be resumed, newest first."""
-    folder = RunFolder(Path(config.output_dir).expanduser()) if config.output_dir else None
-    if config.resume is True:
-        folder = folder or newest_run(name) or RunFolder(unused_path(RUNS / name))
-        if checkpoints := folder.checkpoints():
-            return folder, checkpoints[::-1]
-        if not folder.holds_weights():  # so one command can start a job, and restart it
-            log.warning("%s holds no checkpoint yet, so the run starts from the beginning.", folder.path)
-            return folder, []
-        raise InputError(
-            f"{folder.path} holds weights but no checkpoint to resume. Fine-tune them with train.init_from, "
-            "into another train.output_dir."
+    def _start_by(self, config: Config) -> Path | None:
+        """Where the run would have been started for `train.output_dir` to lead here. It moves with a project."""
+        steps, here = Path(config.train.output_dir or "").parts, self.path.resolve()
+        return (
+            here.parents[len(steps) - 1]
+            if 0 < len(steps) < len(here.parts) and here.parts[-len(steps) :] == steps
+            else None
         )
-    checkpoints = _named_checkpoints(config.resume) if config.resume else []
-    if checkpoints:
-        own = folder or RunFolder(checkpoints[0].parent.parent)
-        if own.checkpoints() and own.checkpoints()[-1].samefile(checkpoints[0]):
-            return own, checkpoints
-    if folder and folder.holds_a_run():
-        raise InputError(
-            f"{folder.path} already holds a run. Set another train.output_dir, or go on with it:\n"
-            f"  {command('detr', 'resume', folder.path)}"
-        )
-    return folder or RunFolder(unused_path(RUNS / name)), checkpoints
+
+    def read_record(self) -> Record:
+        path = self.record
+        try:
+            return (
+                validated(Record, json.loads(path.read_text(encoding="utf-8")))
+                if path.is_file()
+                else Record()
+            )
+        except ValueError as error:
+            log.warning("%s is damaged (%s), and is passed over.", path, first_line(error))
+            return Record()
 
 
-def _named_checkpoints(text: str) -> list[Path]:
-    path = Path(text).expanduser()
-    if path.is_file():
-        return [path]
-    if found := RunFolder(path.parent if path.name == "checkpoints" else path).checkpoints():
-        return found[::-1]
-    raise InputError(f"train.resume={text} is no checkpoint, and no run folder with one. Correct the path.")
-
-
-def newest_run(name: str) -> RunFolder | None:
-    pattern = re.compile(rf"{re.escape(name)}(?:-(\d+))?")
-    numbered = {
-        int(found[1] or 1): path for path in RUNS.glob("*") if (found := pattern.fullmatch(path.name))
+def own_code(config: Config) -> dict[str, str]:
+    """The keys that import the user's code, as they are written on a command line."""
+    named = {
+        "data.transforms": f"[{','.join(config.data.transforms)}]" if config.data.transforms else "",
+        "data.collate": config.data.collate if set(config.data.collate) & set(".:") else "",
+        "model.backbone.name": config.model.backbone.name if ":" in config.model.backbone.name else "",
     }
-    return RunFolder(numbered[max(numbered)]) if numbered else None
+    return {key: text for key, text in named.items() if text}
+
+
+def resume_command(folder: RunFolder, config: Config, *overrides: str) -> str:
+    return command(
+        "detr",
+        "resume",
+        folder.path,
+        *(f"{key}={text}" for key, text in own_code(config).items()),
+        *overrides,
+    )

@@ -17,12 +17,12 @@ class Position:
     stale: int = 0  # evaluations since then
     skipped: int = 0  # steps in a row that were not finite
     max_detections: int = COCO_CAP  # the cap on the best figures
-    uncapped_ap: float | None = None  # of the best weights. An older checkpoint has only their figures.
+    uncapped_ap: float | None = None  # of the best weights
 
     @property
     def best_ap(self) -> float:
         """What an evaluation must beat."""
-        return self.uncapped_ap or self.best.get("AP") or 0
+        return self.uncapped_ap or 0
 
     def after_step(self, total_batch: int, steps_per_epoch: int, skipped: bool) -> Self:
         steps = self.samples // total_batch + 1

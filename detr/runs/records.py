@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from PIL import ImageOps
 
 from detr.errors import RunError, first_line
-from detr.io.console import log
+from detr.io.events import log
 from detr.io.files import patiently, replacing, write_text
 from detr.losses import LOSS_PREFIX
 from detr.runs.folder import RunFolder

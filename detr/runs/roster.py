@@ -13,7 +13,7 @@ from torch import Tensor
 from detr.data.joining import concatenated
 from detr.data.splitting.identifying import identities_of
 from detr.data.splitting.pool import Pool, Sides
-from detr.io.console import log
+from detr.io.events import log
 from detr.structures.split import Split
 
 Hashes = Callable[[Split], np.ndarray]
@@ -35,9 +35,8 @@ class Roster:
         return cls(*used, unused=np.setdiff1d(_all(pool, _hashes), np.concatenate(used)))
 
     @classmethod
-    def restored(cls, tensors: dict[str, Tensor]) -> Self | None:
-        """Checkpoints of the first release have none."""
-        return cls(**{name: tensor.numpy() for name, tensor in tensors.items()}) if tensors else None
+    def restored(cls, tensors: dict[str, Tensor]) -> Self:
+        return cls(**{name: tensor.numpy() for name, tensor in tensors.items()})
 
     @property
     def counts(self) -> tuple[int, int]:

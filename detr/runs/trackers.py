@@ -9,7 +9,7 @@ from accelerate.tracking import LOGGER_TYPE_TO_CLASS, TensorBoardTracker, get_av
 from detr.config import Config
 from detr.config.schema import values_of
 from detr.errors import InputError, did_you_mean
-from detr.io.console import log
+from detr.io.events import log
 from detr.runs.folder import RunFolder
 
 _PROJECT = "relation-detr"

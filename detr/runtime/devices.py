@@ -6,7 +6,7 @@ import sys
 import torch
 
 from detr.errors import InputError, first_line
-from detr.io.console import command, log
+from detr.io.events import command, log
 from detr.runtime import nvidia
 
 UPDATE_DRIVER = "Install NVIDIA's newest driver for the card, and restart the machine."

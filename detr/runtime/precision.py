@@ -7,7 +7,7 @@ from typing import Literal
 
 import torch
 
-from detr.io.console import log
+from detr.io.events import log
 
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 

@@ -1,6 +1,7 @@
 """Starting several processes, joining them into one group, and sharing the machine among them."""
 
 import inspect
+import logging
 import multiprocessing
 import os
 import re
@@ -13,13 +14,15 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection, wait
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from detr.errors import InputError, RunError, first_line
-from detr.io.console import use_utf8
+from detr.io.events import bars, log
 from detr.runtime import accelerate_internals
 from detr.runtime.memory import keep_freed_memory
 
@@ -47,21 +50,28 @@ class LostPeer(RunError):
     """This process is sound, but another has ended or does not answer."""
 
 
+class ProcessDied(RunError):
+    """Without a word, as when the system ends it for want of memory."""
+
+
 def launch(count: int, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` in `count` new processes that `join` can connect, and return the first one's result.
 
-    The stock launchers give no real ranks on a CPU or on Windows.
+    Their events are reported here. The stock launchers give no real ranks on a CPU or on Windows.
     """
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     context = multiprocessing.get_context("spawn")
     children: dict[Connection, Any] = {}
+    listening = [log, bars] if bars.hasHandlers() else [log]
     for rank in range(count):
         place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-        place |= {"MASTER_PORT": port}
+        place = place | {"MASTER_PORT": port} if count > 1 else {}  # a lone one has no group
         receiver, sender = context.Pipe(duplex=False)
-        children[receiver] = context.Process(target=_serve, args=(sender, place, function, arguments))
+        children[receiver] = context.Process(
+            target=_serve, args=(sender, place, listening, function, arguments)
+        )
         children[receiver].start()
         sender.close()
 
@@ -97,10 +107,13 @@ def _outcomes(children: dict[Any, Any]) -> dict[int, Any]:
                 try:
                     if not receiver.poll():
                         raise EOFError
-                    outcomes[ranks[receiver]] = receiver.recv()
+                    if not isinstance(message := receiver.recv(), logging.LogRecord):
+                        outcomes[ranks[receiver]] = message
+                    elif log.isEnabledFor(message.levelno):
+                        logging.getLogger(message.name).handle(message)
                 except (EOFError, OSError):
                     child.join(_GRACE_SECONDS)
-                    outcomes[ranks[receiver]] = RunError(
+                    outcomes[ranks[receiver]] = ProcessDied(
                         f"Process {ranks[receiver]} died (exit status {child.exitcode}), so the others were ended. "
                         "If it gave no reason, memory may have run out. `detr resume RUN` goes on with a run."
                     )
@@ -109,16 +122,23 @@ def _outcomes(children: dict[Any, Any]) -> dict[int, Any]:
     return outcomes
 
 
-def _serve(sender: Connection, place: dict[str, int], function: Callable[..., Any], arguments: tuple) -> None:
+def _serve(
+    sender: Connection,
+    place: dict[str, int],
+    listening: list[logging.Logger],
+    function: Callable[..., Any],
+    arguments: tuple,
+) -> None:
     os.environ.update({name: str(value) for name, value in place.items()}, MASTER_ADDR="127.0.0.1")
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    use_utf8()
+    for logger in listening:  # in place of any that the user's script has added on being imported again
+        logger.handlers, logger.propagate = [QueueHandler(SimpleNamespace(put_nowait=sender.send))], False
     try:
         sender.send(function(*arguments))
     except (InputError, RunError, KeyboardInterrupt) as error:
         sender.send(error)
     except Exception:
-        sender.send(RunError(f"Process {place['RANK']} failed.\n{traceback.format_exc()}"))
+        sender.send(RunError(f"Process {place.get('RANK', 0)} failed.\n{traceback.format_exc()}"))
 
 
 def _end_with_parent() -> None:

@@ -53,9 +53,17 @@ class Preprocessing:
         return isinstance(self.resize, Stretch)
 
     def to_json(self) -> dict[str, Any]:
-        keys = ["short_side", "long_side", "mean", "std", "pad_multiple", "size", "stretch"]
-        # The first release refuses these two, so they are left out where they say what it does.
-        keys += ["contrast"] * (self.contrast != "fixed") + ["antialias"] * (not self.antialias)
+        keys = [
+            "short_side",
+            "long_side",
+            "mean",
+            "std",
+            "pad_multiple",
+            "size",
+            "stretch",
+            "contrast",
+            "antialias",
+        ]
         return {key: getattr(self, key) for key in keys}
 
     @classmethod

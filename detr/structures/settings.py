@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from detr.structures.classes import Classes
+from detr.structures.migrations import current_settings
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.settings_schema import SettingsSchema, validated
 from detr.structures.tiling import Tiling
@@ -32,15 +33,12 @@ class InferenceSettings:
         return thresholds_of(self.classes, self.threshold, self.class_thresholds)
 
     def to_json(self) -> dict[str, Any]:
-        values = asdict(self) | {"preprocessing": self.preprocessing.to_json()}
-        return {
-            key: value for key, value in values.items() if value is not None or key not in ("tiling", "nms")
-        }
+        return asdict(self) | {"preprocessing": self.preprocessing.to_json()}
 
     @classmethod
     def from_json(cls, header: Mapping[str, Any]) -> Self:
         """Raises ValueError if the header is damaged."""
-        valid = validated(SettingsSchema, header)
+        valid = validated(SettingsSchema, current_settings(header))
         return cls(
             classes=Classes(tuple(valid.classes.names), tuple(valid.classes.ids)),
             preprocessing=Preprocessing.from_json(valid.preprocessing.model_dump()),

@@ -38,11 +38,8 @@ class _Preprocessing(Schema):
     mean: Annotated[list[Annotated[float, Field(ge=-255, le=255)]], _Three]
     std: Annotated[list[Annotated[float, Field(ge=1e-4, le=255)]], _Three]
     pad_multiple: Annotated[int, Field(ge=1, le=1024)]
-    antialias: bool = True
-    # `fixed` is the rule of files that do not say.
-    contrast: Literal["stretch", "fixed"] | Annotated[list[float], Field(min_length=2, max_length=2)] = (
-        "fixed"
-    )
+    antialias: bool
+    contrast: Literal["stretch", "fixed"] | Annotated[list[float], Field(min_length=2, max_length=2)]
 
     @model_validator(mode="after")
     def _of_a_possible_size(self) -> Self:
@@ -68,8 +65,8 @@ class SettingsSchema(Schema):
     preprocessing: _Preprocessing
     threshold: _Fraction | None
     class_thresholds: dict[str, _Fraction]
-    tiling: _Tiling | None = None
-    nms: _Fraction | None = None
+    tiling: _Tiling | None
+    nms: _Fraction | None
 
 
 class _Lineage(Schema):

@@ -3,13 +3,11 @@
 import math
 import warnings
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 
 import torch
-from accelerate import Accelerator, PartialState
+from accelerate import PartialState
 
-from detr.config import TrainConfig
-from detr.config.loading import save_config
+from detr.config import Config
 from detr.data.box_sizes import report_input
 from detr.data.loader import TrainLoader
 from detr.deploy.latency import dearest_picture, latency_as_export, latency_in_python
@@ -17,22 +15,21 @@ from detr.errors import RunError
 from detr.evaluation.bootstrap import why_rough
 from detr.evaluation.metrics import COCO_CAP, counting, headings_of, points
 from detr.inference.predictor import Predictor
-from detr.io.console import command, duration, log, logging_to, show_table, silenced
+from detr.io.events import command, duration, log, show_table, silenced
 from detr.losses import Criterion
 from detr.optimization import Schedule
-from detr.runs.checkpoint import Stateful, provenance, save_checkpoint
-from detr.runs.past_run import own_code, record_tracker_runs, resume_command, write_record
+from detr.runs.folder import own_code, resume_command
 from detr.runs.position import Position
-from detr.runs.records import Records
 from detr.runs.request import Request, Result
-from detr.runs.trackers import check_trackers, start_trackers, trackers
+from detr.runs.run import Stateful
+from detr.runs.trackers import check_trackers, trackers
 from detr.runtime.devices import mention_unused_cards
 from detr.runtime.precision import available_precision, precision_name, tensor_cores
 from detr.runtime.processes import handling_stop_signals, join
 from detr.training.loop.callbacks import Listener
 from detr.training.loop.engine import Engine
 from detr.training.loop.meter import Meter
-from detr.training.loop.stopping import Stopping
+from detr.training.loop.stopping import Stop, Stopping
 from detr.training.loop.validation import Validator
 from detr.training.planning.plan import Plan, make_plan
 from detr.training.stepping.average import Average
@@ -85,12 +82,12 @@ def _run(request: Request, listener: Listener, cpu: bool) -> Result:
         if state.is_main_process:
             _summarise(engine)
         return Result(
-            folder=engine.plan.start.folder.path, steps=engine.position.step, metrics=engine.position.best
+            folder=engine.plan.run.folder.path, steps=engine.position.step, metrics=engine.position.best
         )
 
 
 def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener) -> Engine:
-    config, folder, on_cpu = plan.config, plan.start.folder, state.device.type == "cpu"
+    config, folder, on_cpu = plan.config, plan.run.folder, state.device.type == "cpu"
     with state.local_main_process_first():  # one download for each machine
         model = plan.initial_model()
     require_fit_device(model.module, config, state.device)
@@ -101,7 +98,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
         module,
         state.device,
         plan.precision,
-        log_with=trackers(config.train.trackers, folder, plan.start.position.step) or None,
+        log_with=trackers(config.train.trackers, folder, plan.run.position.step) or None,
         project_dir=folder.path,
     )
     most_boxes = int(plan.train.box_counts().max())
@@ -119,11 +116,11 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
     loader = feed.loader
     stack.callback(loader.close)
 
-    records = _open_folder(plan, accelerator, stack) if state.is_main_process else None
+    records = plan.run.open(config, accelerator, stack) if state.is_main_process else None
     average = Average(module, config.train.ema)  # before the step wraps and compiles the module
     stepper = Stepper(accelerator, module, criterion, config.train)
     meter = Meter(state.device)
-    if checkpoint := plan.start.checkpoint:
+    if checkpoint := plan.run.checkpoint:
         stepper.load_state_dict(checkpoint.tensors("optimizer"))
         average.load_state_dict(checkpoint.tensors("average"))
         meter.load_state_dict(checkpoint.tensors("meter"), checkpoint.meter_names)
@@ -135,25 +132,16 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
         "old_classes": plan.origin.old_classes,
         "roster": plan.roster,
     }
-    made_by = provenance(plan.request, config, state.num_processes, plan.start.checkpoint)
 
-    def record_course(train: TrainConfig) -> None:
-        changed = replace(config, train=train)
-        made_by.update(provenance(plan.request, changed, state.num_processes, None))
-        if state.is_main_process:
-            save_config(changed, folder.config)
-
-    def save(position: Position) -> None:
-        header = made_by | {"meter": meter.names}
-        save_checkpoint(
-            folder.checkpoint(position.step),
-            model,
-            position=position,
+    def save(now: Config, position: Position) -> None:
+        plan.run.save_checkpoint(
+            now,
+            position,
+            model=model,
             parts=parts,
-            header=header,
+            meter_names=meter.names,
             statistics=stepper.earlier_statistics,
         )
-        folder.prune(config.train.keep_checkpoints)
 
     _describe(plan, model, loader, state)
     report_fit(config, module, division)
@@ -180,30 +168,12 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
             tries_nms=config.train.nms == "auto",
             batch_size=1 if on_cpu and config.data.crop else plan.batch_size,
             reading_threads=0 if on_cpu else _READING_THREADS_BESIDE_A_GPU,
-            folder=folder,
+            run=plan.run,
             records=records,
         ),
         save_checkpoint=save,
-        record_course=record_course,
         listener=listener,
     )
-
-
-def _open_folder(plan: Plan, accelerator: Accelerator, stack: ExitStack) -> Records:
-    folder, position = plan.start.folder, plan.start.position
-    stack.enter_context(folder.claimed(plan.start.contents))
-    resumed = plan.start.moved_from or (folder if plan.start.checkpoint else None)
-    # First, since by it a later start knows the folder as a run's.
-    tracker_runs = write_record(folder, resumed)
-    stack.enter_context(logging_to(folder.log))
-    log.info("Run folder: %s", folder.path)
-    for damaged in plan.start.damaged:  # or pruning would keep it, as the newest, in place of a sound one
-        damaged.replace(damaged.with_suffix(".damaged"))
-    if plan.start.moved_from:
-        folder.inherit(plan.start.moved_from, with_best=bool(position.best))
-    save_config(plan.config, folder.config)
-    record_tracker_runs(folder, start_trackers(accelerator, plan.config, folder, tracker_runs, stack))
-    return Records(accelerator, folder, position.step, position.evaluated)
 
 
 def _describe(plan: Plan, model: TrainedModel, loader: TrainLoader, state: PartialState) -> None:
@@ -225,7 +195,7 @@ def _describe(plan: Plan, model: TrainedModel, loader: TrainLoader, state: Parti
 
 def _report_latency(engine: Engine) -> None:
     plan = engine.plan
-    model = load_weights(plan.start.folder.best, plan.config.model.backbone.name, plan.config.model.kernels)
+    model = load_weights(plan.run.folder.best, plan.config.model.backbone.name, plan.config.model.kernels)
     picture = dearest_picture(plan.train, plan.config.data.input_scale())
     if plan.request.config.train.latency_ms or engine.stopping.seconds > _SECONDS_TO_TIME_AN_EXPORT:
         with suppress(RunError):  # a backbone that cannot be exported
@@ -238,9 +208,11 @@ def _report_latency(engine: Engine) -> None:
 
 
 def _summarise(engine: Engine) -> None:
-    plan, position, folder = engine.plan, engine.position, engine.plan.start.folder
+    plan, position, folder = engine.plan, engine.position, engine.plan.run.folder
     seconds = duration(engine.stopping.seconds)
-    log.info("Stopped at step %d after %s: %s.", position.step, seconds, engine.reason_to_stop())
+    reason = engine.reason_to_stop()
+    assert reason is not None
+    log.info("Stopped at step %d after %s: %s.", position.step, seconds, reason.value)
     cap = "" if position.max_detections == COCO_CAP else f", {counting(position.max_detections)}"
     show_table(
         headings_of(position.best, position.max_detections),
@@ -261,7 +233,8 @@ def _summarise(engine: Engine) -> None:
         command("detr", "eval", folder.path, "--output", folder.path / "report", *backbone),
         command("detr", "predict", folder.best, plan.val.path(0), *backbone),
     ]
-    if engine.was_cut_short:
-        at_the_limit = position.step >= (plan.config.train.max_steps or math.inf)
-        commands.append(resume_command(folder, plan.config, *["train.max_steps=null"] * at_the_limit))
+    if reason not in (Stop.COMPLETE, Stop.PATIENCE):
+        commands.append(
+            resume_command(folder, plan.config, *["train.max_steps=null"] * (reason is Stop.MAX_STEPS))
+        )
     log.info("Next:\n  %s", "\n  ".join(commands))

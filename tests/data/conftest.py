@@ -5,7 +5,7 @@ import pytest
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
 from detr.data.synthetic import write_shapes
-from detr.io.console import log
+from detr.io.events import log
 
 
 @pytest.fixture

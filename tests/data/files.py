@@ -8,6 +8,7 @@ from PIL import Image
 
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
+from detr.tasks import SHAPE_TASKS
 from detr.tasks.masks.polygons import rle_of
 from detr.tasks.masks.rle import bitmap_of
 
@@ -93,11 +94,13 @@ def write_yolo(root, change=lambda text: text, labels="labels/train", images="im
 
 
 def load(root, outlines=False, **keys):
-    return open_dataset(DataConfig(root=str(root), **keys), outlines=outlines)
+    return open_dataset(DataConfig(root=str(root), **keys), tasks=SHAPE_TASKS if outlines else ())
 
 
 def masks(split):
-    pairs = zip(split.annotations.outlines.each(), split.sizes[split.box_images()].tolist(), strict=True)
+    pairs = zip(
+        split.annotations.by_task["masks"].each(), split.sizes[split.box_images()].tolist(), strict=True
+    )
     return [bitmap_of(rle_of(*pair)) for pair in pairs]
 
 

@@ -11,6 +11,7 @@ from detr.config import DataConfig
 from detr.data.datasets import open_dataset
 from detr.data.formats import coco
 from detr.errors import InputError
+from detr.tasks import SHAPE_TASKS
 from tests.data.files import (
     CLEAN,
     assert_clean,
@@ -384,8 +385,8 @@ def test_cvats_brush_masks_are_objects_and_crowds_stay_crowds(tmp_path, more, cr
 
 def test_no_real_outline_is_taken_for_a_bad_one(shared_data):
     path = shared_data / "coco_eval" / "instances_val2014_100.json"
-    dataset = open_dataset(DataConfig(root=str(path)), need_images=False, outlines=True)
-    assert dataset.problems == [] and dataset.split("val").annotations.outlines.counts.all()
+    dataset = open_dataset(DataConfig(root=str(path)), need_images=False, tasks=SHAPE_TASKS)
+    assert dataset.problems == [] and dataset.split("val").annotations.by_task["masks"].counts.all()
 
 
 def test_two_entries_that_disagree_about_one_file_are_left_out(tmp_path):

@@ -29,6 +29,7 @@ from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Fit, ShortSide, Stretch
 from detr.structures.settings import InferenceSettings
 from detr.structures.tiling import Tiling
+from detr.tasks.masks import Masks
 from detr.weights import save_weights
 from tests.deploy.conftest import EXAMPLE
 from tests.tiny import lively_model
@@ -69,7 +70,12 @@ def made_up_raw_file(inference, seed, masks=None, count=12):
         [value(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for name, x in outputs.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
-    set_metadata(model, metadata := Metadata(inference, (32, 32), (), raw=True, masks=masks))
+    set_metadata(
+        model,
+        metadata := Metadata(
+            inference, (32, 32), (), raw=True, tasks=[Masks().from_json(masks)] if masks else ()
+        ),
+    )
     return wrap(model, metadata)
 
 

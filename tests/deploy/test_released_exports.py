@@ -70,8 +70,11 @@ def test_masks_are_held_to_the_limit_where_the_labels_have_no_outlines(tmp_path)
     result = detr.quantize(
         RUN.parent / "masks" / "raw.onnx", RUN / "data", tmp_path / "q.onnx", max_ap_drop=200
     )
-    assert result.before.AP is not None and result.before.masks > 0.5
-    losses = result.before.AP - result.after.AP, result.before.masks - result.after.masks
+    assert result.before.AP is not None and result.before.by_task["masks"] > 0.5
+    losses = (
+        result.before.AP - result.after.AP,
+        result.before.by_task["masks"] - result.after.by_task["masks"],
+    )
     assert result.loss == pytest.approx(100 * max(losses))
 
 

@@ -12,13 +12,16 @@ from pycocotools import mask as coco
 from detr.evaluation.analysis import analyse
 from detr.evaluation.comparison import Comparison
 from detr.evaluation.matching import overlaps
-from detr.evaluation.metrics import score, score_masks
+from detr.evaluation.metrics import score, score_shapes
 from detr.evaluation.neighbours import overlapping
-from detr.structures.detections import DetectionTable, object_array
+from detr.structures.detections import DetectionTable
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
 from detr.structures.settings import InferenceSettings
-from detr.tasks.masks.polygons import Outlines, outline_of, rle_of
+from detr.tasks.masks import Masks
+from detr.tasks.masks.found import FoundMasks
+from detr.tasks.masks.outlines import Outlines
+from detr.tasks.masks.polygons import outline_of, rle_of
 from tests.evaluation.cases import as_coco, make_split, make_table, perfect_table, pycocotools_evaluation
 
 
@@ -86,12 +89,12 @@ def test_the_overlapping_pairs_are_those_of_the_whole_matrix(seed, least, digits
 def test_the_masks_of_a_crowded_image_all_count():
     split = grid(400)
     triangles = [outline_of([[x, y, x + w, y, x, y + h]]) for x, y, w, h in split.boxes]
-    split = replace(split, annotations=replace(split.annotations, outlines=Outlines.of(triangles)))
-    masks = object_array([rle_of(each, (480, 640))["counts"] for each in triangles])
+    split = replace(split, annotations=replace(split.annotations, by_task={"masks": Outlines.of(triangles)}))
+    masks = FoundMasks.of([rle_of(each, (480, 640)) for each in triangles])
     # Masks are matched by their own pixels, wherever the boxes are.
-    table = replace(perfect_table(split), masks=masks, boxes=split.boxes[::-1])
-    assert score_masks(split, table).figures["AP"] == 1
-    assert overlaps(split, table, 0.1, by_masks=True)[1].tolist() == list(range(400))
+    table = replace(perfect_table(split), by_task={"masks": masks}, boxes=split.boxes[::-1])
+    assert score_shapes(split, table)["masks"].figures["AP"] == 1
+    assert overlaps(split, table, 0.1, Masks())[1].tolist() == list(range(400))
 
 
 def test_memory_grows_with_the_boxes_and_not_their_square():

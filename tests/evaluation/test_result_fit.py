@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detr.errors import InputError
-from detr.evaluation.results import read_results
+from detr.evaluation.results import ResultsFile
 from tests.evaluation.cases import as_coco, make_split, perfect_table, random_case
 
 SIZES = np.array([(480, 640), (900, 600), (720, 1280)] * 10)
@@ -25,7 +25,7 @@ def read(tmp_path_factory):
     def read(table=FOUND, change=lambda place, row: {}, split=SPLIT):
         rows = [row | change(place, row) for place, row in enumerate(as_coco(split, table)[1])]
         path.write_text(json.dumps(rows), encoding="utf-8")
-        return read_results(path, split)
+        return ResultsFile(path).on(split)
 
     path = tmp_path_factory.mktemp("results") / "results.json"
     return read

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from detr.errors import InputError
-from detr.evaluation.results import read_results, write_results
+from detr.evaluation.results import ResultsFile, write_results
 from detr.structures.detections import DetectionTable
 from tests.evaluation.cases import make_split, random_case
 
@@ -16,21 +16,21 @@ ROW = {"image_id": 2**40, "category_id": 2, "bbox": [1, 2, 30, 40], "score": 0.5
 def read(tmp_path, content):
     path = tmp_path / "results.json"
     path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
-    return read_results(path, SPLIT)
+    return ResultsFile(path).on(SPLIT)
 
 
 @pytest.mark.parametrize("text_ids", [False, True])
 def test_what_is_written_reads_back_exactly(tmp_path, text_ids):
     split, table = random_case(0, images=90, guesses=120, grid=0, text_ids=text_ids)
     write_results(tmp_path / "r.json", split, table)
-    again = read_results(tmp_path / "r.json", split)
+    again = ResultsFile(tmp_path / "r.json").on(split)
     assert all(np.array_equal(value, getattr(again, name)) for name, value in vars(table).items())
     assert json.loads((tmp_path / "r.json").read_bytes())[0]["image_id"] == split.image_id(table.images[0])
 
 
 def test_no_detections_read_back(tmp_path):
     write_results(tmp_path / "r.json", SPLIT, DetectionTable.empty())
-    assert len(read_results(tmp_path / "r.json", SPLIT)) == 0
+    assert len(ResultsFile(tmp_path / "r.json").on(SPLIT)) == 0
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def picture(size, *blocks):
 class BlockFinder:
     """Red scores 0.9, lime 0.6 and blue 0.3. It overlooks what is under 3 pixels across after resizing."""
 
-    batch_size, masks = 1, None
+    batch_size, tasks = 1, ()
 
     def __init__(self, names=COLOURS, side=128, threshold=0.1, class_thresholds=None):
         self.settings = InferenceSettings(

@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 
 import detr
-from detr.api.labelling import Labeller
 from detr.cli import main
 from detr.inference.predictor import Predictor
-from detr.media.sources import find_sources
 from tests.data.files import content, load, write
 from tests.inference.blocks import BlockFinder, picture
 
@@ -18,8 +16,8 @@ RED, LIME, BLUE = ("red", 8, 8, 40, 24), ("lime", 60, 8, 90, 40), ("blue", 8, 60
 
 
 def label(sources, folder, form="coco", every=1.0, threshold=None, classes=None):
-    labeller = Labeller(Predictor(BlockFinder(threshold=0.5)), threshold=threshold, classes=classes)
-    labeller.write(find_sources([str(sources)]), folder, form, every=every)
+    finder = Predictor(BlockFinder(threshold=0.5))
+    detr.label(finder, sources, folder, format=form, every=every, threshold=threshold, classes=classes)
     return load(folder)
 
 

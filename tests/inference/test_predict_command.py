@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detr.api.predict_files import predict_files
+import detr
 from detr.cli import main
 from detr.inference.predictor import Predictor
-from detr.media.sources import find_sources
 from detr.media.video import Video, writing_video
 from tests.inference.blocks import BlockFinder, picture
 
@@ -141,18 +140,18 @@ def test_only_a_few_pictures_are_ever_in_memory(tmp_path):
     film(tmp_path / "in" / "v.mp4", 30)
     seen, most = [], []
 
-    def stream(pictures):
-        def watched():
-            for one in pictures:
-                seen.append(weakref.ref(one.picture))
-                most.append(sum(earlier() is not None for earlier in seen))
-                yield one
+    class Watching(Predictor):
+        def stream(self, pictures, **options):
+            def watched():
+                for one in pictures:
+                    seen.append(weakref.ref(one.picture))
+                    most.append(sum(earlier() is not None for earlier in seen))
+                    yield one
 
-        return Predictor(BlockFinder()).stream(watched(), batch_size=2)
+            return super().stream(watched(), **options)
 
-    tally = predict_files(
-        stream, find_sources([str(tmp_path / "in")]), tmp_path / "out", tmp_path / "found.json"
-    )
+    files = {"output": tmp_path / "out", "json": tmp_path / "found.json"}
+    tally = detr.predict(Watching(BlockFinder()), tmp_path / "in", **files, batch_size=2)
     assert (tally.images, tally.frames, tally.found["red"]) == (30, 30, 60)
     assert max(most) <= 4
 

@@ -8,7 +8,7 @@ import pytest
 
 from detr.cli import build_parser, main
 from detr.config.loading import save_config
-from detr.io.outputs import BENCHMARK
+from detr.io.outputs import STEP_TIMES
 from tests.tiny import tiny_config
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format_1"
@@ -121,7 +121,7 @@ def test_its_own_file_is_replaced(folder, tmp_path, monkeypatch, command, flag):
 
 
 def test_a_benchmarks_own_file_is_known_again(folder):
-    assert BENCHMARK.describes(folder / "bench.json")  # measuring a second time would take too long
+    assert STEP_TIMES.describes(folder / "bench.json")  # measuring a second time would take too long
 
 
 @pytest.mark.parametrize(("command", "flag"), FOLDER_FLAGS)

@@ -165,7 +165,7 @@ def test_a_cpu_with_little_memory_divides_its_batches(few_shapes, tmp_path, monk
 class TwentyHeads(torch.nn.Module):
     """Their outputs are dropped, as those of a detector's auxiliary heads are outside training."""
 
-    masks = None
+    tasks = ()
 
     def __init__(self):
         super().__init__()

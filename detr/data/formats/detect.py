@@ -13,7 +13,7 @@ from detr.data.formats.foreign import refuse_any_foreign, refuse_foreign
 from detr.data.formats.layout import Listing, label_files, split_named_in, suffix_of
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest, format_names, readers, readers_of
 from detr.errors import InputError
-from detr.io.console import log
+from detr.io.events import log
 from detr.tasks import ShapeTask
 
 _ANY_SUFFIX = "coco"  # the format of a label file whose suffix no reader claims

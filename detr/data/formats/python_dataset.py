@@ -16,7 +16,7 @@ from detr.data.formats.finder import ImageFinder
 from detr.data.formats.objects import CLASS_KEYS, Object, objects_in
 from detr.data.formats.text import class_name
 from detr.errors import InputError, first_line
-from detr.io.console import track
+from detr.io.events import track
 from detr.media.levels import Contrast, to_rgb
 
 _FORM = (

@@ -18,7 +18,7 @@ from PIL import Image
 
 from detr.data.formats.layout import stem_of
 from detr.errors import InputError
-from detr.io.console import track
+from detr.io.events import track
 from detr.io.files import cache_folder, make_folder, replacing
 from detr.structures.identity import THUMBNAIL_SIDE, Identities, digest_of
 from detr.structures.split import Split

@@ -13,7 +13,7 @@ from detr.data.splitting.hold_out import held_out, held_out_by_name
 from detr.data.splitting.identifying import identified, identities_of
 from detr.data.splitting.scenes import Scenes
 from detr.errors import InputError
-from detr.io.console import log
+from detr.io.events import log
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
 

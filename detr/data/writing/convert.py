@@ -15,7 +15,7 @@ from detr.data.formats.detect import read_drafts
 from detr.data.writing.folder import ImageFolder, new_dataset
 from detr.data.writing.labels import WRITERS, Writer
 from detr.errors import InputError
-from detr.io.console import log, track
+from detr.io.events import log, track
 from detr.structures.split import Split, Strings
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import yaml
 
 from detr.data.formats.yolo_rows import box_as_polygon
+from detr.errors import InputError
 from detr.io.files import write_json, write_text
 from detr.structures.split import Annotations, Split
 from detr.tasks.masks.polygons import NO_OUTLINE, one_polygon_within, polygons_of, rle_of
@@ -212,3 +213,9 @@ WRITERS = {
         images="images/{split}", write=write_label_studio, has_crowds=False, declares_sizes=False
     ),
 }
+
+
+def writer_of(format_name: str) -> Writer:
+    if format_name not in WRITERS:
+        raise InputError(f"The format cannot be {format_name!r}. Choose from {', '.join(WRITERS)}.")
+    return WRITERS[format_name]

@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 
 from torch import Tensor, nn
 
-from detr.io.console import log
+from detr.io.events import log
 from detr.models.roles import Role
 from detr.structures.batch import Batch
 from detr.structures.preprocessing import IMAGENET_MEAN, IMAGENET_STD

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from detr.config import BackboneConfig
 from detr.errors import InputError
-from detr.io.console import log
+from detr.io.events import log
 from detr.models.backbones.base import Backbone
 
 _TRIAL_SIDE = 128

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from detr.errors import first_line
-from detr.io.console import log
+from detr.io.events import log
 from detr.ops.definitions import deformable_attention, relation_bias
 
 _warned: set[torch.device] = set()

@@ -10,25 +10,24 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
 
-from detr.config import TrainConfig
+from detr.config import Config
 from detr.errors import RunError
-from detr.io.console import Progress, log
+from detr.io.events import Progress, log
 from detr.losses import LOSS_PREFIX, Totals
 from detr.optimization import Schedule
-from detr.runs.past_run import resume_command
+from detr.runs.folder import resume_command
 from detr.runs.position import Position
 from detr.runs.records import Records
 from detr.structures.batch import Batch
 from detr.training.loop.callbacks import Event, Listener
 from detr.training.loop.meter import Meter
-from detr.training.loop.stopping import Stopping
+from detr.training.loop.stopping import Stop, Stopping
 from detr.training.planning.clock import Clock
 from detr.training.planning.plan import Plan
 from detr.training.stepping.average import Average
 from detr.training.stepping.feeding import Feed
 from detr.training.stepping.step import Stepper
 
-_BY_A_CALLBACK = "a callback has asked for it"
 _SKIPS_ALLOWED = 20  # enough for an fp16 scaler to come down from its first scale
 _SECONDS_BETWEEN_EPOCH_CHECKPOINTS = 60  # an epoch of a small dataset can be shorter than a save
 
@@ -45,12 +44,11 @@ class Engine:
     stopping: Stopping
     records: Records | None  # on the main process
     validate: Callable[[Position, float], Position]
-    save_checkpoint: Callable[[Position], None]
-    record_course: Callable[[TrainConfig], None]
+    save_checkpoint: Callable[[Config, Position], None]
     listener: Listener
 
     def __post_init__(self) -> None:
-        self.position = self.plan.start.position
+        self.position = self.plan.run.position
         self._config = self.plan.config.train
         self._steps_per_epoch = self.feed.loader.steps_per_epoch
         deadline = self.plan.deadline if self.accelerator.is_main_process else None
@@ -100,22 +98,22 @@ class Engine:
         self.stopping.on_signal()
         self._save_if_signalled()
 
-    def reason_to_stop(self) -> str | None:
+    def reason_to_stop(self) -> Stop | None:
         config, position, epochs = self._config, self.position, self._epochs
         if position.epoch >= epochs or (epochs % 1 and self._scheduled_step() >= self.schedule.total_steps):
-            return "the schedule is complete"
+            return Stop.COMPLETE
         if config.max_steps and position.step >= config.max_steps:
-            return "train.max_steps is reached"
+            return Stop.MAX_STEPS
         if config.patience and position.stale >= config.patience:
-            return f"{position.stale} evaluations in a row brought no better AP"
+            return Stop.PATIENCE
         if self._asked_to_stop:
-            return _BY_A_CALLBACK
-        return "train.max_minutes has passed" if self._out_of_time else None
+            return Stop.CALLBACK
+        return Stop.MAX_MINUTES if self._out_of_time else None
 
     @property
-    def was_cut_short(self) -> bool:
-        """By a limit on this start's steps or time, or by a callback."""
-        return (self.reason_to_stop() or "").startswith(("train.max_", _BY_A_CALLBACK))
+    def _config_now(self) -> Config:
+        """With the clock's changes."""
+        return replace(self.plan.config, train=self.schedule.config)
 
     @property
     def _epochs(self) -> float:
@@ -174,7 +172,8 @@ class Engine:
     def _change_length(self, length: int) -> None:
         """From the next step on, since this one's samples are drawn already."""
         self.schedule = self.schedule.changed(self.position.step + 1, length, self._steps_per_epoch)
-        self.record_course(self.schedule.config)
+        if self.accelerator.is_main_process:
+            self.plan.run.save_config(self._config_now)
 
     def _report_skipped(self, micro_batches: Sequence[Batch]) -> None:
         position = self.position
@@ -206,14 +205,14 @@ class Engine:
                 step=self.position.step,
                 epoch=self._epoch(),
                 metrics=dict(self.records.latest),
-                folder=self.plan.start.folder.path,
+                folder=self.plan.run.folder.path,
             )
         )
         self._asked_to_stop |= bool(self._sum_over_processes(stops)[0])
 
     def _save(self) -> None:
         if self.accelerator.is_main_process:
-            self.save_checkpoint(self.position)
+            self.save_checkpoint(self._config_now, self.position)
         self.accelerator.wait_for_everyone()
         self._saved_step, self._saved_at = self.position.step, time.monotonic()
 
@@ -248,14 +247,14 @@ class Engine:
             return False
         self._close_for_saving()  # a signal's handler must not start a second save inside this one
         try:
-            self.save_checkpoint(self.position)
+            self.save_checkpoint(self._config_now, self.position)
         except Exception as error:
             log.warning("Step %d could not be saved: %s", self.position.step, error)
             return False
         return True
 
     def _how_to_go_on(self) -> str:
-        return f"To go on:\n  {resume_command(self.plan.start.folder, self.plan.config)}"
+        return f"To go on:\n  {resume_command(self.plan.run.folder, self.plan.config)}"
 
     def _scheduled_step(self) -> int:
         """The step on the schedule. It is `position.step` unless the run was resumed at another total batch."""

@@ -8,16 +8,16 @@ from detr.evaluation.metrics import points, score, score_shapes
 from detr.inference.middle_tiles import MiddleTiles
 from detr.inference.predictor import Predictor
 from detr.inference.splits import detect_variants
-from detr.io.console import log
-from detr.runs.folder import RunFolder
+from detr.io.events import log
 from detr.runs.position import Position
 from detr.runs.records import Records
+from detr.runs.run import Run
 from detr.structures.detections import DetectionTable
 from detr.structures.settings import InferenceSettings, thresholds_of
 from detr.structures.split import Split
 from detr.tasks import tasks_named
 from detr.training.stepping.average import Average
-from detr.weights import TrainedModel, save_weights
+from detr.weights import TrainedModel
 
 _NMS_IOUS = (0.7, 0.5)
 _WORTH_A_STEP = 0.002
@@ -36,7 +36,7 @@ class Validator:
     tries_nms: bool
     batch_size: int
     reading_threads: int
-    folder: RunFolder
+    run: Run
     records: Records | None  # on the main process
 
     def __call__(self, position: Position, epoch: float) -> Position:
@@ -83,9 +83,7 @@ class Validator:
         if self.records:
             cap = {"max_detections": metrics.max_detections, "AP_uncapped": metrics.uncapped_ap}
             self.records.add("val", position.step, epoch, figures | cap)
-            save_weights(model, self.folder.last)
-            if is_best:
-                save_weights(model, self.folder.best)
+            self.run.save_weights(model, is_best)
             least = np.array(thresholds_of(self.split.classes, metrics.threshold, by_class))
             self.records.illustrate(position.step, self.split, found[found.scores >= least[found.labels]])
         return position

@@ -9,7 +9,7 @@ import torch
 from detr.config import Config, TrainConfig
 from detr.errors import InputError, did_you_mean
 from detr.inference.selection import least_scores
-from detr.io.console import log
+from detr.io.events import log
 from detr.models import Detector, build_backbone, build_model
 from detr.models.roles import is_inside
 from detr.runs.checkpoint import Checkpoint

@@ -12,7 +12,7 @@ from torch import Tensor
 from detr.inference.predictor import Predictor
 from detr.inference.pseudo_labels import confident, with_pseudo_labels
 from detr.inference.splits import detect_split
-from detr.io.console import log
+from detr.io.events import log
 from detr.structures.classes import Classes
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
@@ -69,14 +69,12 @@ class OldClasses:
     @classmethod
     def restored(cls, classes: Classes, train: Split, places: np.ndarray, tensors: dict[str, Tensor]) -> Self:
         """`places` are as for `with_found`."""
-        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        arrays, none = {name: tensor.numpy() for name, tensor in tensors.items()}, DetectionTable.empty()
 
         def table(prefix: str) -> DetectionTable:
             if prefix + "images" not in arrays:
-                return DetectionTable.empty()
-            found = DetectionTable(
-                **{name: arrays[prefix + name] for name in DetectionTable.empty().columns()}
-            )
+                return none
+            found = none.with_columns({name: arrays[prefix + name] for name in none.columns()})
             by_task = {
                 task.name: task.restored(arrays[prefix + task.name], train.sizes[_images_now(found, places)])
                 for task in SHAPE_TASKS

@@ -17,13 +17,13 @@ from detr.data.scale import suits
 from detr.data.splitting.identifying import identities_of
 from detr.data.splitting.pool import Pool
 from detr.errors import InputError
-from detr.io.console import log, silenced
+from detr.io.events import log, silenced
 from detr.losses import Criterion
 from detr.runs.checkpoint import Checkpoint
-from detr.runs.past_run import PastRun
+from detr.runs.older_runs import lineage_of_source
 from detr.runs.request import Request
 from detr.runs.roster import Roster
-from detr.runs.start import Start, agree_on_start
+from detr.runs.run import Run
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
 from detr.tasks import tasks_of
@@ -59,7 +59,7 @@ _CPU_BATCH, _MOST_AUTO_BATCH = 2, 16
 class Plan:
     request: Request
     config: Config  # as config.yaml records it
-    start: Start
+    run: Run
     precision: str  # `train.precision`, as far as the device gives it
     train: Split  # with the model's classes, and any pseudo-labels
     val: Split
@@ -83,15 +83,15 @@ class Plan:
         return self.config.train.eval_every or math.ceil(self.epochs / _EVALUATIONS)
 
     def initial_model(self) -> TrainedModel:
-        checkpoint = self.start.checkpoint
+        checkpoint = self.run.checkpoint
         model = resumed_model(self.config, checkpoint) if checkpoint else self.origin.model(self.config)
         return replace(model, lineage=self.lineage)
 
 
 def make_plan(request: Request, state: PartialState) -> Plan:
     """All processes call this together, and get equal plans."""
-    start = agree_on_start(request, state)
-    checkpoint = start.checkpoint
+    run = Run.agreed_on(request, state)
+    checkpoint = run.checkpoint
     choices, source = (_continued(request, checkpoint, state), None) if checkpoint else _new(request, state)
     tasks = [task.name for task in tasks_of(choices.config.model)]
     pool = request.pool.with_each(
@@ -106,7 +106,11 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         )
         origin = Origin(checkpoint.classes, old_classes)
     else:
-        earlier = (source.lineage or _lineage_of_an_older(source, choices.config, pool)) if source else None
+        earlier = (
+            (source.lineage or lineage_of_source(choices.config.train.init_from, source.classes, pool))
+            if source
+            else None
+        )
         train, val = to_train_on(pool.divide(earlier), choices.config.data)
         roster = Roster.of(train, val, pool)
         choices, origin = _chosen(request, choices, source, train, val, state)
@@ -123,8 +127,8 @@ def make_plan(request: Request, state: PartialState) -> Plan:
     config = choose_frozen_norm(config, origin, images=int(config.train.batch_size) * together)
     deadline, competes = None, origin.competes(config, val)
     if competes:  # so it is evaluated before its first step
-        start = replace(start, position=start.position.without_best())
-    if config.train.minutes and not start.checkpoint and choices.leaves_open("train.epochs"):
+        run = replace(run, position=run.position.without_best())
+    if config.train.minutes and not run.checkpoint and choices.leaves_open("train.epochs"):
         spent = time.time() - request.started  # a download, which comes next, is not counted
         with state.local_main_process_first(), silenced():
             trial = Trial(config=config, model=origin.model(config), precision=precision, state=state)
@@ -138,7 +142,7 @@ def make_plan(request: Request, state: PartialState) -> Plan:
             replace(choices, config=config), limited(train, config.data.train_limit)
         )
         config = choices.config
-    config = _settled(config, start)
+    config = _settled(config, run)
     pseudo_labelled_val = pseudo_labelled_val.select(within_limit(val, config.data.val_limit))
     used = identities_of(limited(train, config.data.train_limit)), identities_of(val)
     test = identities_of(pool.test) if pool.test else None
@@ -147,7 +151,7 @@ def make_plan(request: Request, state: PartialState) -> Plan:
     return Plan(
         request=request,
         config=config,
-        start=start,
+        run=run,
         precision=precision,
         train=train,
         val=val,
@@ -176,21 +180,11 @@ def _on_one_scale(choices: Choices, pool: Pool, source: TrainedModel | None) -> 
     return choices, pool.with_each(lambda split: replace(split, contrast=choices.config.data.contrast_rule))
 
 
-def _lineage_of_an_older(source: TrainedModel, config: Config, pool: Pool) -> Lineage | None:
-    """Its run's folder tells. Without that, a model of this dataset's classes may well have trained on it."""
-    if run := PastRun.of(config.train.init_from):
-        return run.lineage_among([pool.train, *filter(None, [pool.val])])
-    if pool.val is None and source.classes.names == pool.train.classes.names:
-        sides = pool.divide_by_name()
-        return Lineage().after_run(identities_of(sides.train), identities_of(sides.val))
-    return None
-
-
-def _settled(config: Config, start: Start) -> Config:
+def _settled(config: Config, run: Run) -> Config:
     """Without whatever would make a repeat of config.yaml choose again, or begin elsewhere."""
     train = config.train
     values = {
-        "train.output_dir": start.folder.path,
+        "train.output_dir": run.folder.path,
         "train.auto": False,
         "train.minutes": None,
         "train.latency_ms": None,

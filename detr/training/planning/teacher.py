@@ -10,7 +10,7 @@ from detr.data.datasets import within_limit
 from detr.inference.predictor import Predictor
 from detr.inference.pseudo_labels import confident
 from detr.inference.splits import detect_split
-from detr.io.console import log
+from detr.io.events import log
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
 from detr.weights import TrainedModel

@@ -10,7 +10,7 @@ from accelerate.utils import gather_object
 from detr.config import Config
 from detr.data.loader import largest_input
 from detr.errors import InputError
-from detr.io.console import log
+from detr.io.events import log
 from detr.models import Detector
 from detr.structures.batch import Batch
 from detr.structures.preprocessing import Preprocessing

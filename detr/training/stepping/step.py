@@ -13,7 +13,7 @@ from torch import Tensor
 
 from detr.config import TrainConfig
 from detr.errors import InputError
-from detr.io.console import log
+from detr.io.events import log
 from detr.losses import LOSS_PREFIX, Criterion, Totals, sum_by_term, total_loss
 from detr.models import Detector
 from detr.optimization import build_optimizer

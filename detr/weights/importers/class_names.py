@@ -9,7 +9,7 @@ from huggingface_hub import try_to_load_from_cache
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
 from detr.config.catalogue import COCO_FILE_MD5S, COCO_FILE_NAMES, PUBLISHED
-from detr.io.console import log
+from detr.io.events import log
 from detr.structures.classes import UNUSED, Classes
 
 _NO_CLASS = ("N/A", "__background__")

@@ -8,7 +8,7 @@ from typing import Any
 from huggingface_hub import hf_hub_download
 
 from detr.errors import InputError, RunError, first_line
-from detr.io.console import log
+from detr.io.events import log
 from detr.io.hub import hub_file, hub_weights
 from detr.weights.importers import original_detr, realtime, relation_detr, rf_detr
 from detr.weights.importers.converted import Convert, Foreign, converted_by

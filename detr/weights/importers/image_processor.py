@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from detr.errors import InputError, first_line
-from detr.io.console import log
+from detr.io.events import log
 from detr.structures.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from detr.structures.resize import Fit, Resize, ShortSide, Stretch
 from detr.structures.settings_schema import LARGEST_SIDE, SMALLEST_SIDE

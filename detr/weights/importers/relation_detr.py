@@ -7,7 +7,7 @@ from pathlib import Path
 from torch import Tensor
 
 from detr.config import BackboneConfig, DenoisingConfig, LossConfig, ModelConfig, read_config
-from detr.io.console import log
+from detr.io.events import log
 from detr.models.renaming import Rules
 from detr.structures.classes import UNUSED
 from detr.structures.preprocessing import Preprocessing

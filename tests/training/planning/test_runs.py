@@ -133,7 +133,7 @@ def test_its_model_learns_to_find_shapes_that_it_has_not_seen(tmp_path):
 def test_no_time_left_is_estimated_from_the_steps_that_cache_features(
     few_shapes, stand_in_weights, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("detr.io.console._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("detr.io.events._SECONDS_BETWEEN_LINES", 0)
     train_auto(few_shapes, tmp_path, stand_in_weights)
     lines = [
         line for line in (tmp_path / "train.log").read_text("utf-8").splitlines() if " Training " in line

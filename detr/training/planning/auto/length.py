@@ -10,7 +10,7 @@ from accelerate.utils import gather_object
 from detr.config import load_config
 from detr.data.datasets import limited
 from detr.inference.middle_tiles import MiddleTiles
-from detr.io.console import duration, log
+from detr.io.events import duration, log
 from detr.structures.split import Split
 from detr.training.planning.auto.choices import Choices
 from detr.training.planning.auto.timings import Timings, Trial, passes_over

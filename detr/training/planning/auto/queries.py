@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 
 from detr.inference.splits import DETECTIONS_A_BOX, boxes_in_view, most_boxes_in_view
-from detr.io.console import log
+from detr.io.events import log
 from detr.structures.split import Split
 from detr.structures.tiling import Tiling
 from detr.training.planning.auto.choices import Choices

@@ -9,7 +9,7 @@ from accelerate.utils import gather_object
 from detr.config import Config, load_config
 from detr.deploy.latency import Latency, dearest_picture, latency_as_export, latency_in_python
 from detr.inference.predictor import Predictor
-from detr.io.console import silenced
+from detr.io.events import silenced
 from detr.runtime.agreement import from_main_process
 from detr.structures.split import Split
 from detr.training.planning.initial_model import new_model

@@ -20,7 +20,7 @@ from detr.data.transforms.crops import Prescaled, picture_bytes
 from detr.inference.middle_tiles import MiddleTiles
 from detr.inference.predictor import Predictor
 from detr.inference.splits import detect_split
-from detr.io.console import silenced
+from detr.io.events import silenced
 from detr.losses import Criterion, Totals
 from detr.structures.split import Split
 from detr.structures.tiling import Tiling

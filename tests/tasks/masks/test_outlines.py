@@ -17,11 +17,12 @@ from torchvision.transforms import v2
 import detr
 from detr.cli import main
 from detr.config import DataConfig
-from detr.data.collate import Pad, with_masks
+from detr.data.collate import Pad, with_shapes
 from detr.data.datasets import open_dataset, training_splits
 from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms.presets import PRESETS, build_augmentation
 from detr.structures.preprocessing import Preprocessing
+from detr.tasks import SHAPE_TASKS
 from detr.tasks.masks.polygons import rle_of, traced
 from detr.tasks.masks.rle import bitmap_of, checked_rle, for_json, patch_of, rle_of_patch, runs_of
 from tests.data import files
@@ -138,7 +139,7 @@ def test_each_format_gives_the_same_mask(tmp_path, name):
     WRITERS[name](tmp_path)
     (mask,) = masks_in(tmp_path)
     assert (mask == EXPECTED).all()
-    assert open_dataset(DataConfig(root=str(tmp_path))).splits["train"].annotations.outlines is None
+    assert open_dataset(DataConfig(root=str(tmp_path))).splits["train"].annotations.by_task == {}
 
 
 def test_a_turned_ellipse_fills_its_area_and_its_box(tmp_path):
@@ -167,9 +168,9 @@ def test_one_polygon_holds_parts_that_overlap_or_stick_out(tmp_path, name, parts
     assert main(["data", "convert", str(tmp_path / "data"), *options]) == 0
     assert (masks_in(tmp_path / "out")[0] == masks_in(tmp_path / "data")[0]).all()
     written = (
-        open_dataset(DataConfig(root=str(tmp_path / "out")), outlines=True)
+        open_dataset(DataConfig(root=str(tmp_path / "out")), tasks=SHAPE_TASKS)
         .splits["train"]
-        .annotations.outlines
+        .annotations.by_task["masks"]
     )
     assert np.nanmin(written.points) >= 0 and np.nanmax(written.points[:, 1]) <= HEIGHT
 
@@ -184,11 +185,11 @@ def test_a_spoilt_outline_leaves_its_box_and_is_counted(tmp_path, capsys, spoilt
     document["annotations"][0]["bbox"] = [10, 5, 40, 30]
     write_coco(tmp_path, document)
     assert kinds(load(tmp_path, outlines=True)) == ["bad_outline"] * bool(spoilt)
-    train, _ = training_splits(DataConfig(root=str(tmp_path), hold_out=0), outlines=True)
-    assert train.outlined().tolist() == [True, False, False]
+    train, _ = training_splits(DataConfig(root=str(tmp_path), hold_out=0), tasks=SHAPE_TASKS)
+    assert train.labelled("masks").tolist() == [True, False, False]
     assert "2 of 3 training objects have no outline" in capsys.readouterr().out
     assert main(["data", "check", str(tmp_path), "--json", str(tmp_path / "check.json")]) == 0
-    assert "1 of 3 objects have an outline. model.masks=true" in capsys.readouterr().out
+    assert "1 of 3 objects have outlines. model.masks=true" in capsys.readouterr().out
     assert json.loads((tmp_path / "check.json").read_bytes())["splits"]["train"]["outlines"] == 1
 
 
@@ -204,7 +205,7 @@ def test_an_outline_that_does_not_fit_is_a_problem_and_leaves_its_box(tmp_path, 
     as_coco(tmp_path, segmentation)
     dataset = load(tmp_path, outlines=True)
     split = dataset.splits["train"]
-    assert (kinds(dataset), split.boxes.tolist(), split.outlined().any()) == (
+    assert (kinds(dataset), split.boxes.tolist(), split.labelled("masks").any()) == (
         ["bad_outline"],
         [[10, 5, 40, 30]],
         False,
@@ -226,7 +227,7 @@ def test_a_tools_damaged_mask_is_a_problem_and_leaves_its_box(tmp_path, write_da
 
 def test_a_dataset_without_outlines_is_refused(tmp_path):
     write_coco(tmp_path / "data")
-    with pytest.raises(detr.InputError, match=r"has an outline.*model\.masks=false"):
+    with pytest.raises(detr.InputError, match=r"model\.masks=false"):
         detr.train(
             "auto",
             {"data.root": tmp_path / "data", "model.masks": True, "train.output_dir": tmp_path / "run"},
@@ -248,7 +249,7 @@ def triangles(tmp_path_factory):
         document["annotations"].append(
             {"image_id": number, "category_id": 1, "segmentation": [points.ravel().tolist()]}
         )
-    return open_dataset(DataConfig(root=str(write(root / "train.json", document))), outlines=True).splits[
+    return open_dataset(DataConfig(root=str(write(root / "train.json", document))), tasks=SHAPE_TASKS).splits[
         "train"
     ]
 
@@ -282,7 +283,7 @@ def augmented(split, options, seed):
     steps = Preprocessing(config.resize_rule())
     with global_generators_restored():
         sample = build_augmentation(config, steps)(split, seed % 4, seed_sample(seed, 0, 0))
-    return sample, with_masks(Pad()([sample], steps).targets[0], sample).masks.numpy()
+    return sample, with_shapes(Pad()([sample], steps).targets[0], sample).by_task["masks"].numpy()
 
 
 @pytest.mark.parametrize("name", VARIANTS)

@@ -1,9 +1,7 @@
-"""What the user sees in a terminal or a log: messages, tables and progress. Text is never markup."""
+"""What the library has to tell: messages, tables and progress, as records of the logger `detr`. It prints nothing."""
 
-import errno
 import io
 import logging
-import os
 import re
 import shlex
 import subprocess
@@ -16,37 +14,18 @@ from typing import Self, TypeVar
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, TextColumn
-from rich.progress import Progress as Bar
 from rich.table import Table
 from rich.text import Text
 
 T = TypeVar("T")
 
 log = logging.getLogger("detr")
+log.setLevel(logging.INFO)
+bars = logging.getLogger("detr.bars")  # every change of a `Progress`, if a handler here asks for that
+bars.propagate = False
 
-
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """Whoever read the output has left, as `head` does. The work and its files matter more, and go on."""
-        closed = [
-            stream.fileno() for stream in (sys.stdout, sys.stderr) if os.path.sameopenfile(1, stream.fileno())
-        ]
-        with Path(os.devnull).open("wb") as nowhere:
-            for number in closed:
-                os.dup2(nowhere.fileno(), number)
-
-
-_console = _Console(markup=False, emoji=False, highlight=False)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LINES = 20
-
-
-def use_utf8() -> None:
-    """A pipe on Windows would otherwise be cp1252."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def command(*words: object) -> str:
@@ -59,28 +38,9 @@ def command(*words: object) -> str:
     return " ".join(text if plain.fullmatch(text) or text.startswith('"') else f'"{text}"' for text in quoted)
 
 
-def printable(text: str) -> str:
-    """`text` with terminal controls, and what the output cannot encode, written as escapes."""
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    text = _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
-    return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-class _Printer(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        warning = record.levelno >= logging.WARNING
-        text = printable(("Warning: " if warning else "") + record.getMessage())
-        try:
-            _console.print(text, style="yellow" if warning else None, soft_wrap=True)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.EIO):  # a closed pipe on Windows; a closed terminal
-                raise
-            _console.on_broken_pipe()
-
-
-log.addHandler(_Printer())
-log.setLevel(logging.INFO)
-log.propagate = False
+def without_controls(text: str) -> str:
+    """A terminal's controls are written as escapes."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 @contextmanager
@@ -100,11 +60,15 @@ def logging_to(path: Path) -> Iterator[None]:
     """Also append every message to a file."""
     handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.addHandler(handler)
+    # Python shows warnings by itself only while there is no handler at all.
+    added = [handler] if log.hasHandlers() or not logging.lastResort else [handler, logging.lastResort]
+    for each in added:
+        log.addHandler(each)
     try:
         yield
     finally:
-        log.removeHandler(handler)
+        for each in added:
+            log.removeHandler(each)
         handler.close()
 
 
@@ -112,10 +76,12 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: 
     """Log a table whose first column holds names and whose others hold figures."""
     table = Table(box=box.MARKDOWN, show_edge=False, pad_edge=False)
     for column, header in enumerate(headers):
-        table.add_column(Text(printable(header)), justify="right" if column else "left", overflow="fold")
+        table.add_column(
+            Text(without_controls(header)), justify="right" if column else "left", overflow="fold"
+        )
     for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
-    lines = _console.render_lines(table, _console.options.update_width(160), pad=False)
+        table.add_row(*(Text(without_controls(str(cell))) for cell in row))
+    lines = Console(file=io.StringIO(), width=160).render_lines(table, pad=False)
     text = "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)
     log.info("%s\n%s\n", f"\n{title}" if title else "", text)
 
@@ -127,30 +93,26 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
-    """A bar with the time left; where the output is no terminal, a line now and then."""
+    """A line with the time left now and then; or records for `bars`, of which the last has the status None."""
 
     def __init__(self, title: str, total: int | None, done: int = 0) -> None:
-        self._title, self.total, self._done, self._done_before = printable(title), total, done, done
+        self._title, self.total, self._done, self._done_before = title, total, done, done
         self._started = self._last_line = time.monotonic()
-        self._live = _console.is_terminal and log.isEnabledFor(logging.INFO)
-        self._bar = Bar(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=20),
-            TextColumn("{task.fields[status]}", markup=False),
-            console=_console,
-            transient=True,
-            refresh_per_second=2,
-        )
-        self._task = self._bar.add_task(self._title, total=total, completed=done, status="")
+        self._is_a_bar = bars.hasHandlers() and bars.isEnabledFor(logging.INFO)
 
     def __enter__(self) -> Self:
-        if self._live:
-            self._bar.start()
+        self._change_bar("")
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._live:
-            self._bar.stop()
+        self._change_bar(None)
+
+    def _change_bar(self, status: str | None) -> None:
+        if self._is_a_bar:
+            state = self._title, self._done, self.total, status
+            bars.handle(
+                logging.makeLogRecord({"name": bars.name, "levelno": logging.INFO, "progress": state})
+            )
 
     def advance(self, count: int = 1, note: str = "", typical: bool = True) -> None:
         """The time left is estimated from the work since the last that was not `typical` of the rest."""
@@ -162,12 +124,9 @@ class Progress:
         if self.total and self._done > self._done_before:
             pace = (now - self._started) / (self._done - self._done_before)
             status += f"  {duration(pace * max(0, self.total - self._done))} left"
-        status = f"{status}  {printable(note)}".rstrip()
-        if self._live:
-            self._bar.update(self._task, total=self.total, completed=self._done, status=status)
-        elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self._last_line = now
-            log.info("%s %s", self._title, status)
+        if now - self._last_line >= (0.2 if self._is_a_bar else _SECONDS_BETWEEN_LINES):
+            self._last_line, status = now, f"{status}  {note}".rstrip()
+            self._change_bar(status) if self._is_a_bar else log.info("%s %s", self._title, status)
 
 
 def track(items: Iterable[T], title: str, total: int | None) -> Iterator[T]:

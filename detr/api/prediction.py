@@ -1,22 +1,26 @@
-"""Predicting on files: images and videos in; drawn copies and JSON out; a batch in memory at a time."""
+"""`detr.predict`: images and videos in; drawn copies and JSON out; a batch in memory at a time."""
 
 import os
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from detr.errors import InputError
-from detr.io.console import log, track
+from detr.api.inference import loaded
+from detr.errors import InputError, RunError
+from detr.inference.predictor import Predictor
+from detr.io.events import log, track
 from detr.io.files import DISK_FULL, writing_json_list
+from detr.io.outputs import PREDICTIONS, check_outputs
 from detr.media.drawn_files import Drawings, was_drawn
 from detr.media.frames import Frame, frames_of, video_frames
 from detr.media.levels import Contrast
 from detr.media.read_ahead import one_ahead
-from detr.media.sources import Source
+from detr.media.sources import Paths, Source, find_sources
 from detr.media.video import UnreadableVideo, Video
 from detr.structures.detections import Detections
 
@@ -33,7 +37,62 @@ class Tally:
     undrawn: list[Path] = field(default_factory=list)
 
 
-def without_earlier_outputs(sources: Sequence[Source], output: Path) -> list[Source]:
+def predict(
+    model: str | Path | Predictor,
+    sources: Paths,
+    output: str | Path | None = None,
+    *,
+    json: str | Path | None = None,
+    captions: bool = True,
+    threshold: float | Mapping[str, float] | None = None,
+    classes: Sequence[str] | None = None,
+    nms: float | None = None,
+    tile: int | None = None,
+    batch_size: int | None = None,
+    **loading: Any,
+) -> Tally:
+    """Find objects in images, videos, folders or patterns. Drawn copies go to `output`, and detections to `json`.
+
+    With neither, `output` is `predictions`. If a file cannot be read, the rest are done before InputError is raised.
+    The others are as for `Predictor.predict`, and `loading` as for `load`.
+    """
+    listing, folder = (
+        Path(json) if json else None,
+        Path(output or "predictions") if output or not json else None,
+    )
+    files = find_sources(sources)
+    files = _without_earlier_outputs(files, folder) if folder else files
+    if listing and listing == folder:
+        raise InputError(f"--json and --output are both {json}. Name a file and a folder.")
+    check_outputs([(json, PREDICTIONS)])
+    predictor = loaded(model, **loading)
+    stream = partial(
+        predictor.stream, threshold=threshold, classes=classes, nms=nms, tile=tile, batch_size=batch_size
+    )
+    stream([])  # checks the options before anything is written
+    tally = _predict_files(
+        stream, files, folder, listing, predictor.settings.preprocessing.contrast, captions
+    )
+
+    amounts = ((tally.images, "image"), (tally.frames, "frame"))
+    if seen := " and ".join(f"{count:,} {noun}{'s' * (count > 1)}" for count, noun in amounts if count):
+        hint = "" if tally.found else " A lower --threshold shows less certain detections."
+        log.info("Found %s in %s.%s", counted(tally.found), seen, hint)
+        log.info("Wrote %s.", " and ".join(str(path) for path in (folder, listing) if path))
+    if tally.unreadable:
+        raise InputError(
+            f"Could not read {len(tally.unreadable):,} of {len(files):,} files, "
+            f"first {tally.unreadable[0]}. Replace them or leave them out."
+        )
+    if tally.undrawn:
+        raise RunError(
+            f"The drawings of {len(tally.undrawn):,} files could not be written, first of {tally.undrawn[0]}. "
+            "Name another --output."
+        )
+    return tally
+
+
+def _without_earlier_outputs(sources: Sequence[Source], output: Path) -> list[Source]:
     """A folder that is searched may hold the output folder. If nothing else is there, they are meant."""
     folder = os.path.realpath(output)
     fresh = [
@@ -44,16 +103,14 @@ def without_earlier_outputs(sources: Sequence[Source], output: Path) -> list[Sou
     return fresh or list(sources)
 
 
-def predict_files(
+def _predict_files(
     stream: Stream,
     sources: Sequence[Source],
     output: Path | None,
     json: Path | None,
-    *,
-    contrast: Contrast = "stretch",
-    captions: bool = True,
+    contrast: Contrast,
+    captions: bool,
 ) -> Tally:
-    """A file that cannot be read, or whose drawing cannot be written, is named and counted, and the rest go on."""
     drawings = Drawings(output, sources, [json] if json else []) if output else None
     with ExitStack() as stack:
         add_to_json = stack.enter_context(writing_json_list(json)) if json else None

@@ -13,8 +13,9 @@ from detr.cli import main
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
 from detr.data.synthetic import write_shapes
+from detr.tasks import SHAPE_TASKS
 from detr.tasks.masks.polygons import rle_of
-from tests.masks.test_mask_ap import by_pycocotools
+from tests.tasks.masks.test_mask_ap import by_pycocotools
 from tests.training.runs import OVERFITTING, assert_same_end, entries, train
 
 SHAPES = OVERFITTING | {"model.masks": True, "data.resize": "stretch", "data.max_size": 64, "train.lr": 2e-3}
@@ -43,7 +44,7 @@ def test_masks_are_learned_logged_and_scored_as_pycocotools_does(run, data, tmp_
         )
     assert found["masks"]["AP"] == pytest.approx(run.metrics["mask_AP"])
     expected = by_pycocotools(data / "annotations" / "instances_train.json", tmp_path / "r.json", "segm")
-    assert list(found.masks.figures.values()) == pytest.approx(expected, abs=1e-6)
+    assert list(found.by_task["masks"].figures.values()) == pytest.approx(expected, abs=1e-6)
     assert "<h3>Masks</h3>" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
@@ -82,9 +83,9 @@ def test_predictions_carry_masks_everywhere(run, data, tmp_path):
     for name in ("coco", "yolo", "label_studio"):
         assert main(["label", str(run.best), str(photo), "-o", str(tmp_path / name), "--format", name]) == 0
         outlines = (
-            open_dataset(DataConfig(root=str(tmp_path / name)), outlines=True)
+            open_dataset(DataConfig(root=str(tmp_path / name)), tasks=SHAPE_TASKS)
             .splits["train"]
-            .annotations.outlines
+            .annotations.by_task["masks"]
         )
         for outline, mask in zip(outlines.each(), found.masks, strict=True):
             assert len(outline) < 30 and iou(coco.decode(rle_of(outline, (96, 96))) > 0, mask) > 0.9
@@ -105,8 +106,13 @@ def test_a_raw_export_and_its_int8_keep_the_masks(run, data, tmp_path):
         run.metrics["mask_AP"], abs=5e-3
     )
     result = detr.quantize(single, data, int8 := tmp_path / "int8.onnx", split="train", max_ap_drop=20)
-    assert result.after.masks == pytest.approx(detr.evaluate(int8, data, split="train")["masks"]["AP"])
-    losses = result.before.AP - result.after.AP, result.before.masks - result.after.masks
+    assert result.after.by_task["masks"] == pytest.approx(
+        detr.evaluate(int8, data, split="train")["masks"]["AP"]
+    )
+    losses = (
+        result.before.AP - result.after.AP,
+        result.before.by_task["masks"] - result.after.by_task["masks"],
+    )
     assert result.loss == pytest.approx(100 * max(losses))
 
     for file in (single, int8):

@@ -1,5 +1,5 @@
 import shutil
-from dataclasses import fields, replace
+from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -13,7 +13,8 @@ from detr.losses import Criterion
 from detr.losses.criterion import total_loss
 from detr.structures.batch import Batch, Targets
 from detr.structures.matched import Matches
-from detr.structures.predictions import MaskFactors
+from detr.tasks import SHAPE_TASKS
+from detr.tasks.masks.heads import MaskFactors
 from detr.tasks.masks.losses import sample_masks
 from detr.weights import load_model
 from tests.tiny import REAL_TIME, lively_model, random_batch, tiny_model
@@ -32,7 +33,7 @@ def losses_of(model, batch):
 @pytest.mark.parametrize("name", ["relation_detr", "deformable_detr", "auto", *REAL_TIME])
 def test_every_deformable_family_trains_its_mask_head_on_a_crowded_image(name):
     model, batch = tiny_model(name=name, overrides=MASKS), random_batch((500, 0))
-    batch.targets = [each.filling_their_boxes() for each in batch.targets]
+    batch.targets = [each.with_made_up_shapes(SHAPE_TASKS) for each in batch.targets]
     terms = losses_of(model, batch)["decoder"]
     assert all(0 < terms[term][-1] < 10 and not terms[term][:-1].any() for term in ("mask", "dice"))
     assert all(parameter.grad.abs().sum() > 0 for parameter in model.module.mask_head.parameters())
@@ -41,7 +42,9 @@ def test_every_deformable_family_trains_its_mask_head_on_a_crowded_image(name):
 @pytest.mark.parametrize("counts", [(3, 1), (0, 0)])
 def test_objects_without_outlines_teach_no_mask_and_leave_no_parameter_unused(counts):
     model, batch = tiny_model(name="auto", overrides=MASKS), random_batch(counts)
-    batch.targets = [replace(each, masks=~each.filling_their_boxes().masks) for each in batch.targets]
+    batch.targets = [
+        each.with_made_up_shapes(SHAPE_TASKS).map_shapes(torch.logical_not) for each in batch.targets
+    ]
     losses_of(model, batch)
     assert not any(parameter.grad.any() for parameter in model.module.mask_head.parameters())
 
@@ -49,8 +52,8 @@ def test_objects_without_outlines_teach_no_mask_and_leave_no_parameter_unused(co
 def test_an_object_that_fills_the_image_is_inside_up_to_the_border():
     factors = MaskFactors(torch.ones(1, 1, 1), torch.ones(1, 1, 4, 4), torch.ones(1, 2), in_box=True)
     first = torch.zeros(1, dtype=torch.int64)
-    targets = Targets(torch.tensor([[0.5, 0.5, 1, 1]]), first).filling_their_boxes()
-    matches = Matches(**{field.name: first for field in fields(Matches)})
+    targets = Targets(torch.tensor([[0.5, 0.5, 1, 1]]), first).with_made_up_shapes(SHAPE_TASKS)
+    matches = Matches(**{field.name: first for field in fields(Matches)[1:]})
     assert sample_masks(factors, matches, targets).truth.min() == pytest.approx(1)
 
 
@@ -89,7 +92,9 @@ def test_rf_detr_for_instance_segmentation_matches_transformers(tmp_path):
         expected = theirs(images)
     with ranking.once():
         outputs = module(Batch(images, torch.tensor([images.shape[2:]]))).decoder
-    logits = torch.einsum("bqc,bcyx->bqyx", outputs.masks.embeddings, outputs.masks.features)
+    logits = torch.einsum(
+        "bqc,bcyx->bqyx", outputs.by_task["masks"].embeddings, outputs.by_task["masks"].features
+    )
     assert expected.pred_masks.std() > 1
     torch.testing.assert_close(logits, expected.pred_masks, atol=1e-3, rtol=0)
     torch.testing.assert_close(outputs.logits[-1], expected.logits, atol=1e-3, rtol=0)

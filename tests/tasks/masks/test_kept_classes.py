@@ -21,7 +21,7 @@ def test_the_old_models_masks_are_trained_on_and_outlast_a_resume(few_shapes, tm
 
     split = plans[0].train
     kept = split.annotations[split.rows(0)][2:]  # after the image's own two
-    ours = [decode(rle_of(outline, (64, 64))).sum() for outline in kept.outlines.each()]
+    ours = [decode(rle_of(outline, (64, 64))).sum() for outline in kept.by_task["masks"].each()]
     found = detr.load(source).predict(split.path(0))
     theirs = found.masks.sum((1, 2))
     assert np.count_nonzero(ours) >= 3 and set(ours) <= set(theirs)

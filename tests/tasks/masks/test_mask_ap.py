@@ -77,7 +77,7 @@ def test_all_twelve_figures_are_pycocotools(tmp_path, seed, with_boxes):
     labels, rows = made_up(tmp_path, seed)
     rows = [{key: value for key, value in row.items() if with_boxes or key != "bbox"} for row in rows]
     found = detr.evaluate(data=labels, results=(results := write(tmp_path / "results.json", rows)))
-    for metrics, kind in ((found.metrics, "bbox"), (found.masks, "segm")):
+    for metrics, kind in ((found.metrics, "bbox"), (found.by_task["masks"], "segm")):
         assert list(metrics.figures.values()) == pytest.approx(
             by_pycocotools(labels, results, kind), abs=1e-6
         )
@@ -101,7 +101,7 @@ def test_an_object_without_an_outline_is_not_a_miss(tmp_path, capsys):
 def test_a_mask_that_does_not_fit_its_image_is_named(tmp_path, capsys, mask):
     labels, rows = made_up(tmp_path, 0)
     rows[2]["segmentation"] = mask
-    assert detr.evaluate(data=labels, results=write(tmp_path / "results.json", rows)).masks is None
+    assert detr.evaluate(data=labels, results=write(tmp_path / "results.json", rows)).by_task == {}
     assert "Only the boxes are scored" in capsys.readouterr().out
     rows = [row | {"bbox": []} for row in rows]
     with pytest.raises(detr.InputError, match=r"segmentation of detection 3 .* \[150, 200\]"):

@@ -21,11 +21,11 @@ assert "torch" not in sys.modules
     ("words", "remedies"),
     [
         (["relation_detr"], ["detr data download coco", "data.root", "detr demo"]),
-        (["relation_detr", "train.epoch=1"], ["Did you mean train.epochs?"]),
-        (["relation_detr", "--processes", "2", "train.lr=fast"], ["train.lr", "Give a number above 0"]),
-        (["relation_detr_smal"], ["Did you mean relation_detr_small?"]),
-        (["data.root=x"], ["Name a config first"]),
-        (["relation_detr", "--processes", "0"], ["Give 1 or more"]),
+        (["relation_detr", "train.epoch=1"], ["train.epochs?"]),
+        (["relation_detr", "--processes", "2", "train.lr=fast"], ["train.lr", "above 0"]),
+        (["relation_detr_smal"], ["relation_detr_small?"]),
+        (["data.root=x"], ["detr train auto"]),
+        (["relation_detr", "--processes", "0"], ["--processes"]),
     ],
 )
 def test_a_mistake_exits_2_with_its_remedy(tmp_path, words, remedies):
@@ -41,7 +41,7 @@ def test_a_mistake_exits_2_with_its_remedy(tmp_path, words, remedies):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a long name as another error")
 def test_a_file_that_the_system_refuses_is_named_without_a_traceback(few_shapes, tmp_path, capsys):
     assert main(["data", "check", str(few_shapes), "--json", str(tmp_path / ("n" * 300))]) == 2
-    assert f"{'n' * 300}. Give a shorter name." in capsys.readouterr().err
+    assert "n" * 300 in capsys.readouterr().err
 
 
 def test_the_keys_are_listed_with_their_values(capsys):

@@ -93,7 +93,7 @@ def test_a_file_that_is_held_for_a_moment_is_written_afterwards(
 def test_a_plot_that_cannot_be_written_does_not_stop_training(few_shapes, tmp_path, monkeypatch, capsys):
     hold(monkeypatch, "curves.png", tries=1000)
     assert train(few_shapes, tmp_path).steps == 8
-    assert "could not be written" in capsys.readouterr().out
+    assert "Warning: " in capsys.readouterr().out
 
 
 def test_an_old_checkpoint_that_is_held_is_pruned_later(few_shapes, tmp_path, monkeypatch):
@@ -114,6 +114,6 @@ def test_one_drawing_that_cannot_be_written_does_not_stop_the_others(tmp_path, m
 
 def test_weights_that_stay_held_end_the_run_with_the_reason(few_shapes, tmp_path, monkeypatch):
     hold(monkeypatch, "best.safetensors", tries=1000)
-    with pytest.raises(detr.RunError, match="another program hold"):
+    with pytest.raises(detr.RunError, match=r"\.safetensors.*program"):
         train(few_shapes, tmp_path)
     assert checkpoints(tmp_path)[-1].stem == "step-00000004"

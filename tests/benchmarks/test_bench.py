@@ -95,7 +95,7 @@ def test_the_step_really_trains(name, overrides, boxes):
     workload = Workload(tiny_case(name, overrides, boxes))
     losses = [workload.step() for _ in range(4)]
     assert losses[-1] < losses[0]
-    assert workload.infer()[0].isfinite().all()
+    assert workload.infer().scores.isfinite().all()
 
 
 def test_flops_are_those_of_a_real_step():

@@ -80,13 +80,13 @@ def test_text_gets_the_type_of_its_key(override, value):
 )
 def test_a_wrong_value_is_refused_with_what_the_key_takes(override):
     name = override.split("=")[0]
-    with pytest.raises(InputError, match=f"^{name} cannot be") as refusal:
+    with pytest.raises(InputError, match=f"^{name} ") as refusal:
         value_of(override)
     assert f"Give {describe(key_named(name))}." in str(refusal.value)
 
 
 def test_a_misspelt_word_of_a_union_gets_a_hint():
-    with pytest.raises(InputError, match="Did you mean auto"):
+    with pytest.raises(InputError, match=r"auto\?"):
         value_of("tile=atuo")
 
 

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -97,7 +98,7 @@ def test_a_killed_worker_ends_the_run_with_a_checkpoint_and_its_likely_cause(
     printed = " ".join("".join(capfd.readouterr()).split())
     assert "memory" in printed and "data.workers" in printed and "Traceback" not in printed
     (saved,) = (int(file.stem[-8:]) for file in checkpoints(run))
-    assert saved >= 2 and f"Saved at step {saved}. To go on: detr resume" in printed
+    assert saved >= 2 and re.search(rf"step {saved}\b.*detr resume", printed)
     assert detr.train(run, {"data.workers": 0}).steps == 8
     assert_same_end(run, unbroken)
 

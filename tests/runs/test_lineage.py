@@ -77,7 +77,7 @@ def test_a_joined_run_resumes_in_its_folder_even_with_a_file_saved_again(tmp_pat
     for steps, is_exact in ((2, False), (3, True)):
         capsys.readouterr()
         assert detr.train(tmp_path / "run", {"train.max_steps": steps}).steps == steps
-        assert ("not exact" not in capsys.readouterr().out) == is_exact
+        assert (" exact" not in capsys.readouterr().out) == is_exact
     assert scored(tmp_path / "run" / "last.safetensors") == held
 
 
@@ -159,7 +159,7 @@ def test_an_older_run_resumes_exactly_and_scores_on_its_own_split(older, capsys)
     )
     for limit in (3, "null"):
         assert main(["resume", "run", f"train.max_steps={limit}"]) == 0
-    assert "not exact" not in capsys.readouterr().out
+    assert " exact" not in capsys.readouterr().out
     bias = load_file("run/last.safetensors")["decoder.norm.bias"][:8].tolist()
     assert bias == pytest.approx(older["decoder.norm.bias"], abs=1e-4)
     assert scored("run/last.safetensors") == older["val"]

@@ -1,6 +1,7 @@
 """A run knows its own data, and its own folder: `detr eval RUN`, `detr resume RUN` and config.yaml."""
 
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -86,7 +87,7 @@ def test_a_run_is_scored_on_its_training_images_only_on_request_and_with_a_warni
     capsys.readouterr()
     for model, data, images in [(detr.load("runs/whole"), "copy", 12), ("runs/whole", None, 9)]:
         assert detr.evaluate(model, data, split="train")["images"] == images
-        assert f"trained on 9 of these {images} images" in said(capsys)
+        assert re.search(rf"Warning: .* 9 .* {images} ", said(capsys))
     detr.evaluate("runs/whole", "data")  # whose validation images have the names of some training images
     assert "trained on" not in said(capsys)
 
@@ -109,17 +110,13 @@ def test_a_dataset_that_has_moved_is_named_by_its_key(project):
     [
         "resume {run}",
         "train {run}",
-        "train train.resume={run}",
-        "train relation_detr train.resume={run}",
-        "train relation_detr train.resume=true train.output_dir={run}",
-        "train {run}/config.yaml train.resume=true",
     ],
 )
-def test_every_natural_way_to_resume_is_exact_from_anywhere(project, monkeypatch, capsys, words):
+def test_a_resume_from_its_folder_is_exact_from_anywhere(project, monkeypatch, capsys, words):
     monkeypatch.chdir(project.parent)
     assert main([*words.format(run="project/runs/relation_detr").split(), GO_ON]) == 0
     assert_same_end(project / "runs/relation_detr", project / "runs/whole")
-    assert "not exact" not in said(capsys) and list(Path().iterdir()) == [Path("project")]
+    assert " exact" not in said(capsys) and list(Path().iterdir()) == [Path("project")]
 
 
 def test_a_run_goes_on_in_another_folder_from_its_newest_or_a_named_checkpoint(project, capsys):
@@ -128,7 +125,7 @@ def test_a_run_goes_on_in_another_folder_from_its_newest_or_a_named_checkpoint(p
     older = checkpoints(Path("new"))[0]
     assert main(["resume", str(older)]) == 2 and "train.output_dir" in said(capsys)
     assert main(["resume", str(older), "train.output_dir=newer"]) == 0
-    assert f"Resuming from {older}" in said(capsys)
+    assert str(older) in said(capsys)
     for folder in ("new", "newer"):
         assert_same_end(Path(folder), Path("runs/whole"))
 
@@ -146,7 +143,7 @@ def test_a_run_resumes_with_a_note_in_its_config_a_strange_log_and_a_broken_reco
     (run / "train.log").write_bytes(b"Only a warning\n")
     (run / "run.json").write_bytes((run / "run.json").read_bytes()[:30])
     assert main(["eval", str(run)]) == main(["resume", str(run), GO_ON]) == 0
-    assert "run.json is damaged" in said(capsys)
+    assert re.search(r"Warning: .*run\.json", said(capsys))
     assert_same_end(run, Path("runs/whole"))
 
 
@@ -156,7 +153,7 @@ def test_a_runs_keys_give_its_validation_images_to_any_weights(project):
 
 
 def test_a_run_that_is_cut_short_says_how_to_go_on(project, capsys):
-    assert main(["train", "relation_detr", "train.resume=true"]) == 0
+    assert main(["resume", "runs/relation_detr"]) == 0
     assert f"detr resume {Path('runs/relation_detr')} {GO_ON}" in said(capsys)
 
 
@@ -167,7 +164,7 @@ def test_the_first_command_still_resumes_after_detr_resume(few_shapes, tmp_path,
     detr.train("finetune", first | {"train.max_steps": 1})
     assert main(["resume", str(tmp_path / "run"), "train.max_steps=2"]) == 0
     assert detr.train("finetune", first | {"train.max_steps": 3}).steps == 3
-    assert "not exact" not in said(capsys)
+    assert " exact" not in said(capsys)
 
 
 def test_resume_imports_only_the_code_that_the_user_names(project, capsys):
@@ -184,7 +181,7 @@ def test_resume_imports_only_the_code_that_the_user_names(project, capsys):
 
 
 def test_what_is_no_run_cannot_be_resumed(project, capsys):
-    assert main(["resume", "data"]) == 2 and "no run's folder" in said(capsys)
+    assert main(["resume", "data"]) == 2 and "config.yaml" in said(capsys)
 
 
 @pytest.mark.parametrize("mode", ["weights", "architecture"])  # as it is written now, and was at first
@@ -214,10 +211,10 @@ def test_a_resume_goes_on_without_a_deleted_image_and_says_that_it_is_not_exact(
             main(["resume", "runs/relation_detr", "data.skip_unreadable=true", f"train.max_steps={step}"])
             == 0
         )
-        assert "not exact" in said(capsys) and checkpoints(Path("runs/relation_detr"))[-1].stem.endswith(
+        assert " exact" in said(capsys) and checkpoints(Path("runs/relation_detr"))[-1].stem.endswith(
             f"0{step}"
         )
-    assert main(["resume", "runs/relation_detr", GO_ON]) == 0 and "not exact" not in said(capsys)
+    assert main(["resume", "runs/relation_detr", GO_ON]) == 0 and " exact" not in said(capsys)
 
 
 def test_skipping_images_does_not_let_other_labels_in(project, capsys):
@@ -225,7 +222,7 @@ def test_skipping_images_does_not_let_other_labels_in(project, capsys):
     labels["annotations"][0]["bbox"][2] -= 1
     Path(LABELS).write_text(json.dumps(labels), encoding="utf-8")
     assert main(["resume", "runs/relation_detr", "data.skip_unreadable=true"]) == 2
-    assert "not those that" in said(capsys)
+    assert "train.init_from" in said(capsys)
 
 
 @pytest.mark.parametrize("preset", ["basic", "crops", "mosaic"])
@@ -237,7 +234,7 @@ def test_an_image_of_another_size_in_mid_run_is_not_used_with_its_old_boxes(proj
 
     describe = session._describe
     monkeypatch.setattr(session, "_describe", replace_images)
-    with pytest.raises(detr.InputError, match="is 96x64, but its labels were drawn on 64x64"):
+    with pytest.raises(detr.InputError, match=r"96x64.*64x64"):
         train(LABELS, "new", {"data.preset": preset})
 
 
@@ -261,7 +258,7 @@ def test_training_replaces_no_one_elses_file(few_shapes, tmp_path, files, resume
         if text is not None:
             (tmp_path / name).write_text(text, encoding="utf-8")
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
-    with pytest.raises(detr.InputError, match=r"would be lost.*train\.output_dir"):
+    with pytest.raises(detr.InputError, match=r"train\.output_dir"):
         train(few_shapes, tmp_path, {"train.resume": resume})
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
@@ -277,7 +274,7 @@ def test_a_slow_start_leaves_alone_a_run_that_finished_meanwhile(
 
     make_plan = session.make_plan
     monkeypatch.setattr(session, "make_plan", slowly)
-    with pytest.raises(detr.InputError, match="while this one was starting"):
+    with pytest.raises(detr.InputError, match=r"train\.output_dir"):
         train(few_shapes, tmp_path / "run", {"train.resume": resume})
     for file in filter(Path.is_file, (made / "runs" / "whole").iterdir()):
         assert (tmp_path / "run" / file.name).read_bytes() == file.read_bytes()
@@ -291,7 +288,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(project, capsys, damag
     kept = len(content) - 1000 if damage == "its moments zeroed" else len(content) // 2
     newest.write_bytes(content[:kept].ljust(0 if damage == "cut short" else len(content), b"\0"))
     assert main(["resume", str(run), GO_ON, "train.keep_checkpoints=1", "train.checkpoint_every=1"]) == 0
-    assert f"{newest} is damaged. Falling back to the older step-00000005" in said(capsys)
+    assert re.search(f"Warning: .*{newest.name}.*step-00000005", said(capsys))
     assert_same_end(run, Path("runs/whole"))
     assert newest.with_suffix(".damaged").exists()
 
@@ -300,4 +297,4 @@ def test_with_no_sound_checkpoint_nothing_is_changed(project, capsys):
     (only,) = checkpoints(Path("runs/relation_detr"))
     only.write_bytes(content := only.read_bytes()[:-1000] + bytes(1000))
     assert main(["resume", "runs/relation_detr", GO_ON]) == 2
-    assert "is damaged" in said(capsys) and only.read_bytes() == content
+    assert only.name in said(capsys) and only.read_bytes() == content

@@ -1,3 +1,4 @@
+import re
 import shutil
 import signal
 from dataclasses import replace
@@ -29,8 +30,8 @@ def script_the_scores(monkeypatch, scores):
     remaining, score = iter(scores), validation.score
 
     def scripted(*arguments):
-        metrics = score(*arguments)
-        return replace(metrics, figures=metrics.figures | {"AP": next(remaining)})
+        metrics, ap = score(*arguments), next(remaining)
+        return replace(metrics, figures=metrics.figures | {"AP": ap}, curves={"circle": [ap]})
 
     monkeypatch.setattr(validation, "score", scripted)
 
@@ -48,7 +49,7 @@ def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(
 
     with (
         monkeypatch.context() as patch,
-        pytest.raises(detr.RunError, match=rf"saved at step {step}\b.*\n  detr resume"),
+        pytest.raises(detr.RunError, match=rf"step {step}\b.*\n  detr resume"),
     ):
         patch.setattr(Stepper, "__call__", signalled)
         train(few_shapes, tmp_path, SETTINGS)
@@ -60,7 +61,7 @@ def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(
 
 def test_an_older_checkpoint_goes_on_in_a_new_folder_with_moved_data(few_shapes, unbroken, tmp_path):
     older = {"train.resume": str(checkpoints(unbroken)[4])}
-    with pytest.raises(detr.InputError, match="already holds a run"):
+    with pytest.raises(detr.InputError, match="detr resume"):
         train(few_shapes, unbroken, SETTINGS | older)
     result = train(shutil.copytree(few_shapes, tmp_path / "moved"), tmp_path / "run", SETTINGS | older)
     assert_same_end(result.folder, unbroken)
@@ -81,16 +82,16 @@ def test_the_best_weights_outlast_a_resume_and_worse_epochs_until_patience_ends(
 def test_a_finished_run_resumes_to_itself_or_to_more_epochs(few_shapes, unbroken, tmp_path, capsys):
     folder = shutil.copytree(unbroken, tmp_path / "run")
     assert detr.train(folder / "config.yaml", RESUME | {"train.output_dir": folder}).steps == 8
-    assert entries(folder) == entries(unbroken) and "not exact" not in capsys.readouterr().out
+    assert entries(folder) == entries(unbroken) and " exact" not in capsys.readouterr().out
     assert train(few_shapes, folder, SETTINGS | RESUME | {"train.epochs": 3}).steps == 12
-    assert "train.epochs=3 in place of 2" in capsys.readouterr().out
+    assert re.search(r"Warning: .*train\.epochs=3 .* 2", capsys.readouterr().out)
 
 
 def test_another_model_or_dataset_is_refused(few_shapes, unbroken, tmp_path):
-    with pytest.raises(detr.InputError, match=r"model\.heads=2 in place of 4.*train\.init_from"):
+    with pytest.raises(detr.InputError, match=r"model\.heads=2 .* 4.*train\.init_from"):
         train(few_shapes, unbroken, SETTINGS | RESUME | {"model.heads": 2})
     write_shapes(tmp_path, train=8, val=5, size=(64, 64), boxes=(2, 2), seed=1)
-    with pytest.raises(detr.InputError, match="not those that"):
+    with pytest.raises(detr.InputError, match=r"step-\d+\.safetensors.*train\.init_from"):
         train(tmp_path, unbroken, SETTINGS | RESUME)
 
 
@@ -115,7 +116,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(few_shapes, unbroken, tmp_
             raise OSError(28, "No space left on device")
 
     settings = SETTINGS | {"train.checkpoint_every": 1, "train.keep_checkpoints": 1}
-    with monkeypatch.context() as patch, pytest.raises(detr.RunError, match="disk full"):
+    with monkeypatch.context() as patch, pytest.raises(detr.RunError, match=r"\.safetensors.*disk"):
         patch.setattr(weights, "save_file", filling)
         train(few_shapes, tmp_path, settings)
     assert [file.name for file in (tmp_path / "checkpoints").iterdir()] == ["step-00000002.safetensors"]

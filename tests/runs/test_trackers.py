@@ -28,7 +28,7 @@ def test_a_resumed_run_is_one_run_in_mlflow_with_its_config(few_shapes, tmp_path
 
     mlflow.delete_run(run.info.run_id)
     assert train(few_shapes, folder, RESUMING | tracked | {"train.max_steps": 5}).steps == 5
-    assert "starts a new one" in capsys.readouterr().out
+    assert "Warning: MLflow" in capsys.readouterr().out
     assert tracker_runs(folder)["mlflow"] != run.info.run_id
 
 

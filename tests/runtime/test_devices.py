@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,7 @@ def machine(tmp_path, monkeypatch):
     assert not torch.cuda.is_available()
     torch.cuda.device_count()  # so that CUDA has read the variable before it goes
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     for name in ("CUDA_VISIBLE_DEVICES", "ACCELERATE_USE_CPU", "UV_TORCH_BACKEND", "CC"):
         monkeypatch.delenv(name, raising=False)
     (programs := tmp_path / "programs").mkdir()
@@ -153,13 +155,13 @@ def test_training_on_the_cpu_beside_a_card_says_so_first(machine, few_shapes, tm
     machine(RTX, cuda=None)
     train(few_shapes, tmp_path / "run", {"train.max_steps": 1})
     printed = capsys.readouterr().out
-    assert printed.index("Warning: Training will use the CPU") < printed.index("Run folder")
-    assert "RTX 4070" in printed and "has no CUDA" in printed
+    assert printed.index("RTX 4070") < printed.index(str(tmp_path / "run"))
+    assert re.search("Warning: .*CPU", printed) and "CUDA" in printed
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     train(few_shapes, tmp_path / "chosen", {"train.max_steps": 1})
     printed = capsys.readouterr().out
-    assert "CUDA_VISIBLE_DEVICES hides it" in printed and "Warning: Training" not in printed
+    assert "CUDA_VISIBLE_DEVICES" in printed and not re.search("Warning: .*CPU", printed)
 
 
 @pytest.mark.parametrize("fails_loudly", [False, True])
@@ -174,8 +176,8 @@ def test_onnx_runtime_does_not_fall_back_to_the_cpu_unnoticed(monkeypatch, capsy
     monkeypatch.setattr(onnxruntime, "InferenceSession", without_cuda)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     assert len(detr.load(EXPORT).predict(EXPORT.with_name("picture.png"), threshold=0)) > 0
-    assert "Warning: ONNX Runtime could not start CUDA" in capsys.readouterr().out
-    with pytest.raises(detr.InputError, match="could not start CUDA"):
+    assert re.search("Warning: .*CUDA", capsys.readouterr().out)
+    with pytest.raises(detr.InputError, match=r"ONNX Runtime.*CUDA"):
         detr.load(EXPORT, device="cuda")
 
 
@@ -203,7 +205,7 @@ def test_bootstrap_asks_for_the_build_that_suits(
     assert uv[3] == f"--torch-backend={backend}"
     assert [word.partition(">")[0] for word in uv[4:]] == ["torch", "torchvision"]
     assert (("pip", "install", "triton-windows") in commands) == triton
-    assert ("the default one is installed" in capsys.readouterr().out) != reachable
+    assert ("default" in capsys.readouterr().out) != reachable
 
 
 def test_the_cards_can_be_listed_before_anything_is_installed():

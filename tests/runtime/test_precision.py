@@ -1,6 +1,7 @@
 """TF32 and half precision outside the training step."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -77,16 +78,16 @@ def test_the_commands_take_a_precision(weights, few_shapes, tmp_path, capsys, co
         return json.loads(file.read_text(encoding="utf-8"))
 
     assert found("bf16") != found("fp32") == found("fp16")
-    assert "This CPU cannot predict in fp16" in "".join(capsys.readouterr())
+    assert re.search("Warning: .*fp16.*fp32", capsys.readouterr().out)
 
 
 def test_a_precision_that_cannot_apply_is_refused(weights, few_shapes, tmp_path):
-    with pytest.raises(detr.InputError, match="Choose from auto, fp32, bf16, fp16"):
+    with pytest.raises(detr.InputError, match="auto, fp32, bf16, fp16"):
         detr.load(weights, precision="half")
-    with pytest.raises(detr.InputError, match=r"give it to detr\.load"):
+    with pytest.raises(detr.InputError, match=r"detr\.load"):
         detr.evaluate(detr.load(weights), few_shapes, precision="bf16")
     (tmp_path / "model.onnx").touch()
-    with pytest.raises(detr.InputError, match="fixed when it was exported"):
+    with pytest.raises(detr.InputError, match=r"\.onnx.*--precision"):
         detr.load(tmp_path / "model.onnx", precision="fp16")
 
 

@@ -91,6 +91,6 @@ def test_a_resume_keeps_the_course_of_its_checkpoint(steered, tmp_path, capsys, 
         if int(later.stem.partition("-")[2]) > 8:
             later.unlink()
     resumed = detr.train(folder) if by_folder else steered({"train.resume": True})
-    assert resumed.steps == 21 and "not exact" not in "".join(capsys.readouterr())
+    assert resumed.steps == 21 and " exact" not in "".join(capsys.readouterr())
     detr.train(folder / "config.yaml", {"train.output_dir": tmp_path / "again", "train.resume": False})
     assert_same_end(folder, tmp_path / "again")

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -61,7 +62,7 @@ def test_finetune_takes_the_architecture_and_resumes_without_its_source(few_shap
     source, file = tiny_model(COCO_LIKE, name), tmp_path / "source.safetensors"
     save_weights(source, file)
     whole = finetune(few_shapes, tmp_path / "whole", file, {"model.queries": 7})
-    assert "classes kept by name: 2 (circle, triangle); new: 1 (square)" in capsys.readouterr().out
+    assert re.search(r"2 \(circle, triangle\).* 1 \(square\)", capsys.readouterr().out)
     tuned = load_model(whole.folder)
     source.config.queries = 7
     assert (tuned.config, tuned.preprocessing) == (source.config, source.preprocessing)
@@ -178,7 +179,7 @@ def test_a_backbone_can_be_taken_alone_with_no_download(few_shapes, tmp_path, na
 def test_a_source_of_which_next_to_nothing_fits_stops_the_run(few_shapes, tmp_path):
     other = tiny_model(overrides={"model.width": 96, "model.backbone.name": "test_convnext"})
     save_weights(other, tmp_path / "other.safetensors")
-    with pytest.raises(detr.InputError, match=r"Next to nothing.*`finetune`"):
+    with pytest.raises(detr.InputError, match=r"train\.init_from.*`finetune`"):
         train(few_shapes, tmp_path / "run", {"train.init_from": tmp_path / "other.safetensors"})
 
 

@@ -66,7 +66,7 @@ def test_joined_parts_bring_their_classes_and_must_number_them_alike():
     second.classes = (*Items.classes, "elk")
     assert read(ConcatDataset([first, second])).classes.names == ("cat", "dog", "elk")
     second.classes = ("__background__", "dog", "elk", "fox")
-    with pytest.raises(InputError, match="Class 1 is cat in one part of data, and dog in another"):
+    with pytest.raises(InputError, match=r"\b1\b.*cat.*data.*dog"):
         read(ConcatDataset([first, second]))
 
 
@@ -126,7 +126,7 @@ def test_random_transforms_are_refused(few_shapes):
     flipping = vision.wrap_dataset_for_transforms_v2(
         shapes(few_shapes, "train", transforms=v2.RandomHorizontalFlip())
     )
-    with pytest.raises(InputError, match="Remove the dataset's random transforms"):
+    with pytest.raises(InputError, match=r"data\.preset"):
         read(flipping)
 
 
@@ -157,7 +157,7 @@ def test_auto_holds_out_from_it(tmp_path, few_shapes, stand_in_weights, capsys):
         "train.trackers": [],
     }
     result = detr.train("auto", keys | stand_in_weights, train_data=shapes(few_shapes, "train"))
-    assert "2 of 8 images are held out" in capsys.readouterr().out
+    assert "2 of 8 " in capsys.readouterr().out
     assert detr.load(result.best).classes.names == read(shapes(few_shapes, "val")).classes.names
 
 
@@ -165,7 +165,7 @@ def test_a_dataset_that_cannot_cross_to_a_process(tmp_path, few_shapes):
     data = shapes(few_shapes, "train", transform=lambda image: image)
     keys = {"data.workers": 1, "data.start_method": "spawn"}
     for options in ({}, {"processes": 2}):
-        with pytest.raises(InputError, match=r"train_data cannot be sent.*data\.workers=0"):
+        with pytest.raises(InputError, match=r"train_data.*data\.workers=0"):
             detr.train(
                 config_for("nowhere", tmp_path / f"run{len(options)}", keys), train_data=data, **options
             )
@@ -207,7 +207,7 @@ def test_an_error_in_a_callback_is_raised_once_the_run_is_saved(tmp_path, few_sh
         detr.train(config_for(few_shapes, tmp_path / "run"), callbacks=[lambda event: 1 / 0])
     assert entries(tmp_path / "run", "AP")[-1]["step"] == 1
     assert detr.train(tmp_path / "run").steps == 8
-    with pytest.raises(InputError, match="list of functions"):
+    with pytest.raises(InputError, match="callbacks"):
         detr.train(config_for(few_shapes, tmp_path / "other"), callbacks=["print"])
 
 

@@ -68,11 +68,11 @@ def one_gigabyte():
 def test_a_batch_too_large_for_the_gpu_is_made_to_fit(few_shapes, tmp_path, one_gigabyte, capsys):
     keys = {"data.image_size": 1024, "data.max_size": None, "train.batch_size": 8, "train.max_steps": 2}
     assert train(few_shapes, tmp_path, keys).steps == 2
-    assert "Memory is short" in capsys.readouterr().out
+    assert "Memory" in capsys.readouterr().out
 
 
 def test_an_image_too_large_for_the_gpu_is_found_at_the_start(few_shapes, tmp_path, one_gigabyte):
-    with pytest.raises(detr.InputError, match="does not fit in memory"):
+    with pytest.raises(detr.InputError, match=r"memory.*train\.batch_size"):
         train(few_shapes, tmp_path, {"data.image_size": 4800, "data.max_size": None})
 
 

@@ -137,10 +137,10 @@ def test_a_batch_that_does_not_fit_takes_the_same_step(
     keys = {"train.freeze_norm": True, "model.denoising.kind": "none", "model.dropout": 0}
     keys |= {"train.batch_size": 4, "train.max_steps": 1, "train.trackers": []}
     train(few_shapes, tmp_path / "whole", keys)
-    assert "Memory is short" not in capsys.readouterr().out
+    assert "Memory" not in capsys.readouterr().out
     room_for(monkeypatch, kept, recomputed)
     train(few_shapes, tmp_path / "short", keys)
-    notices = [line for line in capsys.readouterr().out.splitlines() if "Memory is short" in line]
+    notices = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Memory")]
     assert len(notices) == len(said) and all(words in line for words, line in zip(said, notices, strict=True))
     whole, short = (entries(tmp_path / name, "loss")[0] for name in ("whole", "short"))
     for figure in ("loss", "gradient_norm"):
@@ -159,7 +159,7 @@ def test_a_cpu_with_little_memory_divides_its_batches(few_shapes, tmp_path, monk
     monkeypatch.setattr("detr.training.stepping.memory.host_memory", lambda: 40_000_000)
     keys = {"data.image_size": 256, "data.max_size": None, "train.batch_size": 8, "train.max_steps": 1}
     assert train(few_shapes, tmp_path, keys | {"train.freeze_norm": True}).steps == 1
-    assert "in parts of" in capsys.readouterr().out
+    assert " parts " in capsys.readouterr().out
 
 
 class TwentyHeads(torch.nn.Module):
@@ -185,7 +185,7 @@ def test_a_cpus_estimate_counts_every_tensor_that_is_kept_once(spare, monkeypatc
 
 
 def test_an_image_that_cannot_fit_is_found_before_the_first_step(few_shapes, tmp_path):
-    with pytest.raises(detr.InputError, match=r"one image of 40000×40000.*does not fit.*data\.image_size"):
+    with pytest.raises(detr.InputError, match=r"40000×40000.*data\.image_size"):
         train(few_shapes, tmp_path / "run", {"data.image_size": 40_000, "data.max_size": None})
     assert not (tmp_path / "run").exists()
 

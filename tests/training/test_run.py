@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -38,7 +39,7 @@ def test_a_run_leaves_its_folder_whole_and_names_the_next_command(few_shapes, tm
     assert load_model(folder).classes.names == ("circle", "square", "triangle")
     assert detr.evaluate(result.best, few_shapes).metrics.figures == pytest.approx(result.metrics, abs=1e-6)
 
-    with pytest.raises(detr.InputError, match=r"already holds a run.*\n  detr resume"):
+    with pytest.raises(detr.InputError, match=r"train\.output_dir.*\n  detr resume"):
         train(few_shapes, folder)
 
 
@@ -94,7 +95,7 @@ def test_frozen_parts_stay_as_they_were(few_shapes, tmp_path):
     ]
     assert not any(name.startswith(("backbone", "decoder.layers.0")) for name in changed)
     assert any(name.startswith("decoder.layers.1") for name in changed)
-    with pytest.raises(detr.InputError, match="Did you mean backbone"):
+    with pytest.raises(detr.InputError, match=r"train\.freeze.* backbone\?"):
         train(few_shapes, tmp_path / "other", {"train.freeze": ["backbon"]})
 
 
@@ -114,7 +115,7 @@ def test_a_precision_is_used_or_reported(few_shapes, tmp_path, capsys, monkeypat
     monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
     for precision in (asked, "fp32"):
         train(few_shapes, tmp_path / precision, {"train.precision": precision, "train.max_steps": 1})
-    assert ("cannot train in" in capsys.readouterr().out) == (asked != used)
+    assert bool(re.search(f"Warning: .*{asked}", capsys.readouterr().out)) == (asked != used)
     mixed, single = (entries(tmp_path / precision, "loss")[0]["loss"] for precision in (asked, "fp32"))
     assert mixed == pytest.approx(single, rel=0.1) and (mixed == single) == (used == "fp32")
 
@@ -128,9 +129,7 @@ def test_steps_that_stay_not_finite_end_the_run_and_name_the_images(few_shapes, 
         return losses
 
     monkeypatch.setattr(Criterion, "__call__", infinite)
-    with pytest.raises(
-        detr.RunError, match=r"not finite for 20 steps in a row, up to step 20 on .*\.jpg.*train\.lr"
-    ):
+    with pytest.raises(detr.RunError, match=r" 20 steps.*step 20 .*\.jpg.*train\.lr"):
         train(few_shapes, tmp_path, {"train.epochs": 100, "train.eval_every": 100})
 
 

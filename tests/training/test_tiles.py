@@ -1,6 +1,7 @@
 """A model that is trained on tiles predicts on tiles, in every command and with no flag."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -91,7 +92,7 @@ def test_the_export_and_its_int8_form_tile_too(dots, run, tmp_path):
 def test_training_warns_of_classes_that_are_too_small_to_see(dots, tmp_path, capsys):
     train(dots, tmp_path, {"train.max_steps": 1})
     printed = " ".join("".join(capsys.readouterr()).split())
-    assert "384×256 is seen at 96×64" in printed
+    assert re.search("384×256.*96×64", printed)
     assert "red (3.0×3.0)" in printed and "data.tile=auto" in printed
 
 
@@ -101,7 +102,7 @@ def test_another_preset_is_applied_to_the_tiles_and_one_that_mixes_images_is_ref
         detr.load(train(dots, tmp_path / "detr", keys | {"data.preset": "detr"}).best).settings.tiling.side
         == 64
     )
-    with pytest.raises(detr.InputError, match="mixes whole images"):
+    with pytest.raises(detr.InputError, match=r"data\.preset=.*data\.tile"):
         train(dots, tmp_path / "mosaic", keys | {"data.preset": "mosaic"})
 
 

@@ -1,6 +1,7 @@
 """Mask AP against pycocotools."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -92,7 +93,7 @@ def test_an_object_without_an_outline_is_not_a_miss(tmp_path, capsys):
     del objects[0]["segmentation"]
     found = detr.evaluate(data=write(labels, document), results=write(tmp_path / "results.json", rows))
     assert found["masks"]["AP"] == pytest.approx(1) and found["AP"] < 0.99
-    assert f"1 of {len(objects)} objects have no outline" in capsys.readouterr().out
+    assert f"Warning: 1 of {len(objects)} " in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,7 @@ def test_a_mask_that_does_not_fit_its_image_is_named(tmp_path, capsys, mask):
     labels, rows = made_up(tmp_path, 0)
     rows[2]["segmentation"] = mask
     assert detr.evaluate(data=labels, results=write(tmp_path / "results.json", rows)).by_task == {}
-    assert "Only the boxes are scored" in capsys.readouterr().out
+    assert re.search("Warning: .*segmentation.* 3 ", capsys.readouterr().out)
     rows = [row | {"bbox": []} for row in rows]
-    with pytest.raises(detr.InputError, match=r"segmentation of detection 3 .* \[150, 200\]"):
+    with pytest.raises(detr.InputError, match=r"segmentation.* 3 .* \[150, 200\]"):
         detr.evaluate(data=labels, results=write(tmp_path / "results.json", rows))

@@ -58,7 +58,7 @@ def test_an_object_that_fills_the_image_is_inside_up_to_the_border():
 
 
 def test_the_original_detr_names_a_config_that_has_masks():
-    with pytest.raises(detr.InputError, match="no mask head"):
+    with pytest.raises(detr.InputError, match=r"mask.*`auto`"):
         tiny_model(name="detr", overrides=MASKS)
 
 
@@ -67,7 +67,7 @@ def test_a_mask_is_the_upsampled_product_inside_its_box():
     predictor = Predictor(model)
     found = predictor.predict(picture, threshold=0)
     decoded = predictor.backend.run([torch.tensor(np.array(picture)).permute(2, 0, 1)], 0)
-    logits = torch.tensor(np.einsum("kc,cyx->kyx", decoded.mask_embeddings[0], decoded.mask_features[0]))
+    logits = torch.tensor(np.einsum("kc,cyx->kyx", *(x[0] for x in decoded.further.values())))
     expected = F.interpolate(logits[None], scale_factor=4, mode="bilinear")[0, :, :64, :84].numpy() > 0
     x, y, (left, top, right, bottom) = (
         np.arange(84) + 0.5,

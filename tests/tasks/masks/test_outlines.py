@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -187,9 +188,9 @@ def test_a_spoilt_outline_leaves_its_box_and_is_counted(tmp_path, capsys, spoilt
     assert kinds(load(tmp_path, outlines=True)) == ["bad_outline"] * bool(spoilt)
     train, _ = training_splits(DataConfig(root=str(tmp_path), hold_out=0), tasks=SHAPE_TASKS)
     assert train.labelled("masks").tolist() == [True, False, False]
-    assert "2 of 3 training objects have no outline" in capsys.readouterr().out
+    assert "Warning: 2 of 3 " in capsys.readouterr().out
     assert main(["data", "check", str(tmp_path), "--json", str(tmp_path / "check.json")]) == 0
-    assert "1 of 3 objects have outlines. model.masks=true" in capsys.readouterr().out
+    assert re.search(r"1 of 3 .*model\.masks=true", capsys.readouterr().out)
     assert json.loads((tmp_path / "check.json").read_bytes())["splits"]["train"]["outlines"] == 1
 
 
@@ -314,8 +315,8 @@ def test_a_blend_keeps_the_masks_of_both_pictures(triangles, seed):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("careless", "careless leaves the outlines behind"),
-        ("half_shifted", "half_shifted leaves the outlines behind"),
+        ("careless", "careless.*sample.moved"),
+        ("half_shifted", "half_shifted.*sample.moved"),
         ("PADDED", "give a colour as fill="),
     ],
 )

@@ -106,7 +106,7 @@ def test_a_real_run_reports_its_latency_and_resumes_and_is_timed_again(few_shape
     run = train_auto(few_shapes, tmp_path / "run", keys | {"train.max_steps": 2}).folder
     assert 0 < float(re.search(r"Latency.* ([\d.]+) ms", (run / "train.log").read_text("utf-8"))[1]) < 5000
     assert train_auto(few_shapes, run, keys | {"train.resume": True}).steps == 10
-    assert "not exact" not in "".join(capsys.readouterr())
+    assert " exact" not in "".join(capsys.readouterr())
     assert main(["bench", str(run), "--size", "48", "80", "--json", str(tmp_path / "bench.json")]) == 0
     figures = json.loads((tmp_path / "bench.json").read_bytes())
     assert figures["size"] == [48, 80] and figures["latency_ms"] > 0 and figures["predict_ms"] > 0

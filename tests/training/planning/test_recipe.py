@@ -13,7 +13,15 @@ from detr.config import load_config
 from detr.data.box_sizes import median_boxes
 from detr.structures.classes import Classes
 from detr.structures.split import Annotations, Split, Strings
-from detr.training.planning.auto import Choices, Machine, choose_flip, choose_recipe, choose_tile, fit_length
+from detr.training.planning.auto import (
+    Choices,
+    Machine,
+    choose_flip,
+    choose_recipe,
+    choose_regularization,
+    choose_tile,
+    fit_length,
+)
 from detr.training.planning.auto.timings import Timings
 from tests.tiny import tiny_model
 
@@ -77,6 +85,26 @@ def test_a_crop_holds_the_largest_objects():
     split = dataset(box=100)
     config = recipe(split).config
     assert (config.data.crop or math.inf) > box_at_the_input(split, config)
+
+
+@pytest.mark.parametrize(
+    ("epochs", "own", "expected"),
+    [
+        (20, {}, (0, 0.02, 0)),
+        (56, {}, (0.5, 0.063, 0.2)),
+        (500, {}, (1, 0.2, 0.4)),
+        (500, {"train.weight_decay": 0.01, "model.backbone.context": None}, (1, 0.01, 0)),
+        (500, {"data.preset": "hflip"}, (0, 0.02, 0)),
+    ],
+)
+def test_regularization_grows_with_the_passes_over_all_pixels(epochs, own, expected):
+    own = own | {"train.epochs": epochs, "data.image_size": 256, "data.crop": 128}  # a quarter of an image
+    config = choose_regularization(Choices(load_config("auto", own), own), dataset(size=(512, 512))).config
+    assert (
+        config.data.distortion,
+        config.train.weight_decay,
+        config.model.backbone.context_dropout,
+    ) == expected
 
 
 def test_a_crowd_gets_enough_queries_and_detections():

@@ -23,7 +23,7 @@ def run(few_shapes, stand_in_weights, tmp_path_factory):
 def test_the_choices_are_explained_and_recorded_as_plain_values(run):
     config, log = read_config(run / "config.yaml"), (run / "train.log").read_text(encoding="utf-8")
     assert (config.train.auto, config.train.minutes) == (False, None)
-    assert f"model.queries={config.model.queries}" in log and "An image has up to 2 boxes." in log
+    assert f"model.queries={config.model.queries}" in log and " 2 boxes" in log
     assert f"train.epochs={config.train.epochs}" in log and "GFLOP/s" in log
     assert config.data.image_size == 64 and "data.image_size=" not in log
 
@@ -32,6 +32,20 @@ def test_its_config_repeats_it_exactly_whatever_is_cached(run, tmp_path):
     # There is room for the features of about three images.
     detr.train(run / "config.yaml", {"train.output_dir": tmp_path, "data.cache_gb": 13e-6})
     assert_same_end(run, tmp_path)
+
+
+def test_a_regularized_run_with_its_vit_learns_through_the_cache_and_resumes_exactly(run, tmp_path):
+    keys = {
+        "data.distortion": 1,
+        "model.backbone.context_dropout": 0.4,
+        "train.output_dir": tmp_path / "whole",
+    }
+    whole = detr.train(run / "config.yaml", keys)
+    detr.train(run / "config.yaml", keys | {"train.output_dir": tmp_path / "broken", "train.max_steps": 3})
+    detr.train(tmp_path / "broken", {"train.max_steps": None})
+    assert_same_end(whole.folder, tmp_path / "broken")
+    assert load_model(whole.last).module.backbone.context.channels > 0
+    assert entries(whole.folder, "loss")[0]["loss"] != entries(run, "loss")[0]["loss"]
 
 
 def test_repeating_the_command_resumes_it_exactly(few_shapes, stand_in_weights, tmp_path):
@@ -43,7 +57,7 @@ def test_repeating_the_command_resumes_it_exactly(few_shapes, stand_in_weights, 
 
 
 def test_a_resume_refuses_another_time(few_shapes, stand_in_weights, run):
-    with pytest.raises(detr.InputError, match=r"set train\.epochs"):
+    with pytest.raises(detr.InputError, match=r"train\.epochs"):
         train_auto(few_shapes, run, stand_in_weights | {"train.resume": True, "train.minutes": 5})
 
 
@@ -72,7 +86,7 @@ def test_a_fixed_size_need_not_be_a_multiple_of_the_strides(resize, few_shapes, 
 
 
 def test_a_batch_that_cannot_fit_is_refused_before_it_is_timed(few_shapes, stand_in_weights, tmp_path):
-    with pytest.raises(detr.InputError, match="does not fit in memory"):
+    with pytest.raises(detr.InputError, match=r"memory.*train\.batch_size"):
         train_auto(few_shapes, tmp_path, stand_in_weights | {"train.batch_size": 10**7})
 
 
@@ -112,7 +126,7 @@ def test_any_config_can_be_fitted_to_a_time(few_shapes, tmp_path, capsys):
     config = read_config("demo")
     config.data.root, config.data.workers, config.data.image_size = str(few_shapes), 0, 64
     result = detr.train(config, {"train.minutes": 0.01, "train.output_dir": tmp_path, "train.trackers": []})
-    assert result.steps == 10 and "is too short" in "".join(capsys.readouterr())
+    assert result.steps == 10 and "Warning: train.minutes=" in "".join(capsys.readouterr())
 
 
 def test_a_fraction_of_an_epoch_is_a_whole_schedule(few_shapes, tmp_path):

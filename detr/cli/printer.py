@@ -21,6 +21,7 @@ def print_events() -> None:
         log.propagate = False
         if console.is_terminal:
             bars.addHandler(_Bars(console))
+            bars.setLevel(logging.INFO)
 
 
 def use_utf8() -> None:

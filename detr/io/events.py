@@ -21,7 +21,8 @@ T = TypeVar("T")
 
 log = logging.getLogger("detr")
 log.setLevel(logging.INFO)
-bars = logging.getLogger("detr.bars")  # every change of a `Progress`, if a handler here asks for that
+bars = logging.getLogger("detr.bars")  # at the level INFO, it gets the changes of a `Progress`
+bars.setLevel(logging.WARNING)
 bars.propagate = False
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -98,7 +99,7 @@ class Progress:
     def __init__(self, title: str, total: int | None, done: int = 0) -> None:
         self._title, self.total, self._done, self._done_before = title, total, done, done
         self._started = self._last_line = time.monotonic()
-        self._is_a_bar = bars.hasHandlers() and bars.isEnabledFor(logging.INFO)
+        self._is_a_bar = bars.isEnabledFor(logging.INFO) and log.isEnabledFor(logging.INFO)
 
     def __enter__(self) -> Self:
         self._change_bar("")

@@ -28,8 +28,10 @@ class Result:
 
     @property
     def best(self) -> Path:
+        """The weights with the best validation AP."""
         return self.folder / "best.safetensors"
 
     @property
     def last(self) -> Path:
+        """Those of the last evaluation."""
         return self.folder / "last.safetensors"

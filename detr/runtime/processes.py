@@ -64,13 +64,12 @@ def launch(count: int, function: Callable[..., Any], *arguments: Any) -> Any:
         port = probe.getsockname()[1]
     context = multiprocessing.get_context("spawn")
     children: dict[Connection, Any] = {}
-    listening = [log, bars] if bars.hasHandlers() else [log]
     for rank in range(count):
         place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
         place = place | {"MASTER_PORT": port} if count > 1 else {}  # a lone one has no group
         receiver, sender = context.Pipe(duplex=False)
         children[receiver] = context.Process(
-            target=_serve, args=(sender, place, listening, function, arguments)
+            target=_serve, args=(sender, place, bars.level, function, arguments)
         )
         children[receiver].start()
         sender.close()
@@ -125,13 +124,14 @@ def _outcomes(children: dict[Any, Any]) -> dict[int, Any]:
 def _serve(
     sender: Connection,
     place: dict[str, int],
-    listening: list[logging.Logger],
+    level_of_bars: int,
     function: Callable[..., Any],
     arguments: tuple,
 ) -> None:
     os.environ.update({name: str(value) for name, value in place.items()}, MASTER_ADDR="127.0.0.1")
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    for logger in listening:  # in place of any that the user's script has added on being imported again
+    bars.setLevel(level_of_bars)
+    for logger in (log, bars):  # in place of any that the user's script added on being imported again
         logger.handlers, logger.propagate = [QueueHandler(SimpleNamespace(put_nowait=sender.send))], False
     try:
         sender.send(function(*arguments))

@@ -55,7 +55,7 @@ class Detections(Instances):
     boxes: np.ndarray  # (n, 4) float32: x1, y1, x2, y2 in pixels of the picture
     scores: np.ndarray  # (n,) float32
     labels: np.ndarray  # (n,) int64: indices into `classes`
-    classes: Classes
+    classes: Classes  # the model's, with their `names` and `ids`
     # A call, so that the results for many files do not hold all their pixels.
     _picture: Callable[[], Image.Image] | None = field(default=None)
     file: Path | None = None  # of the image or video, if it was read from one
@@ -82,6 +82,7 @@ class Detections(Instances):
 
     @property
     def names(self) -> list[str]:
+        """The class of each detection."""
         return [self.classes.names[label] for label in self.labels]
 
     def __repr__(self) -> str:

@@ -70,9 +70,8 @@ def test_two_processes_divide_their_batches_alike_when_one_is_short_of_memory(fe
 @pytest.mark.parametrize(("words", "processes"), [([], 2), (["--processes", "1"], 1)])
 def test_a_run_that_is_named_to_train_goes_on_with_its_own_processes(two, monkeypatch, words, processes):
     started = []
-    monkeypatch.setattr(
-        "detr.api.training._start", lambda *_, **options: started.append(options["processes"])
-    )
+    monkeypatch.setattr("detr.api.training.launch", lambda count, *_: started.append(count))
+    monkeypatch.setattr("detr.training.session.run", lambda *_: started.append(1))
     assert main(["train", str(two / "divided"), *words]) == 0
     assert started == [processes]
 
@@ -165,7 +164,8 @@ def test_unconnected_copies_are_refused(few_shapes, tmp_path, monkeypatch):
 def test_a_script_without_a_main_guard_is_told_so(few_shapes, tmp_path, call):
     script = tmp_path / "script.py"
     script.write_text(
-        f"import detr\ndetr.train({config_file(few_shapes, tmp_path / 'run')!r}, {call})\n", encoding="utf-8"
+        f"import detr\ndetr.print_events()\ndetr.train({config_file(few_shapes, tmp_path / 'run')!r}, {call})\n",
+        encoding="utf-8",
     )
     done = subprocess.run(
         [sys.executable, script], env=ENVIRONMENT, capture_output=True, text=True, timeout=300
@@ -191,7 +191,7 @@ def test_accelerate_launch_trains_on_all_cores(few_shapes, tmp_path):
 def test_the_papers_command_without_a_dataset_says_so_once(tmp_path):
     words = [*ACCELERATE, ROOT / "tools" / "train.py", ROOT / "configs" / "relation_detr.py"]
     ended = subprocess.run(words, env=ENVIRONMENT, cwd=tmp_path, capture_output=True, encoding="utf-8")
-    assert ended.returncode and (ended.stdout + ended.stderr).count("Error: ") == 1
+    assert ended.returncode and (ended.stdout + ended.stderr).count("detr data download coco") == 1
 
 
 def test_two_processes_show_no_warning_of_a_library(few_shapes, tmp_path):

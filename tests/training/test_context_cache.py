@@ -35,9 +35,11 @@ def ramps(tmp_path_factory):
     return load(folder).split("train")
 
 
-@pytest.mark.parametrize("keys", [{"data.crop": 128}, {}, {"data.preset": "hflip"}])
+@pytest.mark.parametrize(
+    "keys", [{"data.crop": 128}, {"data.crop": 128, "data.distortion": 1}, {}, {"data.preset": "hflip"}]
+)
 def test_the_features_follow_crops_zooms_and_flips(ramps, keys, monkeypatch):
-    monkeypatch.setattr("detr.data.transforms.presets._CROP_EXPOSURE", 0)
+    monkeypatch.setattr("detr.data.transforms.crops.Exposure.__call__", lambda _, sample, rng: sample)
     keys |= {"data.image_size": 256, "data.max_size": 384, "data.cache_gb": 1}
     model = tiny_model(["thing"], "auto", keys)
     model.module.backbone.context = MeanColour()

@@ -8,6 +8,7 @@ from PIL import Image
 
 import detr
 from detr.runs.position import Position
+from detr.structures.migrations import current_training
 from tests.evaluation.cases import as_coco, make_split, perfect_table
 from tests.training.runs import train
 
@@ -17,7 +18,8 @@ def test_the_best_weights_are_those_with_the_best_ap_of_every_detection():
     second = first.after_step(1, 9, False).after_evaluation({"AP": 0.4}, 100, 0.7)
     third = second.after_step(1, 9, False).after_evaluation({"AP": 0.6}, 100, 0.6)
     assert (third.best_step, third.best, third.stale) == (2, {"AP": 0.4}, 1)
-    older = Position(step=2, best_step=1, best={"AP": 0.5})  # from a checkpoint with the figures alone
+    figures_alone = {"step": 2, "best_step": 1, "best": {"AP": 0.5}}
+    older = Position(**current_training({"position": figures_alone, "used": {}})["position"])
     assert older.after_evaluation({"AP": 0.4}, 100, 0.4).best_step == 1
 
 

@@ -1,5 +1,6 @@
 """The checks that Apple's GPU must pass. The CPU stands in for it here, sound or with a fault planted."""
 
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -69,7 +70,7 @@ def test_the_first_prediction_is_compared_with_the_cpu(shift, monkeypatch, capsy
     expected = TorchBackend(model).run([image], 10)
 
     def shifted(right):
-        return lambda *args: (found := right(*args))._replace(boxes=found.boxes + shift)
+        return lambda *args: replace(found := right(*args), boxes=found.boxes + shift)
 
     monkeypatch.setattr("detr.inference.backends.is_checked_first", lambda device: True)
     on_every_second_call(monkeypatch, TorchBackend, "_run", shifted)

@@ -12,7 +12,7 @@ from detr.training.planning.auto.profile import DataProfile
 _FLOP_A_PIXEL = 1e5  # of a training step, without the ViT
 _WIDER_FROM = 2.5e14  # FLOP: 15 to 40 minutes of two cores
 # A step of the largest plan takes about four times as long as one of the middle plan. In equal times, it draws
-# level a little short of this many samples; see docs/auto.md.
+# level a little short of this many samples. It then gains 3 points as they double, and the middle plan less than 1.
 _SAMPLES_TO_THAW, _EPOCHS_TO_THAW = 15_000, 12
 
 _MOBILENET = "mobilenetv4_conv_small.e2400_r224_in1k"

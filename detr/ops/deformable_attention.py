@@ -1,13 +1,12 @@
 """Multi-scale deformable attention as an operator of torch, which runs a kernel or the definition."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from detr.ops.definitions.deformable_attention import definition
-from detr.ops.dispatch import kernel_module, run_definition, use_kernel
+from detr.ops.dispatch import register, run_definition, use_kernel
 
 
 def deformable_attention(
@@ -52,67 +51,10 @@ def _check_shapes(
         )
 
 
-# As operators of torch, the kernels are opaque to torch.compile and visible to the profiler.
+def _output_shape(values: Tensor, _: list[int], locations: Tensor, weights: Tensor) -> tuple[int, ...]:
+    return *locations.shape[:2], values.shape[2] * values.shape[3]
+
+
+# A schema has no list of pairs, so the kernels get each level's height and width in one flat list.
 _ARGUMENTS = "Tensor values, SymInt[] flat_shapes, Tensor sampling_locations, Tensor attention_weights"
-torch.library.define("detr::deformable_attention", f"({_ARGUMENTS}) -> Tensor")
-torch.library.define(
-    "detr::deformable_attention_backward", f"(Tensor grad, {_ARGUMENTS}) -> (Tensor, Tensor, Tensor)"
-)
-
-
-def _for_kernel(
-    values: Tensor, flat_shapes: list[int], sampling_locations: Tensor, attention_weights: Tensor
-) -> tuple:
-    spatial_shapes = list(zip(flat_shapes[::2], flat_shapes[1::2], strict=True))
-    return (
-        values.contiguous(),
-        spatial_shapes,
-        sampling_locations.contiguous(),
-        attention_weights.contiguous(),
-    )
-
-
-@torch.library.impl("detr::deformable_attention", "default")
-def _forward(values: Tensor, *rest: Any) -> Tensor:
-    return kernel_module("deformable_attention", values.device).forward(*_for_kernel(values, *rest))
-
-
-@torch.library.impl("detr::deformable_attention_backward", "default")
-def _backward(grad: Tensor, *inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return kernel_module("deformable_attention", grad.device).backward(
-        grad.contiguous(), *_for_kernel(*inputs)
-    )
-
-
-@torch.library.register_fake("detr::deformable_attention")
-def _forward_shape(
-    values: Tensor, flat_shapes: list[int], sampling_locations: Tensor, attention_weights: Tensor
-) -> Tensor:
-    return values.new_empty(*sampling_locations.shape[:2], values.shape[2] * values.shape[3])
-
-
-@torch.library.register_fake("detr::deformable_attention_backward")
-def _backward_shapes(
-    grad: Tensor,
-    values: Tensor,
-    flat_shapes: list[int],
-    sampling_locations: Tensor,
-    attention_weights: Tensor,
-) -> tuple:
-    return tuple(tensor.new_empty(tensor.shape) for tensor in (values, sampling_locations, attention_weights))
-
-
-def _save_for_backward(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    values, ctx.flat_shapes, sampling_locations, attention_weights = inputs
-    ctx.save_for_backward(values, sampling_locations, attention_weights)
-
-
-def _gradients(ctx: Any, grad: Tensor) -> tuple:
-    values, sampling_locations, attention_weights = ctx.saved_tensors
-    grad_values, *rest = torch.ops.detr.deformable_attention_backward(
-        grad, values, ctx.flat_shapes, sampling_locations, attention_weights
-    )
-    return grad_values, None, *rest
-
-
-torch.library.register_autograd("detr::deformable_attention", _gradients, setup_context=_save_for_backward)
+register("deformable_attention", _ARGUMENTS, learned=(0, 2, 3), output_shape=_output_shape)

@@ -18,6 +18,13 @@ _CACHED_VALUES = 2_400_000
 _IMITATED: ContextVar[str | None] = ContextVar("imitated_device", default=None)
 
 
+def checkpointed(function: Callable, *inputs: Any, when: bool) -> Any:
+    """`function(*inputs)`. With `when`, its activations are not kept, and backward computes them again."""
+    if when and torch.is_grad_enabled():
+        return checkpoint(function, *inputs, use_reentrant=False)
+    return function(*inputs)
+
+
 class TransformerLayer(nn.Module):
     """A module whose activations can be recomputed in backward. Subclasses define `compute`."""
 
@@ -26,9 +33,7 @@ class TransformerLayer(nn.Module):
     feedforward: nn.Module
 
     def forward(self, *inputs: Any) -> Any:
-        if self.recompute and torch.is_grad_enabled():
-            return checkpoint(self.compute, *inputs, use_reentrant=False)
-        return self.compute(*inputs)
+        return checkpointed(self.compute, *inputs, when=self.recompute)
 
     def _norm_and_feed_forward(self, norm: nn.Module, x: Tensor) -> Tensor:
         """y + FFN(y) for y = norm(x). Its hidden values are half of a layer's memory, and cheap for a GPU to redo."""
@@ -37,9 +42,8 @@ class TransformerLayer(nn.Module):
             y = norm(x)
             return y + self.feedforward(y)
 
-        if self.training and x.requires_grad and not self.recompute and not _runs_on_cpu(x):
-            return checkpoint(block, x, use_reentrant=False)
-        return block(x)
+        saves_memory = self.training and x.requires_grad and not self.recompute and not _runs_on_cpu(x)
+        return checkpointed(block, x, when=saves_memory)
 
 
 def _runs_on_cpu(x: Tensor) -> bool:

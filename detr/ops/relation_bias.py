@@ -1,12 +1,10 @@
 """The relation bias as an operator of torch, which runs a kernel or the definition."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from detr.ops.definitions.relation_bias import FEATURES, definition
-from detr.ops.dispatch import kernel_module, run_definition, use_kernel
+from detr.ops.dispatch import register, run_definition, use_kernel
 
 
 def relation_bias(
@@ -35,37 +33,9 @@ def _check_shapes(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) 
         )
 
 
+def _output_shape(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> tuple[int, ...]:
+    return source.shape[0], bias.shape[0], source.shape[1], target.shape[1]
+
+
 _ARGUMENTS = "Tensor source, Tensor target, Tensor weight, Tensor bias"
-torch.library.define("detr::relation_bias", f"({_ARGUMENTS}) -> Tensor")
-torch.library.define("detr::relation_bias_backward", f"(Tensor grad, {_ARGUMENTS}) -> (Tensor, Tensor)")
-
-
-@torch.library.impl("detr::relation_bias", "default")
-def _forward(*inputs: Tensor) -> Tensor:
-    return kernel_module("relation_bias", inputs[0].device).forward(*(x.contiguous() for x in inputs))
-
-
-@torch.library.impl("detr::relation_bias_backward", "default")
-def _backward(*inputs: Tensor) -> tuple[Tensor, Tensor]:
-    return kernel_module("relation_bias", inputs[0].device).backward(*(x.contiguous() for x in inputs))
-
-
-@torch.library.register_fake("detr::relation_bias")
-def _forward_shape(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return source.new_empty(source.shape[0], bias.shape[0], source.shape[1], target.shape[1])
-
-
-@torch.library.register_fake("detr::relation_bias_backward")
-def _backward_shapes(grad: Tensor, source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> tuple:
-    return weight.new_empty(weight.shape), bias.new_empty(bias.shape)
-
-
-def _save_for_backward(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs)
-
-
-def _gradients(ctx: Any, grad: Tensor) -> tuple:
-    return None, None, *torch.ops.detr.relation_bias_backward(grad, *ctx.saved_tensors)
-
-
-torch.library.register_autograd("detr::relation_bias", _gradients, setup_context=_save_for_backward)
+register("relation_bias", _ARGUMENTS, learned=(2, 3), output_shape=_output_shape)

@@ -31,10 +31,9 @@ pytestmark = [] if INTERPRETED else [pytest.mark.gpu]
 @pytest.fixture
 def device(monkeypatch):
     if INTERPRETED:
-        for module in attention, relation:
-            monkeypatch.setattr(
-                module, "kernel_module", lambda name, _: importlib.import_module(f"detr.ops.gpu.{name}")
-            )
+        monkeypatch.setattr(
+            "detr.ops.dispatch.kernel_module", lambda name, _: importlib.import_module(f"detr.ops.gpu.{name}")
+        )
         return torch.device("cpu")
     monkeypatch.setattr(check, "passes", lambda *_: True)  # a fallback would pass every comparison
     return torch.device("cuda", 0)

@@ -5,7 +5,7 @@ fixed. It copies its cells into a table where each level has a border of zeros, 
 location into that border: the loops then need no branch, and no location can lead outside the table.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -21,39 +21,25 @@ AHEAD = 4  # queries to prefetch: one head's data lie too far apart for the proc
 
 
 def forward(
-    values: Tensor,
-    spatial_shapes: Sequence[tuple[int, int]],
-    sampling_locations: Tensor,
-    attention_weights: Tensor,
+    values: Tensor, flat_shapes: list[int], sampling_locations: Tensor, attention_weights: Tensor
 ) -> Tensor:
-    batch, _, heads, head_dim = values.shape
-    dtype, values = values.dtype, _whole_vectors(values)
-    out = values.new_empty(batch, sampling_locations.shape[1], heads, values.shape[-1])
-    layout = np.array(spatial_shapes, np.int64), heads, values.shape[-1], attention_weights.shape[-1]
-    images = _flat_images(values, sampling_locations, attention_weights, out)
-    run_tasks(lambda task: _forward(*images[task // heads], *layout, task % heads), batch * heads)
-    return out[..., :head_dim].flatten(2).to(dtype).contiguous()
+    head_dim, padded = values.shape[-1], _whole_vectors(values)
+    out = padded.new_empty(*sampling_locations.shape[:2], *padded.shape[2:])
+    _run(_forward, flat_shapes, padded, sampling_locations, attention_weights, out)
+    return out[..., :head_dim].flatten(2).to(values.dtype).contiguous()
 
 
 def backward(
     grad: Tensor,
     values: Tensor,
-    spatial_shapes: Sequence[tuple[int, int]],
+    flat_shapes: list[int],
     sampling_locations: Tensor,
     attention_weights: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    batch, _, heads, head_dim = values.shape
-    dtype, values = values.dtype, _whole_vectors(values)
-    grad = _whole_vectors(grad.unflatten(-1, (heads, head_dim)))
-    grad_values, grad_locations, grad_weights = (
-        torch.empty_like(tensor) for tensor in (values, sampling_locations, attention_weights)
-    )
-    layout = np.array(spatial_shapes, np.int64), heads, values.shape[-1], attention_weights.shape[-1]
-    images = _flat_images(
-        values, sampling_locations, attention_weights, grad, grad_values, grad_locations, grad_weights
-    )
-    run_tasks(lambda task: _backward(*images[task // heads], *layout, task % heads), batch * heads)
-    return grad_values[..., :head_dim].to(dtype).contiguous(), grad_locations, grad_weights
+    inputs = _whole_vectors(values), sampling_locations, attention_weights
+    grad_values, grad_locations, grad_weights = gradients = [torch.empty_like(x) for x in inputs]
+    _run(_backward, flat_shapes, *inputs, _whole_vectors(grad.unflatten(-1, values.shape[2:])), *gradients)
+    return grad_values[..., : values.shape[-1]].to(values.dtype).contiguous(), grad_locations, grad_weights
 
 
 def _whole_vectors(tensor: Tensor) -> Tensor:
@@ -61,8 +47,14 @@ def _whole_vectors(tensor: Tensor) -> Tensor:
     return F.pad(tensor.float(), (0, missing)) if missing else tensor.float()
 
 
-def _flat_images(*tensors: Tensor) -> list[tuple[ndarray, ...]]:
-    return list(zip(*(tensor.detach().numpy().reshape(len(tensor), -1) for tensor in tensors), strict=True))
+def _run(
+    function: Callable, flat_shapes: list[int], values: Tensor, locations: Tensor, *rest: Tensor
+) -> None:
+    batch, _, heads, head_dim = values.shape
+    layout = np.array(flat_shapes, np.int64).reshape(-1, 2), heads, head_dim, locations.shape[-2]
+    arrays = [tensor.detach().numpy().reshape(batch, -1) for tensor in (values, locations, *rest)]
+    images = list(zip(*arrays, strict=True))
+    run_tasks(lambda task: function(*images[task // heads], *layout, task % heads), batch * heads)
 
 
 @helper

@@ -21,17 +21,14 @@ def definition(source: Tensor, target: Tensor, weight: Tensor, bias: Tensor) -> 
     returns (B, heads, I, J)
     """
     # The pairs stay on the last axes throughout, since runtimes are slow on short ones.
-    source, target = (
-        source.transpose(1, 2)[..., None],
-        target.transpose(1, 2)[:, :, None],
-    )  # (B, 4, I, 1) and (B, 4, 1, J)
+    source = source.transpose(1, 2)[..., None]  # (B, 4, I, 1)
+    target = target.transpose(1, 2)[:, :, None]  # (B, 4, 1, J)
     sides = source[:, 2:] + EPS
     distance = torch.log((source[:, :2] - target[:, :2]).abs() / sides + 1)
     proportion = torch.log(sides / (target[:, 2:] + EPS))
     terms = torch.cat([distance, proportion], 1).flatten(2)
-    angles = (terms[:, :, None] * terms.new_tensor(FREQUENCIES)[:, None]).flatten(
-        1, 2
-    )  # (B, 2·FEATURES, I·J)
+    # (B, 2·FEATURES, I·J)
+    angles = (terms[:, :, None] * terms.new_tensor(FREQUENCIES)[:, None]).flatten(1, 2)
     # In `weight`, each angle's sine is followed by its cosine, as in `sine`.
     summed = weight[:, 0::2] @ angles.sin() + weight[:, 1::2] @ angles.cos() + bias[:, None]
     return summed.relu().unflatten(2, distance.shape[2:])

@@ -3,7 +3,6 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs
 """Deformable attention in Triton. A row is one head of one query; all sums are in float32."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,48 +15,33 @@ TILE = {"ROWS": 16, "LANES": 32}  # a wider head takes several tiles
 
 
 def forward(
-    values: Tensor,
-    spatial_shapes: Sequence[tuple[int, int]],
-    sampling_locations: Tensor,
-    attention_weights: Tensor,
+    values: Tensor, flat_shapes: list[int], sampling_locations: Tensor, attention_weights: Tensor
 ) -> Tensor:
     out = values.new_empty(*sampling_locations.shape[:2], values.shape[2] * values.shape[3])
-    _launch(forward_kernel, values, spatial_shapes, sampling_locations, attention_weights, out)
+    _launch(forward_kernel, values, flat_shapes, sampling_locations, attention_weights, out)
     return out
 
 
 def backward(
     grad: Tensor,
     values: Tensor,
-    spatial_shapes: Sequence[tuple[int, int]],
+    flat_shapes: list[int],
     sampling_locations: Tensor,
     attention_weights: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
     grad_values = torch.zeros_like(values, dtype=torch.float32)
-    grad_locations, grad_weights = torch.empty_like(sampling_locations), torch.empty_like(attention_weights)
+    rest = torch.empty_like(sampling_locations), torch.empty_like(attention_weights)
     _launch(
-        backward_kernel,
-        values,
-        spatial_shapes,
-        sampling_locations,
-        attention_weights,
-        grad,
-        grad_values,
-        grad_locations,
-        grad_weights,
+        backward_kernel, values, flat_shapes, sampling_locations, attention_weights, grad, grad_values, *rest
     )
-    return grad_values.to(values.dtype), grad_locations, grad_weights
+    return grad_values.to(values.dtype), *rest
 
 
 def _launch(
-    kernel: Any,
-    values: Tensor,
-    spatial_shapes: Sequence[tuple[int, int]],
-    sampling_locations: Tensor,
-    *tensors: Tensor,
+    kernel: Any, values: Tensor, flat_shapes: list[int], sampling_locations: Tensor, *tensors: Tensor
 ) -> None:
     batch, queries, heads, levels, points, _ = sampling_locations.shape
-    rows, table = batch * queries * heads, _level_table(tuple(spatial_shapes), values.device)
+    rows, table = batch * queries * heads, _level_table(tuple(flat_shapes), values.device)
     sizes = rows, queries, values.shape[1], heads, values.shape[3], levels, points
     with torch.cuda.device_of(values):
         kernel[(triton.cdiv(rows, TILE["ROWS"]),)](
@@ -66,10 +50,10 @@ def _launch(
 
 
 @lru_cache(maxsize=64)  # a copy to the device waits for it, and every layer needs the same one
-def _level_table(spatial_shapes: tuple[tuple[int, int], ...], device: torch.device) -> Tensor:
+def _level_table(flat_shapes: tuple[int, ...], device: torch.device) -> Tensor:
     """The height, width and first cell of each level."""
     table, first = [], 0
-    for height, width in spatial_shapes:
+    for height, width in zip(flat_shapes[::2], flat_shapes[1::2], strict=True):
         table.append((height, width, first))
         first += height * width
     return torch.tensor(table, dtype=torch.int32, device=device)

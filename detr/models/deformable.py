@@ -20,7 +20,6 @@ from detr.models.grid import Grid
 from detr.models.group_queries import GroupQueries
 from detr.models.neck import NECKS
 from detr.models.queries import AnchorQueries, BoxQueries, ProposedQueries, Queries
-from detr.models.scoring import SigmoidScoring
 from detr.structures.batch import Batch
 from detr.structures.predictions import DenoisingMatching, HungarianMatching, Outputs, Predictions
 
@@ -36,7 +35,6 @@ QUERY_SOURCES: dict[str, Callable[[ModelConfig, int], nn.Module]] = {
 
 class DeformableDetector(Detector):
     pad_multiple = 32
-    scoring = SigmoidScoring()
 
     def __init__(self, config: ModelConfig, classes: int, backbone: Backbone) -> None:
         super().__init__(config, backbone)

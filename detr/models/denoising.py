@@ -32,7 +32,8 @@ class Denoising(nn.Module):
 
     def forward(self, targets: list[Targets]) -> tuple[Queries, DenoisingMatching]:
         device = self.labels.weight.device
-        chosen = [self._choose(len(target)) for target in targets]
+        counts = [len(each) for each in targets]
+        chosen = [self._choose(rows) for rows in torch.arange(sum(counts)).split(counts)]
         most = max(map(len, chosen))
         groups = max(1, self.config.queries // max(1, most)) if self.contrastive else self.config.groups
         halves = 2 if self.contrastive else 1
@@ -41,11 +42,9 @@ class Denoising(nn.Module):
         boxes = torch.full((*labels.shape, 4), 0.5, device=device)
         filled = torch.zeros((*labels.shape, 1), dtype=torch.bool, device=device)
         # For each chosen box: its image, its place in a group, and its row among the batch's boxes.
-        counts, taken = (torch.tensor([len(each) for each in lists]) for lists in (targets, chosen))
-        images = torch.repeat_interleave(taken)
-        slots = torch.arange(len(images)) - (taken.cumsum(0) - taken)[images]
-        rows = torch.cat(chosen) + (counts.cumsum(0) - counts)[images]
-        images, slots, rows = send(torch.stack([images, slots, rows]), device)
+        images = torch.repeat_interleave(torch.tensor([len(own) for own in chosen]))
+        slots = torch.cat([torch.arange(len(own)) for own in chosen])
+        images, slots, rows = send(torch.stack([images, slots, torch.cat(chosen)]), device)
         labels[images, :, :, slots] = torch.cat([each.labels for each in targets])[rows, None, None]
         boxes[images, :, :, slots] = torch.cat([each.boxes for each in targets])[rows, None, None]
         filled[images, :, :, slots] = filled.new_ones(())
@@ -65,15 +64,14 @@ class Denoising(nn.Module):
             images=images.repeat(groups),
             queries=(starts + slots).flatten(),
             targets=rows.repeat(groups),
-            coverage=sum(map(len, chosen)) / sum(map(len, targets)) if most else 1.0,
+            coverage=sum(map(len, chosen)) / sum(counts) if most else 1.0,
         )
         return Queries((content * filled).flatten(1, 3), references.flatten(1, 3)), matching
 
-    def _choose(self, count: int) -> Tensor:
+    def _choose(self, rows: Tensor) -> Tensor:
         """Attention's memory grows with the square of the queries, so a crowded image gives a sample of its boxes."""
-        if count <= self.config.max_boxes:
-            return torch.arange(count)
-        return torch.randperm(count)[: self.config.max_boxes]
+        most = self.config.max_boxes
+        return rows if len(rows) <= most else rows[torch.randperm(len(rows))[:most]]
 
     def _move_corners(self, boxes: Tensor) -> Tensor:
         """Each corner coordinate moves by up to half a side, or for a negative by a half to a whole side."""

@@ -10,7 +10,6 @@ from detr.models.backbones import Backbone
 from detr.models.detector import Detector
 from detr.models.grid import cell_positions, unpadded_cells
 from detr.models.roles import Role
-from detr.models.scoring import SoftmaxScoring
 from detr.ops.layers import MLP, Attention, TransformerLayer
 from detr.structures.batch import Batch
 from detr.structures.predictions import Outputs, Predictions
@@ -52,7 +51,7 @@ class DenseLayer(TransformerLayer):
 
 class DenseDetector(Detector):
     pad_multiple = 1
-    scoring = SoftmaxScoring()
+    has_no_object_row = True
     roles: ClassVar = {"class_head": Role.CLASS_ROWS, "queries": Role.QUERY_ROWS}
 
     def __init__(self, config: ModelConfig, classes: int, backbone: Backbone) -> None:
@@ -82,3 +81,9 @@ class DenseDetector(Detector):
         return Predictions(
             Outputs(self.class_head(features).float(), self.box_head(features).float().sigmoid())
         )
+
+    def _best(self, logits: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Under a softmax, every query is one detection, of its likeliest class."""
+        scores, labels = logits.softmax(-1)[..., :-1].max(-1)
+        scores, queries = scores.topk(torch.sym_min(count, scores.shape[1]))
+        return scores, labels.gather(1, queries), queries

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.backbones import Backbone
 from detr.models.roles import Role, is_inside, paths_with
-from detr.models.scoring import Scoring
 from detr.ops.boxes import to_corners
 from detr.ops.layers import TransformerLayer, take
 from detr.structures.detections import Decoded
@@ -20,7 +19,7 @@ class Detector(nn.Module):
     """Maps a `Batch` to `Predictions`. In training mode the batch's targets may add denoising queries."""
 
     pad_multiple: int  # of the input's sides
-    scoring: Scoring
+    has_no_object_row = False  # whether the class heads have one more row, the last
     keeps_statistics = False  # whether batch norms use their running statistics in training too
     recomputes = False  # whether backward repeats parts of the forward pass
 
@@ -40,11 +39,21 @@ class Detector(nn.Module):
     def decode(self, predictions: Predictions, at_least: int = 0) -> Decoded[Tensor]:
         """The last layer's best detections: `model.detections` of them, or `at_least`. No NMS, and no clipping."""
         logits, boxes = predictions.decoder.logits[-1], predictions.decoder.boxes[-1]
-        scores, labels, queries = self.scoring.best(logits, max(at_least, self.detections))
+        scores, labels, queries = self._best(logits, max(at_least, self.detections))
         corners, heads = to_corners(take(boxes, queries[..., None])), predictions.decoder.by_task.values()
         return Decoded(
             scores, labels, corners, {name: x for head in heads for name, x in head.decoded(queries).items()}
         )
+
+    def _best(self, logits: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """From logits (B, Q, rows), the scores, labels and queries (B, count) of the best detections, best first.
+
+        Under a sigmoid, every pair of a query and a class is a detection.
+        """
+        classes, flat = logits.shape[-1], logits.flatten(1)
+        best, pairs = flat.topk(torch.sym_min(count, flat.shape[1]))
+        scores, queries = best.sigmoid(), torch.div(pairs, classes, rounding_mode="trunc")
+        return scores, pairs - queries * classes, queries
 
     def tensors_with(self, role: Role) -> set[str]:
         """The names, as in the state dict, of the tensors that have this role."""

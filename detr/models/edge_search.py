@@ -101,11 +101,8 @@ class EdgeSearch(nn.Module):
         """What it learns from: true boxes with noise on their edges. On the training images, the proposals soon
         become too good to teach it anything."""
         counts = torch.tensor([len(own) for own in targets])[:, None]
-        drawn = (
-            counts.cumsum(0)
-            - counts
-            + torch.randint(2**31, [len(targets), _NOISY_BOXES]) % counts.clamp(min=1)
-        )
+        first_rows = counts.cumsum(0) - counts
+        drawn = first_rows + torch.randint(2**31, [len(targets), _NOISY_BOXES]) % counts.clamp(min=1)
         images, queries = (counts > 0).expand_as(drawn).nonzero(as_tuple=True)
         images, queries, rows = send(torch.stack([images, queries, drawn[images, queries]]), memory.device)
         # An image without boxes keeps these, which are never matched.

@@ -79,7 +79,7 @@ def transfer(source: TrainedModel, target: TrainedModel, backbone_only: bool = F
 
     labels = target.classes.labels_in(source.classes) if with_transformer else [-1] * len(target.classes)
     rows = {row: label for row, label in enumerate(labels) if label >= 0}
-    if target.module.scoring.has_no_object_row:
+    if target.module.has_no_object_row:
         rows[-1] = -1
     resized = []
     for name in loaded:

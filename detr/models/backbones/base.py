@@ -19,9 +19,8 @@ class Backbone(nn.Module):
     body: nn.Module
     channels: list[int]  # of each map, finest first
     strides: list[int]  # likewise, in pixels of the input
-    may_have_unused_parameters = (
-        True  # false only where that is known, since DDP's search for them costs time
-    )
+    # False only where that is known, since DDP's search for them costs time.
+    may_have_unused_parameters = True
     pad_multiple: int | None = None  # of the input's sides, if it needs one of its own
     mean: Sequence[float] = IMAGENET_MEAN
     std: Sequence[float] = IMAGENET_STD

@@ -6,7 +6,6 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 from torchvision.models import SwinTransformer
 from torchvision.models.swin_transformer import ShiftedWindowAttention, SwinTransformerBlock
 
@@ -14,6 +13,7 @@ from detr.config import BackboneConfig
 from detr.models.backbones.base import Backbone
 from detr.models.backbones.timm_models import create
 from detr.ops.dispatch import is_exporting
+from detr.ops.layers import checkpointed
 
 _WIDTH = 192
 
@@ -97,10 +97,7 @@ class SwinBackbone(Backbone):
     def forward(self, images: Tensor) -> list[Tensor]:
         outputs = [images]
         for step in self.body:
-            recompute = self._recompute and torch.is_grad_enabled()
-            outputs.append(
-                checkpoint(step, outputs[-1], use_reentrant=False) if recompute else step(outputs[-1])
-            )
+            outputs.append(checkpointed(step, outputs[-1], when=self._recompute))
         return [x.permute(0, 3, 1, 2) for x in outputs[2::2][-len(self.channels) :]]
 
 

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from detr.config import BackboneConfig
 from detr.errors import InputError
 from detr.models.backbones.base import Backbone
 from detr.models.backbones.vit import is_plain_vit, plain_vit
 from detr.ops.dispatch import is_exporting
+from detr.ops.layers import checkpointed
 
 
 class WindowedViTBackbone(Backbone):
@@ -60,8 +60,7 @@ class WindowedViTBackbone(Backbone):
         outputs = []
         for before, block in enumerate(body.blocks):
             seen = x.reshape(images.shape[0], -1, body.embed_dim) if before in self._outputs else x
-            recompute = body.grad_checkpointing and torch.is_grad_enabled()
-            x = (checkpoint(block, seen, use_reentrant=False) if recompute else block(seen)).reshape(x.shape)
+            x = checkpointed(block, seen, when=body.grad_checkpointing).reshape(x.shape)
             if before + 1 in self._outputs:
                 outputs.append(body.norm(x[:, 1:]))
         joined = torch.cat(outputs, -1).reshape(*tiles.shape[:-1], -1).transpose(2, 3)

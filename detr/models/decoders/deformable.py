@@ -1,23 +1,25 @@
 """The decoder: it refines each query's box layer by layer, under the position-relation bias."""
 
-from typing import ClassVar
-
 import torch
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
-from detr.models.decoders.layer import DecoderLayer, Relation, additive_mask, attention_bias, box_sines
+from detr.models.decoders.layer import (
+    DecoderLayer,
+    LayerStack,
+    Relation,
+    additive_mask,
+    attention_bias,
+    box_sines,
+)
 from detr.models.grid import Grid
 from detr.models.queries import Queries
-from detr.models.roles import Role
 from detr.ops.boxes import logit
 from detr.ops.layers import MLP, box_head, class_head
 from detr.structures.predictions import Outputs
 
 
-class Decoder(nn.Module):
-    # The relation's angles are so large that their sines would be noise in less than float32.
-    roles: ClassVar = {"class_heads": Role.CLASS_ROWS, "relation": Role.FLOAT_ONLY}
+class Decoder(LayerStack):
     eps = 1e-3  # how close to 0 and 1 a box may come before its logit is taken
     blank_box = 0.5  # see `Denoising`
 
@@ -34,10 +36,6 @@ class Decoder(nn.Module):
         self.query_scale = MLP(width, width, width) if config.query_scale and depth > 1 else None
         self.relation = Relation(config) if config.relation and depth > 1 else None
 
-    def values(self, memory: Tensor, grid: Grid) -> list[Tensor]:
-        """Each layer's projection of the memory."""
-        return [layer.cross_attention.values(memory, grid) for layer in self.layers]  # type: ignore
-
     def forward(
         self,
         queries: Queries,
@@ -53,7 +51,9 @@ class Decoder(nn.Module):
         q, references = queries.content, queries.references
         mask, logits, boxes = additive_mask(attn_mask), [], [references]
         for k, layer in enumerate(self.layers):
-            positions = queries.positions if self.position is None else self._embed(references, grid, q)
+            positions = queries.positions
+            if self.position:
+                positions = self.position(self._box_features(references.detach(), grid, q.shape[-1]))
             if k and self.query_scale:
                 positions = positions * self.query_scale(q)
             related = [each[:, :-hybrid] for each in boxes[-2:]] if hybrid else boxes
@@ -70,9 +70,8 @@ class Decoder(nn.Module):
                 references = boxes[-1].detach()
         return Outputs(torch.stack(logits), torch.stack(boxes[1:]), content=features)
 
-    def _embed(self, references: Tensor, grid: Grid, q: Tensor) -> Tensor:
-        assert self.position is not None
-        return self.position(box_sines(references.detach(), grid, q.shape[-1]))
+    def _box_features(self, references: Tensor, grid: Grid, width: int) -> Tensor:
+        return box_sines(references, grid, width)
 
     def _refine(self, k: int, features: Tensor, references: Tensor) -> Tensor:
         return (self.box_heads[k](features).float() + logit(references, self.eps)).sigmoid()
@@ -88,6 +87,5 @@ class RealtimeDecoder(Decoder):
         self.position = MLP(4, 2 * config.width, config.width)
         self.relation = self.relation and Relation(config, neutral=True)
 
-    def _embed(self, references: Tensor, grid: Grid, q: Tensor) -> Tensor:
-        assert self.position is not None
-        return self.position(grid.on_levels(references.detach())[:, :, 0])
+    def _box_features(self, references: Tensor, grid: Grid, width: int) -> Tensor:
+        return grid.on_levels(references)[:, :, 0]

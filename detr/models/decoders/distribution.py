@@ -5,14 +5,13 @@ layer adds.
 """
 
 from dataclasses import replace
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
 from detr.models.decoders.deformable import RealtimeDecoder
-from detr.models.decoders.layer import DecoderLayer, Relation, additive_mask, attention_bias
+from detr.models.decoders.layer import DecoderLayer, LayerStack, Relation, additive_mask, attention_bias
 from detr.models.grid import Grid
 from detr.models.queries import Queries
 from detr.ops.boxes import logit, to_centres
@@ -58,8 +57,7 @@ class QualityEstimate(nn.Module):
         return self.mlp(torch.cat([likeliest, likeliest.mean(-1, keepdim=True)], -1).flatten(2))
 
 
-class DistributionDecoder(nn.Module):
-    roles: ClassVar = RealtimeDecoder.roles
+class DistributionDecoder(LayerStack):
     eps = blank_box = RealtimeDecoder.eps
     bins: Tensor
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
-from detr.models.decoders.layer import DecoderLayer, Relation, attention_bias, box_sines
+from detr.models.decoders.layer import DecoderLayer, LayerStack, Relation, attention_bias, box_sines
 from detr.models.grid import Grid
 from detr.models.queries import Queries
 from detr.models.roles import Role
@@ -15,7 +15,7 @@ from detr.ops.layers import MLP, box_head, class_head
 from detr.structures.predictions import HungarianMatching, Outputs
 
 
-class FixedDecoder(nn.Module):
+class FixedDecoder(LayerStack):
     roles: ClassVar = {"class_head": Role.CLASS_ROWS, "relation": Role.FLOAT_ONLY}
 
     def __init__(self, config: ModelConfig, classes: int) -> None:
@@ -27,9 +27,6 @@ class FixedDecoder(nn.Module):
         self.norm = nn.LayerNorm(self.width)
         self.class_head = class_head(self.width, classes)
         self.box_head = box_head(self.width)
-
-    def values(self, memory: Tensor, grid: Grid) -> list[Tensor]:
-        return [layer.cross_attention.values(memory, grid) for layer in self.layers]  # type: ignore
 
     def forward(self, queries: Queries, values: list[Tensor], grid: Grid) -> Outputs:
         # The references keep their gradient, through which the queries' own corrections learn.

@@ -1,6 +1,7 @@
-"""What all decoders are made of: the layer, and the position-relation bias of its self-attention."""
+"""What all decoders are made of: the layer, its stack, and the position-relation bias of its self-attention."""
 
 import math
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.deformable_attention import DeformableAttention
 from detr.models.grid import Grid
+from detr.models.roles import Role
 from detr.ops.layers import MLP, Attention, TransformerLayer
 from detr.ops.relation_bias import FEATURES, relation_bias
 from detr.ops.sine import sine
@@ -70,6 +72,18 @@ class DecoderLayer(TransformerLayer):
 
     def _merge(self, q: Tensor, sampled: Tensor) -> Tensor:
         return q + sampled
+
+
+class LayerStack(nn.Module):
+    """The base of every decoder."""
+
+    # The relation's angles are so large that their sines would be noise in less than float32.
+    roles: ClassVar = {"class_heads": Role.CLASS_ROWS, "relation": Role.FLOAT_ONLY}
+    layers: nn.ModuleList
+
+    def values(self, memory: Tensor, grid: Grid) -> list[Tensor]:
+        """Each layer's projection of the memory."""
+        return [layer.cross_attention.values(memory, grid) for layer in self.layers]  # type: ignore
 
 
 def additive_mask(attn_mask: Tensor | None) -> Tensor | None:

@@ -1,15 +1,12 @@
 """A decoder that corrects its proposals, and at first leaves them as they are."""
 
-from typing import ClassVar
-
 import torch
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
-from detr.models.decoders.layer import DecoderLayer, Relation
+from detr.models.decoders.layer import DecoderLayer, LayerStack, Relation, attention_bias
 from detr.models.grid import Grid
 from detr.models.queries import Queries
-from detr.models.roles import Role
 from detr.ops.boxes import to_centres, to_corners
 from detr.ops.layers import MLP, linear
 from detr.ops.sine import sine
@@ -19,14 +16,12 @@ _SIZE_FEATURES = 32  # for each side
 _EDGE_STEP = 0.1  # of the box's side: what an output of 1 moves an edge by
 
 
-class ResidualDecoder(nn.Module):
+class ResidualDecoder(LayerStack):
     """Each layer adds to its queries' logits, and moves their edges by a share of their size.
 
     Nothing in it depends on the input's size: queries know each other's positions only through the relation bias,
     which acts from the first layer on. So it can be trained on small crops, and run on whole images.
     """
-
-    roles: ClassVar = {"class_heads": Role.CLASS_ROWS, "relation": Role.FLOAT_ONLY}
 
     def __init__(self, config: ModelConfig, classes: int) -> None:
         super().__init__()
@@ -39,28 +34,18 @@ class ResidualDecoder(nn.Module):
         self.position = linear(2 * _SIZE_FEATURES, width)
         self.relation = Relation(config) if config.relation else None
 
-    def values(self, memory: Tensor, grid: Grid) -> list[Tensor]:
-        return [layer.cross_attention.values(memory, grid) for layer in self.layers]  # type: ignore
-
     def forward(self, queries: Queries, values: list[Tensor], grid: Grid) -> Outputs:
         assert queries.logits is not None
-        q, logits, corners, earlier = (
-            queries.content,
-            [queries.logits],
-            [to_corners(queries.references)],
-            None,
-        )
+        q, logits, corners = queries.content, [queries.logits], [to_corners(queries.references)]
+        references: list[Tensor] = []  # of each layer so far
         for k, layer in enumerate(self.layers):
             boxes = to_centres(corners[-1].detach())
             sides = torch.maximum(boxes[..., 2:], grid.least_sides())
-            references = torch.cat([boxes[..., :2], sides], -1)
+            references.append(torch.cat([boxes[..., :2], sides], -1))
             positions = self.position(sine((sides / grid.finest_cell()).log(), _SIZE_FEATURES, scale=2.0))
-            bias = (
-                self.relation(references if earlier is None else earlier, references)
-                if self.relation
-                else None
-            )
-            q, earlier = layer(q, positions, references, bias, values[k], grid), references
+            # The first layer relates its references to themselves.
+            bias = attention_bias(self.relation, [references[0], *references], None)
+            q = layer(q, positions, references[-1], bias, values[k], grid)
 
             logits.append(logits[-1] + self.class_heads[k](q).float())
             corners.append(

@@ -2,11 +2,11 @@
 
 import json
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -22,6 +22,8 @@ from detr.models.backbones.own import is_import_path
 from detr.structures.identity import Lineage
 from detr.structures.settings import InferenceSettings
 from detr.weights.trained import TrainedModel, rebuild
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 HEADER_KEY = "relation_detr"
@@ -147,23 +149,21 @@ def read_tensors(path: Path, prefix: str = "") -> dict[str, Tensor]:
 
 
 def read_settings(path: Path) -> InferenceSettings:
-    try:
-        return InferenceSettings.from_json(read_header(path))
-    except _FAULTS as error:
-        raise damaged_header(path, error) from error
+    return _from_header(path, InferenceSettings.from_json)
 
 
 def read_lineage(path: Path) -> Lineage | None:
-    try:
-        return Lineage.from_json(read_header(path))
-    except _FAULTS as error:
-        raise damaged_header(path, error) from error
+    return _from_header(path, Lineage.from_json)
 
 
 def read_model_config(path: Path, kernels: str = "auto") -> ModelConfig:
+    return _from_header(path, lambda header: model_config_from({**header["model"], "kernels": kernels}))
+
+
+def _from_header(path: Path, read: Callable[[dict[str, Any]], T]) -> T:
     header = read_header(path)
     try:
-        return model_config_from({**header["model"], "kernels": kernels})
+        return read(header)
     except (InputError, *_FAULTS) as error:
         raise damaged_header(path, error) from error
 

@@ -5,7 +5,7 @@ from detr.models.renaming import Rules
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
 from detr.weights.importers.converted import Converted, Foreign
-from detr.weights.importers.tensors import ATTENTION_RULES, RESNET_RULES, renamed, resnet_name
+from detr.weights.importers.tensors import LAYER_RULES, RESNET_RULES, renamed, resnet_name
 
 _THRESHOLD = 0.9  # a softmax is sure of itself: the published model's best F1 on COCO photos is at 0.91
 _RULES: Rules = [
@@ -21,14 +21,8 @@ _RULES: Rules = [
     (r"^input_projection", "neck"),
     (r"^query_position_embeddings\.weight", "queries"),
     (r"^decoder\.layernorm", "norm"),
+    *LAYER_RULES,
     (r"^(en|de)coder\.layers", r"\1coder"),
-    (r"self_attn", "self_attention"),
-    (r"encoder_attn", "cross_attention"),
-    (r"final_layer_norm", "feedforward_norm"),
-    (r"_layer_norm", "_norm"),
-    *ATTENTION_RULES,
-    (r"(mlp\.)?fc1", "feedforward.layers.0"),
-    (r"(mlp\.)?fc2", "feedforward.layers.1"),
     (r"^class_labels_classifier", "class_head"),
     (r"^bbox_predictor", "box_head"),
 ]

@@ -14,7 +14,7 @@ from detr.models.renaming import Rules
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Stretch
 from detr.weights.importers.converted import Converted, Foreign
-from detr.weights.importers.tensors import ATTENTION_RULES, RESNET_RULES, count, has, renamed, resnet_name
+from detr.weights.importers.tensors import LAYER_RULES, RESNET_RULES, count, has, renamed, resnet_name
 
 _FUSION = r"^(encoder\.(?:top_down|bottom_up)\.\d+)"
 _PARTS = ("input", "bypass", "output")
@@ -40,14 +40,6 @@ _FROM_TRANSFORMERS: Rules = [
     (r"^encoder_input_proj", "encoder.input_proj"),
     (r"^decoder_input_proj", "decoder.input_proj"),
     (r"^encoder\.aifi", "encoder.encoder"),
-    (r"\.(mlp\.)?fc(\d)\.", r".linear\2."),
-    (r"\.mlp\.layers\.0", ".linear1"),
-    (r"\.mlp\.layers\.1", ".linear2"),
-    (r"self_attn_layer_norm", "norm1"),
-    (r"^(encoder\..*)final_layer_norm", r"\1norm2"),
-    (r"encoder_attn_layer_norm", "norm2"),
-    (r"final_layer_norm", "norm3"),
-    (r"encoder_attn", "cross_attn"),
     (r"^decoder\.class_embed", "decoder.dec_score_head"),
     (r"^decoder\.bbox_embed", "decoder.dec_bbox_head"),
     (r"^(?=enc_|denoising_class_embed)", "decoder."),
@@ -64,11 +56,6 @@ _COMMON: Rules = [
     (r"^encoder\.input_proj", "neck.projections"),
     (r"^decoder\.input_proj", "encoder.projections"),
     (r"^encoder\.encoder\.0\.layers", "encoder.layers"),
-    (r"^(encoder\.layers\.\d+)\.self_attn", r"\1.attention"),
-    (r"^(encoder\.layers\.\d+)\.norm1", r"\1.attention_norm"),
-    (r"^(encoder\.layers\.\d+)\.norm2", r"\1.feedforward_norm"),
-    (r"^(encoder\.layers\.\d+)\.linear1", r"\1.feedforward.0"),
-    (r"^(encoder\.layers\.\d+)\.linear2", r"\1.feedforward.2"),
     (r"lateral_convs", "laterals"),
     (r"fpn_blocks", "top_down"),
     (r"pan_blocks", "bottom_up"),
@@ -87,13 +74,12 @@ _COMMON: Rules = [
     (r"^decoder\.decoder\.", "decoder."),
     (r"query_pos_head", "position"),
     (r"dec_score_head", "class_heads"),
-    (r"_attn\.", "_attention."),
-    (r"^(decoder\.layers\.\d+)\.norm1", r"\1.self_attention_norm"),
-    (r"^(decoder\.layers\.\d+)\.(norm2|gateway\.norm)", r"\1.cross_attention_norm"),
-    (r"^(decoder\.layers\.\d+)\.norm3", r"\1.feedforward_norm"),
-    (r"\.linear1\.", ".feedforward.layers.0."),
-    (r"\.linear2\.", ".feedforward.layers.1."),
-    *ATTENTION_RULES,
+    # The layers of both
+    *LAYER_RULES,
+    (r"gateway\.norm", "cross_attention_norm"),
+    (r"^(encoder\.layers\.\d+)\.self_attention", r"\1.attention"),
+    (r"^(encoder\.layers\.\d+\.feedforward)\.layers\.0", r"\1.0"),
+    (r"^(encoder\.layers\.\d+\.feedforward)\.layers\.1", r"\1.2"),
 ]
 _CONVOLUTIONS: Rules = [
     *((rf"^(encoder\..*)\.conv{n}\.", rf"\1.{part}.") for n, part in enumerate(_PARTS, 1)),

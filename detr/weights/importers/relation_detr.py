@@ -13,7 +13,7 @@ from detr.structures.classes import UNUSED
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
 from detr.weights.importers.converted import Converted, Foreign
-from detr.weights.importers.tensors import ATTENTION_RULES, count, has, renamed, resnet_name
+from detr.weights.importers.tensors import LAYER_RULES, count, has, renamed, resnet_name
 
 RULES: Rules = [
     # From the hub's layout to that of the authors' files
@@ -21,11 +21,6 @@ RULES: Rules = [
     (r"^model\.", ""),
     (r"^level_embed$", "level_embeds"),
     (r"target_embed", "tgt_embed"),
-    (r"\.encoder_attn", ".cross_attn"),
-    (r"^(encoder\.layers\.\d+)\.self_attn_layer_norm", r"\1.attention_norm"),
-    (r"_attn_layer_norm", "_attention_norm"),
-    (r"final_layer_norm", "feedforward_norm"),
-    (r"^((en|de)coder\.layers\.\d+)\.fc", r"\1.linear"),
     # Swin-L, FocalNet-L, ResNet
     (r"^backbone\.0\.features\.", "backbone.body."),
     (r"^backbone\.0\.patch_embed\.", "backbone.body.stem."),
@@ -41,17 +36,11 @@ RULES: Rules = [
     (r".*relative_position_index$", ""),
     (r"^neck\.convs", "neck.levels"),
     (r"^transformer\.", ""),
-    # Layers
-    (r"^(encoder\.layers\.\d+)\.self_attn", r"\1.attention"),
-    (r"^(encoder\.layers\.\d+)\.norm1", r"\1.attention_norm"),
-    (r"^(encoder\.layers\.\d+)\.norm2", r"\1.feedforward_norm"),
-    (r"^(decoder\.layers\.\d+\.\w+)_attn", r"\1_attention"),
+    # Layers. A decoder's norms are numbered out of their order.
     (r"^(decoder\.layers\.\d+)\.norm1", r"\1.cross_attention_norm"),
     (r"^(decoder\.layers\.\d+)\.norm2", r"\1.self_attention_norm"),
-    (r"^(decoder\.layers\.\d+)\.norm3", r"\1.feedforward_norm"),
-    (r"\.linear1\.", ".feedforward.layers.0."),
-    (r"\.linear2\.", ".feedforward.layers.1."),
-    *ATTENTION_RULES,
+    *LAYER_RULES,
+    (r"^(encoder\.layers\.\d+)\.self_attention", r"\1.attention"),
     # Encoder
     (r"^level_embeds", "encoder.level_embeddings"),
     (r"memory_fusion\.0", "fusion.mix"),

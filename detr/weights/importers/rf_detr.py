@@ -17,7 +17,7 @@ from detr.structures.classes import UNUSED
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Stretch
 from detr.weights.importers.converted import Converted, Foreign
-from detr.weights.importers.tensors import ATTENTION_RULES, count, has, renamed
+from detr.weights.importers.tensors import ATTENTION_RULES, LAYER_RULES, count, has, renamed
 
 _VIT = "backbone.body."
 RULES: Rules = [
@@ -62,12 +62,7 @@ RULES: Rules = [
     (r"^query_feat\.weight", "content"),
     (r"^refpoint_embed\.weight", "deltas"),
     # Decoder
-    (r"^(decoder\.layers\.\d+)\.(norm1|self_attn_layer_norm)", r"\1.self_attention_norm"),
-    (r"^(decoder\.layers\.\d+)\.(norm2|cross_attn_layer_norm)", r"\1.cross_attention_norm"),
-    (r"^(decoder\.layers\.\d+)\.(norm3|layer_norm)", r"\1.feedforward_norm"),
-    (r"^(decoder\.layers\.\d+)\.(linear|mlp\.fc)1", r"\1.feedforward.layers.0"),
-    (r"^(decoder\.layers\.\d+)\.(linear|mlp\.fc)2", r"\1.feedforward.layers.1"),
-    (r"_attn\.", "_attention."),
+    *LAYER_RULES,
     (r"^decoder\.layernorm", "decoder.norm"),
     (r"ref_point_head", "position"),
     (r"^class_embed", "decoder.class_head"),

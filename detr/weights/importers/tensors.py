@@ -27,6 +27,20 @@ ATTENTION_RULES: Rules = [
 ]
 """Inside an attention module, all of these projects use the same names."""
 
+_LAYER = r"^((?:en|de)coder\.layers\.\d+)\."
+LAYER_RULES: Rules = [
+    (rf"{_LAYER}self_attn", r"\1.self_attention"),
+    (rf"{_LAYER}(cross|encoder)_attn", r"\1.cross_attention"),
+    (rf"{_LAYER}(\w+_attention)_layer_norm", r"\1.\2_norm"),
+    (rf"{_LAYER}norm1", r"\1.self_attention_norm"),
+    (r"^(decoder\.layers\.\d+)\.norm2", r"\1.cross_attention_norm"),
+    (rf"{_LAYER}(norm[23]|(final_)?layer_norm)", r"\1.feedforward_norm"),
+    (rf"{_LAYER}(linear1|(mlp\.)?fc1|mlp\.layers\.0)", r"\1.feedforward.layers.0"),
+    (rf"{_LAYER}(linear2|(mlp\.)?fc2|mlp\.layers\.1)", r"\1.feedforward.layers.1"),
+    *ATTENTION_RULES,
+]
+"""The parts of a transformer's layer, under their authors' names and those of each release of transformers."""
+
 RESNET_RULES: Rules = [
     *((rf"encoder\.stages\.{n}\.layers", f"layer{n + 1}") for n in range(4)),
     *((rf"\.layer\.{n}\.convolution", f".conv{n + 1}") for n in range(3)),
@@ -91,10 +105,8 @@ def count(tensors: Mapping[str, Tensor], prefix: str) -> int:
 
 def resnet_name(tensors: Mapping[str, Tensor], source: Path) -> str:
     """Which ResNet stands, in torchvision's layout, behind `backbone.body`."""
-    depths = tuple(count(tensors, f"backbone.body.layer{stage}") for stage in range(1, 5))
-    names: Mapping[tuple[int, ...], str] = (
-        _BOTTLENECK_RESNETS if "backbone.body.layer1.0.conv3.weight" in tensors else _RESNETS  # type: ignore[assignment]
-    )
+    depths: Any = tuple(count(tensors, f"backbone.body.layer{stage}") for stage in range(1, 5))
+    names = _BOTTLENECK_RESNETS if "backbone.body.layer1.0.conv3.weight" in tensors else _RESNETS
     if depths not in names:
         raise InputError(
             f"The backbone in {source} cannot be imported. Use a model with a ResNet-18 to -152."

@@ -22,7 +22,7 @@ from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.onnx_file import read_export, takes_batches
 from detr.io.events import log
 from detr.io.files import replacing, write_json
-from detr.io.outputs import FLOAT_EXPORT, INT8_EXPORT, QUANTIZATION, check_outputs, file_identity
+from detr.io.outputs import FLOAT_EXPORT, INT8_EXPORT, QUANTIZATION, check_outputs
 from detr.structures.resize import Stretch
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
@@ -88,38 +88,28 @@ def export(
         log.info("Exporting for pictures %s a height of %d and a width of %d.", fit, height, width)
     else:
         log.info("Exporting for pictures of any shape, which can take a few minutes.")
-    pictures = (
-        [
-            model_view(images, image, trained.settings.tiling, trained.preprocessing.contrast)
-            for image in range(len(images))[:_CHECKED_IMAGES]
-        ]
-        if images
-        else []
-    )
+    tiling, contrast = trained.settings.tiling, trained.preprocessing.contrast
+    checked = min(len(images or ()), _CHECKED_IMAGES)
+    pictures = [model_view(images, image, tiling, contrast) for image in range(checked)] if images else []
     options = ExportOptions(rule, (height, width), dynamic=dynamic, fp16=fp16, portable=portable, raw=raw)
     graph = export_model(trained, options, pictures)
     _write(path, graph.SerializeToString())
     if not fp16:  # which is for a GPU
         picture = (
-            dearest_picture(
-                images, InputScale(rule, tiling.side if (tiling := trained.settings.tiling) else None)
-            )
-            if images
-            else None
+            dearest_picture(images, InputScale(rule, tiling.side if tiling else None)) if images else None
         )
         log.info("Latency: %s.", latency_of_file(graph, picture))
     if data is not None and images and stretch and not trained.preprocessing.stretch:
         shapes = view_sizes(trained.settings, images)
-        if count := int(
-            (np.abs(np.log(shapes[:, 0] / shapes[:, 1] * width / height)) > math.log(_MUCH_STRETCH)).sum()
-        ):
+        stretching = np.abs(np.log(shapes[:, 0] / shapes[:, 1] * width / height))
+        if count := int((stretching > math.log(_MUCH_STRETCH)).sum()):
             log.info("%d of %d images tried have another shape, and are stretched.", count, len(images))
             _report_stretching(trained, path, scored_images(data_config(data, overrides), _IMAGES_FOR_COST))
-    if not raw and (trained.settings.tiling or trained.settings.nms is not None):
+    if not raw and (tiling or trained.settings.nms is not None):
         log.info(
             "This model predicts with %s, outside the graph. `detr predict` follows the file's metadata. "
             "For your own app, export with --raw, which does it all in the graph.",
-            f"tiles of {trained.settings.tiling.side} pixels" if trained.settings.tiling else "NMS",
+            f"tiles of {tiling.side} pixels" if tiling else "NMS",
         )
     return path
 
@@ -145,9 +135,7 @@ def quantize(
         raise InputError(f"--max-ap-drop is {max_ap_drop:g}. Give 0 or more points of AP, such as 1.")
     _check_count("--calibration-images", calibration_images)
     source, path = Path(model).expanduser(), _onnx_path(output)
-    if file_identity(path) == file_identity(source):
-        raise InputError(f"{path} is the float model itself. Name another file to write.")
-    check_outputs([(path, INT8_EXPORT), (json, QUANTIZATION)])
+    check_outputs([(path, INT8_EXPORT), (json, QUANTIZATION)], [source])
     graph, metadata = read_export(source)
     if metadata.precision != "float32":
         raise InputError(f"{source} is in {metadata.precision} already. Name an export made without --fp16.")

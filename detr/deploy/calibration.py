@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from PIL import Image
 
 from detr.data.preprocessing import resize_for
@@ -43,9 +44,10 @@ class CalibrationLoader:
             for image in range(start, start + self.batch_size)
         )
         steps = self.preprocessing
-        inputs = model_inputs([resize_for(steps, each) for each in pictures], steps)
+        arrays = model_inputs([resize_for(steps, each) for each in pictures], steps)
         if self.form == "numpy":
-            return {name: tensor.numpy() for name, tensor in inputs.items()}
+            return arrays
+        inputs = {name: torch.from_numpy(x) for name, x in arrays.items()}
         if self.form == "named":
             return inputs
         return tuple(inputs.values()) if self.form == "tuple" else next(iter(inputs.values()))

@@ -8,10 +8,9 @@ import numpy as np
 import onnx
 from onnx import ModelProto, helper
 from PIL import Image
-from torch import Tensor
 
 from detr.data.preprocessing import resize, resize_for
-from detr.deploy.graph import open_session, set_metadata
+from detr.deploy.graph import Feed, open_session
 from detr.deploy.half import to_half
 from detr.deploy.names import check_modules
 from detr.deploy.optimization import optimize
@@ -49,7 +48,6 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
         )
     preprocessing = replace(model.preprocessing, resize=options.resize)
     examples = _examples(pictures or drawn_pictures(options.size), preprocessing, options)
-    feeds = [{name: x.numpy() for name, x in inputs.items()} for inputs in examples]
 
     with _with_remedies(options), quietly():
         graph = optimize(trace(model, examples[0], preprocessing, options.dynamic, options.portable))
@@ -58,7 +56,7 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
     check_modules(graph.graph, model.module.float_only_modules)
     _declare_shapes(graph, options, model.module.tasks)
     if options.fp16:
-        graph = to_half(graph, feeds, model.module.float_only_modules)
+        graph = to_half(graph, examples, model.module.float_only_modules)
     metadata = Metadata(
         settings=replace(model.settings, preprocessing=preprocessing),
         trained_sides=model.preprocessing.resize.sides,
@@ -68,7 +66,7 @@ def export_model(model: TrainedModel, options: ExportOptions, pictures: Sequence
         tasks=model.module.tasks,
         lineage=model.lineage,
     )
-    set_metadata(graph, metadata)
+    metadata.write_into(graph)
 
     with _with_remedies(options):
         difference = verify(graph, model, examples, HALF_TOLERANCE if options.fp16 else TOLERANCE)
@@ -97,9 +95,7 @@ def _with_remedies(options: ExportOptions) -> Iterator[None]:
         raise RunError(f"{error}. No file was written.{remedy}") from error
 
 
-def _examples(
-    pictures: Sequence[Image.Image], steps: Preprocessing, options: ExportOptions
-) -> list[dict[str, Tensor]]:
+def _examples(pictures: Sequence[Image.Image], steps: Preprocessing, options: ExportOptions) -> list[Feed]:
     """The first is traced. The others also give each free axis, and the valid sizes, another value."""
     (height, width), first, last = options.size, pictures[0], pictures[-1]
     batches = [[resize_for(steps, picture)] for picture in pictures]

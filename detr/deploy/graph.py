@@ -1,15 +1,13 @@
 """Reading, editing and running ONNX graphs. Their nodes are always in the order of execution."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from detr.inference.onnx_metadata import KEY, Metadata
 from detr.inference.runtimes import session_options
 
 Feed = Mapping[str, np.ndarray]
@@ -74,23 +72,14 @@ def with_outputs(model: ModelProto, outputs: Sequence[str]) -> ModelProto:
     return builder.finish(outputs)
 
 
-def open_session(model: ModelProto, optimise: bool = True) -> onnxruntime.InferenceSession:
+def open_session(
+    model: ModelProto, optimise: bool = True, threads: int | None = None
+) -> onnxruntime.InferenceSession:
     options = session_options()
+    options.intra_op_num_threads = threads or options.intra_op_num_threads
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-
-
-def opset_of(model: ModelProto) -> int:
-    return next(each.version for each in model.opset_import if not each.domain)
-
-
-def readers(graph: GraphProto) -> dict[str, list[NodeProto]]:
-    found = defaultdict(list)
-    for node in graph.node:
-        for name in node.input:
-            found[name].append(node)
-    return found
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
@@ -108,8 +97,3 @@ def tensor_types(model: ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
             light.graph.initializer.append(tensor)
     graph = onnx.shape_inference.infer_shapes(light).graph
     return {value.name: value.type.tensor_type for value in (*graph.input, *graph.value_info)}
-
-
-def set_metadata(model: ModelProto, metadata: Metadata) -> None:
-    others = {entry.key: entry.value for entry in model.metadata_props}
-    helper.set_model_props(model, others | {KEY: metadata.to_json()})

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from onnx import ModelProto
 
 from detr.data.preprocessing import resize_for
 from detr.deploy.export import drawn_pictures
-from detr.deploy.graph import set_metadata
+from detr.deploy.graph import Feed, open_session
 from detr.deploy.raw import wrap
 from detr.deploy.rewrites import Rewrites
 from detr.deploy.tracing import OPSET, Traced, quietly
@@ -23,7 +22,6 @@ from detr.errors import RunError, first_line
 from detr.inference.onnx_backend import model_inputs
 from detr.inference.onnx_metadata import RAW_IMAGE, Metadata, output_names
 from detr.inference.predictor import Predictor
-from detr.inference.runtimes import session_options
 from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
@@ -75,14 +73,13 @@ def latency_in_python(predictor: Predictor, size: tuple[int, int] | None = None)
 
 def latency_of_file(graph: ModelProto, size: tuple[int, int] | None = None) -> Latency:
     """A raw graph is timed with all that it does to a picture of `size`; any other on its inputs for that."""
-    metadata = Metadata.of({entry.key: entry.value for entry in graph.metadata_props}, "The export")
+    metadata = Metadata.of(graph, "The export")
     settings = metadata.settings
     size = size or full_input(settings)
     passes = _passes(settings, size)
     if metadata.raw:
         return Latency(one_core_ms(graph, {RAW_IMAGE: np.asarray(drawn_pictures(size)[-1])}), size, passes)
-    feed = {name: x.numpy() for name, x in _inputs(settings, size).items()}
-    return Latency(passes * one_core_ms(graph, feed), size, passes)
+    return Latency(passes * one_core_ms(graph, _inputs(settings, size)), size, passes)
 
 
 def latency_as_export(model: TrainedModel, size: tuple[int, int] | None = None) -> Latency:
@@ -102,7 +99,7 @@ def latency_as_export(model: TrainedModel, size: tuple[int, int] | None = None) 
         with quietly(), torch.no_grad():
             torch.onnx.export(
                 Traced(model, _WithFixedShapes(portable=False)).eval(),
-                tuple(inputs.values()),
+                tuple(map(torch.from_numpy, inputs.values())),
                 file,  # type: ignore[arg-type]
                 input_names=list(inputs),
                 output_names=names,
@@ -110,7 +107,7 @@ def latency_as_export(model: TrainedModel, size: tuple[int, int] | None = None) 
                 dynamo=False,
             )
         graph = onnx.load_from_string(file.getvalue())
-        set_metadata(graph, metadata)
+        metadata.write_into(graph)
         ms = passes * latency_of_file(wrap(graph, metadata), _view(settings, size)).ms
     except Exception as error:  # a backbone may use any operator, and exporter and runtime raise many kinds
         raise RunError(f"The model cannot be timed as an export ({first_line(error)}).") from error
@@ -139,16 +136,14 @@ def _view(settings: InferenceSettings, size: tuple[int, int]) -> tuple[int, int]
     return min(size[0], side), min(size[1], side)
 
 
-def _inputs(settings: InferenceSettings, size: tuple[int, int]) -> dict[str, torch.Tensor]:
+def _inputs(settings: InferenceSettings, size: tuple[int, int]) -> Feed:
     steps = settings.preprocessing
     return model_inputs([resize_for(steps, drawn_pictures(_view(settings, size))[-1])], steps)
 
 
-def one_core_ms(graph: ModelProto, feed: dict[str, np.ndarray]) -> float:
+def one_core_ms(graph: ModelProto, feed: Feed) -> float:
     """By the thread's own time, which does not count what other jobs take of the core."""
-    options = session_options()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(graph.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = open_session(graph, threads=1)
     session.run(None, feed)
     rounds: list[float] = []
     while len(rounds) < _ROUNDS and sum(rounds) < _SLOW:

@@ -2,12 +2,12 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from onnx import GraphProto, NodeProto
 
-from detr.deploy.graph import readers
 from detr.deploy.names import in_modules
 
 _FEWEST_WEIGHTS = 1024  # below this nothing is saved, and a box head's last layer is among them
@@ -26,20 +26,18 @@ class QuantizableLayer:
     weight: str | None = None
     bias: str | None = None  # a convolution's own, or what is added to a product
     result: str | None = None  # after its ReLU or clip; only for the operators that must give integers too
+    weights: int = 0  # how many
 
 
-@dataclass
-class Block:
-    layers: list[QuantizableLayer] = field(default_factory=list)
-    weights: int = 0
-
-
-def find_blocks(graph: GraphProto, float_only: Sequence[str]) -> dict[str, Block]:
+def find_layers(graph: GraphProto, float_only: Sequence[str]) -> list[QuantizableLayer]:
     """Convolutions and linear layers; and the sums, joins and pools between convolutions, which would otherwise
     send every feature map to float and back. Nothing else is ever quantized."""
     shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
-    read_by = readers(graph)
-    blocks: dict[str, Block] = {}
+    read_by = defaultdict(list)
+    for node in graph.node:
+        for name in node.input:
+            read_by[name].append(node)
+    layers = []
     made_by: dict[str, QuantizableLayer] = {}
 
     def activated(node: NodeProto) -> str:
@@ -67,7 +65,7 @@ def find_blocks(graph: GraphProto, float_only: Sequence[str]) -> dict[str, Block
         if weights >= _FEWEST_WEIGHTS or (weights and is_conv and _block_of(node) in whole):
             result = activated(node) if is_conv else None
             layer = QuantizableLayer(
-                node, _block_of(node), (node.input[0],), node.input[1], bias_of(node), result
+                node, _block_of(node), (node.input[0],), node.input[1], bias_of(node), result, weights
             )
         elif node.op_type in _BETWEEN_CONVOLUTIONS and all(name in made_by for name in maps):
             layer = QuantizableLayer(node, made_by[maps[0]].block, maps, result=activated(node))
@@ -75,10 +73,8 @@ def find_blocks(graph: GraphProto, float_only: Sequence[str]) -> dict[str, Block
             continue
         if layer.result:
             made_by[layer.result] = layer
-        block = blocks.setdefault(layer.block, Block())
-        block.layers.append(layer)
-        block.weights += weights
-    return blocks
+        layers.append(layer)
+    return layers
 
 
 def _block_of(node: NodeProto) -> str:

@@ -32,11 +32,9 @@ def optimize(model: ir.Model) -> ModelProto:
     # A Pad goes first, or the batch norm after its convolution would be folded too late.
     rewriter.rewrite(model, [common.fuse_pad_into_conv_rule])
     _simplify(model)  # it folds the batch norms, so that our rules find bare convolutions
-    rules = [
-        rule.rule()
-        for rule in (_ParallelConvolutions, _AffineAfterRelu, _OneOfAStack, _NoPadding, _SumBeforeNorm)
-    ]
-    rewriter.rewrite(model, [*rules, _Neutral.rule("Mul", 1), _Neutral.rule("Add", 0)])
+    rules = [rule.rule() for rule in (_ParallelConvolutions, _AffineAfterRelu, _OneOfAStack, _SumBeforeNorm)]
+    masks = [_Neutral.rule("Where", 0), _Neutral.rule("Mul", 1), _Neutral.rule("Add", 0)]
+    rewriter.rewrite(model, [*rules, *masks])
     _simplify(model)
 
     model.ir_version = _IR_VERSION
@@ -154,35 +152,20 @@ class _SumBeforeNorm(pattern.RewriteRuleClassBase):
         return op.LayerNormalization(both, weight, bias, **normed.producer().attributes)
 
 
-def _is_all(value: ir.Value, number: float) -> bool:
-    return _array(value) is not None and bool((_array(value) == number).all())
-
-
-class _NoPadding(pattern.RewriteRuleClassBase):
-    """A stretched picture's masks select nothing."""
-
-    def pattern(self, op: Any, mask: Any, fill: Any, x: Any) -> Any:
-        return op.Where(mask, fill, x, _outputs=["y"])
-
-    def check(self, context: Any, mask: ir.Value, x: ir.Value, y: ir.Value, **_: Any) -> Any:
-        return _is_all(mask, 0) and x.shape is not None and x.shape == y.shape
-
-    def rewrite(self, op: Any, x: ir.Value, **_: Any) -> Any:
-        return op.Identity(x)
-
-
 class _Neutral(pattern.RewriteRuleClassBase):
-    """Likewise, they multiply by ones and add zeros. onnxscript only sees that in scalars."""
+    """A stretched picture's masks select nothing, multiply by ones and add zeros. onnxscript sees only scalars."""
 
     def __init__(self, operator: str, neutral: float) -> None:
         super().__init__(name=f"Neutral{operator}")
         self._operator, self._neutral = operator, neutral
 
     def pattern(self, op: Any, x: Any, mask: Any) -> Any:
-        return getattr(op, self._operator)(x, mask, _outputs=["y"])
+        inputs = (mask, pattern.ANY_VALUE, x) if self._operator == "Where" else (x, mask)
+        return getattr(op, self._operator)(*inputs, _outputs=["y"])
 
     def check(self, context: Any, x: ir.Value, mask: ir.Value, y: ir.Value) -> Any:
-        return _is_all(mask, self._neutral) and x.shape is not None and x.shape == y.shape
+        is_neutral = _array(mask) is not None and bool((_array(mask) == self._neutral).all())
+        return is_neutral and x.shape is not None and x.shape == y.shape
 
     def rewrite(self, op: Any, x: ir.Value, **_: Any) -> Any:
         return op.Identity(x)

@@ -1,5 +1,6 @@
 """Writing a graph in which each block has the precision that a plan gives it."""
 
+from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from enum import Enum
@@ -7,8 +8,8 @@ from enum import Enum
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto
 
-from detr.deploy.graph import Builder, Feed, attribute, set_metadata
-from detr.deploy.layers import KEEP_THE_GRID, QuantizableLayer, find_blocks
+from detr.deploy.graph import Builder, Feed, attribute
+from detr.deploy.layers import KEEP_THE_GRID, QuantizableLayer, find_layers
 from detr.deploy.names import check_modules
 from detr.deploy.statistics import observe
 from detr.inference.onnx_metadata import Metadata
@@ -50,8 +51,10 @@ class Quantizer:
         self._model, self._metadata, self._symmetric = model, metadata, symmetric
         check_modules(model.graph, metadata.float_only or ())
         float_only = FLOAT_ONLY_IN_FORMAT_1 if metadata.float_only is None else metadata.float_only
-        self.blocks = find_blocks(model.graph, float_only)
-        layers = [layer for block in self.blocks.values() for layer in block.layers]
+        layers = find_layers(model.graph, float_only)
+        self.blocks: Counter[str] = Counter()  # how many weights each has
+        for layer in layers:
+            self.blocks[layer.block] += layer.weights
         self._layers = {layer.node.output[0]: layer for layer in layers}
         statistics, self._means = observe(model, layers, feeds)
         self._grids = {name: each.grid(symmetric) for name, each in statistics.items()}
@@ -92,9 +95,7 @@ class Quantizer:
                 inputs = [biases.get((b, a), a), biases.get((a, b), b)]
             builder.copy(node, inputs)
         model = builder.finish()
-        set_metadata(
-            model, replace(self._metadata, precision="int8-symmetric" if self._symmetric else "int8")
-        )
+        replace(self._metadata, precision="int8-symmetric" if self._symmetric else "int8").write_into(model)
         return model
 
     def _quantized_inputs(self, layer: QuantizableLayer) -> tuple[str, ...]:

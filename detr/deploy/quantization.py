@@ -11,7 +11,7 @@ from detr.data.scored_split import compare_classes
 from detr.deploy.calibration import CalibrationLoader, loader_for
 from detr.deploy.qdq import Precision, Precisions, Quantizer
 from detr.deploy.raw import wrap
-from detr.deploy.scoring import OutputDistance, Scorer, Scores, latencies_ms, points_lost
+from detr.deploy.scoring import OutputDistance, Scorer, Scores, latencies_ms
 from detr.deploy.search import MixedPrecisionSearch
 from detr.evaluation.metrics import points
 from detr.inference.onnx_backend import OnnxBackend
@@ -140,30 +140,25 @@ def quantize_model(
     guide = Scorer(original, guiding, labelled and bool(guiding.box_counts().any()))
     distance = OutputDistance(original, first(guiding, _SENSITIVITY_IMAGES))
 
+    def built(precisions: Precisions) -> OnnxBackend:
+        return OnnxBackend(quantizer.build(precisions).SerializeToString())
+
     def error(precisions: Precisions) -> float:
         with silenced():
-            return distance.error(OnnxBackend(quantizer.build(precisions).SerializeToString()))
+            return distance.error(built(precisions))
 
     def loss(scorer: Scorer, precisions: Precisions, scores: Scores) -> float:
-        lost = points_lost(scores, scorer.baseline)
-        count = sum(precision is Precision.INT8 for precision in precisions.values())
+        """In points, of the task that loses most."""
+        lost = 100 * max(scorer.baseline[task] - scores[task] for task in scores)
+        blocks = f"{list(precisions.values()).count(Precision.INT8)} of {len(precisions)} blocks"
         where = "search" if scorer is guide else "reported"
-        log.info(
-            "%d of %d blocks compute in int8: %+.2f points on the %s images.",
-            count,
-            len(precisions),
-            -lost,
-            where,
-        )
+        log.info("%s compute in int8: %+.2f points on the %s images.", blocks, -lost, where)
         return lost
 
     def passes(precisions: Precisions) -> bool:
-        return (
-            loss(guide, precisions, guide.score(OnnxBackend(quantizer.build(precisions).SerializeToString())))
-            <= _MARGIN * limit
-        )
+        return loss(guide, precisions, guide.score(built(precisions))) <= _MARGIN * limit
 
-    search = MixedPrecisionSearch({name: block.weights for name, block in quantizer.blocks.items()}, error)
+    search = MixedPrecisionSearch(quantizer.blocks, error)
     start, scorer, tried = search.first_passing(passes), Scorer(original, reported, labelled), 0
     for precisions in search.fallbacks(start):
         content = content_of(quantizer.build(precisions))
@@ -171,28 +166,19 @@ def quantize_model(
         if (lost := loss(scorer, precisions, scores := scorer.score(candidate))) <= limit:
             break
 
+    def figures(scores: Scores, latency_ms: float, size: int) -> Figures:
+        ap, agreement = (scores["boxes"], None) if labelled else (None, scores["boxes"])
+        by_task = {task.name: scores[task.name] for task in metadata.tasks}
+        return Figures(ap, agreement, latency_ms, size, by_task)
+
     usual = loader_for(metadata.settings, calibrating)[0]
-    latencies = latencies_ms([(each.session, usual) for each in (original, candidate)])
-    before, after = (
-        Figures(
-            AP=each["boxes"] if labelled else None,
-            agreement=None if labelled else each["boxes"],
-            latency_ms=latency,
-            bytes=length,
-            by_task={task.name: each[task.name] for task in metadata.tasks},
-        )
-        for each, latency, length in zip(
-            (scorer.baseline, scores), latencies, (size, len(content)), strict=True
-        )
-    )
-    counts = {"calibration": len(calibrating), "search": len(guiding), "report": len(reported)}
-    blocks = {name: precision.value for name, precision in precisions.items()}
+    float_ms, int8_ms = latencies_ms([(each.session, usual) for each in (original, candidate)])
     return content, Quantization(
-        before=before,
-        after=after,
+        before=figures(scorer.baseline, float_ms, size),
+        after=figures(scores, int8_ms, len(content)),
         loss=lost,
         max_ap_drop=limit,
-        blocks=blocks,
-        images=counts,
+        blocks={name: precision.value for name, precision in precisions.items()},
+        images={"calibration": len(calibrating), "search": len(guiding), "report": len(reported)},
         candidates_reported=tried,
     )

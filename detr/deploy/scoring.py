@@ -9,7 +9,7 @@ from pycocotools.mask import iou as iou_of
 
 from detr.deploy.graph import Feed
 from detr.evaluation.matching import match
-from detr.evaluation.metrics import cap_for, summarise
+from detr.evaluation.metrics import summarise
 from detr.inference.backends import Backend
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.predictor import Predictor
@@ -17,18 +17,13 @@ from detr.inference.pseudo_labels import confident, with_pseudo_labels
 from detr.inference.splits import detect_split
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
-from detr.tasks import BOXES
+from detr.tasks import BOXES, Task
 
 _COMPARED = 100  # detections of each image
 _TIMING_SECONDS, _FEWEST_RUNS, _MOST_RUNS = 2.0, 7, 200
 
 
 Scores = dict[str, float]  # by task
-
-
-def points_lost(scores: Scores, baseline: Scores) -> float:
-    """By the task that loses most."""
-    return 100 * max(baseline[task] - scores[task] for task in scores)
 
 
 class Scorer:
@@ -40,28 +35,26 @@ class Scorer:
 
     def __init__(self, original: Backend, split: Split, labelled: bool) -> None:
         self._split = split = split if labelled else split.with_classes(original.settings.classes)
-        self._tasks, found = (BOXES, *original.tasks), _detect(original, split)
-        self._by_labels = [
-            task for task in self._tasks if labelled and (task is BOXES or split.labelled(task.name).any())
+        tasks, found = (BOXES, *original.tasks), _detect(original, split)
+        by_labels = [
+            task for task in tasks if labelled and (task is BOXES or split.labelled(task.name).any())
         ]
-        if len(self._by_labels) < len(self._tasks):
+        self._measures: dict[Task, tuple[Split, str]] = dict.fromkeys(by_labels, (split, "AP"))
+        if others := [task for task in tasks if task not in by_labels]:
             truth = confident(found, split, Predictor(original))
             if not len(truth):  # a model that is sure of nothing is held to its best detection on each image
                 truth = found[np.unique(found.images, return_index=True)[1]]
-            self._pseudo_labelled = with_pseudo_labels(split, truth)
+            self._measures |= dict.fromkeys(others, (with_pseudo_labels(split, truth), "AP75"))
         self.baseline = self._scores(found)
 
     def score(self, model: Backend) -> Scores:
         return self._scores(_detect(model, self._split))
 
     def _scores(self, found: DetectionTable) -> Scores:
-        scores = {}
-        for task in self._tasks:
-            split, figure = (
-                (self._split, "AP") if task in self._by_labels else (self._pseudo_labelled, "AP75")
-            )
-            scores[task.name] = summarise(match(split, found, task), cap_for(split)).figures[figure] or 0.0
-        return scores
+        return {
+            task.name: summarise(match(split, found, task), None).figures[figure] or 0.0
+            for task, (split, figure) in self._measures.items()
+        }
 
 
 class OutputDistance:

@@ -23,11 +23,11 @@ class MixedPrecisionSearch:
     """
 
     def __init__(self, weights: Mapping[str, int], error: Callable[[Precisions], float]) -> None:
-        self._weights, self._error = weights, error
-        small, room = {}, _MOST_IN_FLOAT / 4 * sum(weights.values())
+        self._weights, self._total, self._error = weights, sum(weights.values()), error
+        small, room = {}, _MOST_IN_FLOAT / 4 * self._total
         for block in sorted(weights, key=lambda block: weights[block]):
             room -= weights[block]
-            if room >= 0 and weights[block] < _SMALL * sum(weights.values()):
+            if room >= 0 and weights[block] < _SMALL * self._total:
                 small[block] = Precision.FLOAT
         self._eased = dict.fromkeys(weights, Precision.WEIGHTS) | small
 
@@ -68,9 +68,7 @@ class MixedPrecisionSearch:
         """By the damage for each byte saved, and only those for which the file has room."""
         rounded = [block for block, precision in self._eased.items() if precision is Precision.WEIGHTS]
         errors, chosen = self._errors(rounded, Precision.WEIGHTS), []
-        room = sum(self._weights[block] for block in rounded) - (1 - _MOST_IN_FLOAT) * sum(
-            self._weights.values()
-        )
+        room = sum(self._weights[block] for block in rounded) - (1 - _MOST_IN_FLOAT) * self._total
         for block in sorted(errors, key=lambda block: -errors[block] / self._weights[block]):
             if self._weights[block] <= room:
                 room -= self._weights[block]

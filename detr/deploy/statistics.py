@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from onnx import ModelProto
 
-from detr.deploy.graph import Builder, Feed, open_session, opset_of
+from detr.deploy.graph import Builder, Feed, open_session
 from detr.deploy.layers import QuantizableLayer
 from detr.errors import RunError
 
@@ -48,6 +48,7 @@ def observe(
     """The statistics of the layers' activations; and the mean of each channel that goes into a weight."""
     builder = Builder(model)
     builder.nodes.extend(model.graph.node)
+    opset = next(each.version for each in model.opset_import if not each.domain)
 
     def integers(*values: int) -> str:
         return builder.constant(f"observe/{values}", np.array(values, np.int64))
@@ -72,7 +73,7 @@ def observe(
                 width = builder.constants[layer.weight].dims[0]
                 rows = builder.add("Reshape", [name, integers(-1, width)], f"{name}/rows")
             axes = [0] if layer.node.op_type == "MatMul" else [0, 2, 3]
-            if opset_of(model) >= 18:
+            if opset >= 18:
                 averages[name] = builder.add(
                     "ReduceMean", [rows, integers(*axes)], f"{name}/mean", keepdims=0
                 )

@@ -4,7 +4,7 @@ import ast
 import logging
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.export import Dim
 from torch.overrides import TorchFunctionMode
 
+from detr.deploy.graph import Feed
 from detr.deploy.names import ROOT, prefix_of
 from detr.deploy.rewrites import Rewrites
 from detr.errors import RunError, first_line
@@ -82,9 +83,7 @@ def _always_reached(model: TrainedModel) -> set[int]:
     return selections.asked - selections.missed
 
 
-def trace(
-    model: TrainedModel, inputs: Mapping[str, Tensor], steps: Preprocessing, batches: bool, portable: bool
-) -> ir.Model:
+def trace(model: TrainedModel, inputs: Feed, steps: Preprocessing, batches: bool, portable: bool) -> ir.Model:
     """The sides are free unless `steps` fixes them. Each tensor is named after the module that made it."""
     batch = {0: Dim.AUTO} if batches else {}
     axes = None if steps.size else {IMAGES: batch | {2: Dim.AUTO, 3: Dim.AUTO}, SIZES: batch or None}
@@ -93,7 +92,7 @@ def trace(
             reached = () if steps.size or batches else _always_reached(model)
             program = torch.onnx.export(
                 Traced(model, Rewrites(portable, reached)).eval(),
-                tuple(inputs.values()),
+                tuple(map(torch.from_numpy, inputs.values())),
                 input_names=list(inputs),
                 output_names=output_names(model.module.tasks),
                 dynamic_shapes=axes,

@@ -5,7 +5,7 @@ detections by far more than rounding. So PyTorch is made to follow the graph's c
 must be as good as its own. The outputs can then be compared row by row, and tightly.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from onnx import ModelProto
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from detr.deploy.graph import open_session, with_outputs
+from detr.deploy.graph import Feed, open_session, with_outputs
 from detr.deploy.tracing import detect
 from detr.errors import RunError, first_line
 from detr.inference.onnx_metadata import IMAGES, output_names
@@ -45,9 +45,7 @@ class _Following(TorchFunctionMode):
         return torch.return_types.topk((values, indices))
 
 
-def verify(
-    graph: ModelProto, model: TrainedModel, examples: Iterable[Mapping[str, Tensor]], tolerance: float
-) -> float:
+def verify(graph: ModelProto, model: TrainedModel, examples: Iterable[Feed], tolerance: float) -> float:
     """The largest difference on `examples`; or a RunError, if that is beyond `tolerance`."""
     choices = [node.output[1] for node in graph.graph.node if node.op_type == "TopK"]
     names = output_names(model.module.tasks)
@@ -56,10 +54,11 @@ def verify(
     for inputs in examples:
         where = f"on an input of {'x'.join(map(str, inputs[IMAGES].shape))}"
         try:
-            values = session.run(None, {name: x.numpy() for name, x in inputs.items()})
+            values = session.run(None, inputs)
             found, chosen = Decoded.of(names, values[: len(names)]), values[len(names) :]
             with torch.no_grad(), _Following(chosen) as following:
-                expected = Decoded.of(names, [x.numpy() for x in detect(model, *inputs.values())])
+                outputs = detect(model, *map(torch.from_numpy, inputs.values()))
+            expected = Decoded.of(names, [x.numpy() for x in outputs])
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise RunError(f"The export fails {where} ({first_line(error)})") from error
         if not all(np.isfinite(x).all() for x in (*found, *expected)):

@@ -16,11 +16,11 @@ from detr.structures.detections import Decoded
 from detr.structures.preprocessing import Preprocessing
 
 
-def model_inputs(images: Sequence[Tensor], preprocessing: Preprocessing) -> dict[str, Tensor]:
+def model_inputs(images: Sequence[Tensor], preprocessing: Preprocessing) -> dict[str, np.ndarray]:
     """What an export takes, by name, for resized (3, h, w) images."""
     largest = np.max([image.shape[1:] for image in images], axis=0).tolist()
     batch = normalise(pad_batch(images, preprocessing.padded(*largest)), preprocessing)
-    return {IMAGES: batch.images} if preprocessing.stretch else {IMAGES: batch.images, SIZES: batch.sizes}
+    return {IMAGES: batch.images.numpy()} | ({} if preprocessing.stretch else {SIZES: batch.sizes.numpy()})
 
 
 class OnnxBackend:
@@ -41,7 +41,7 @@ class OnnxBackend:
         batches = [images] if self._takes_batches else [[image] for image in images]
         results, names = [], output_names(self.tasks)
         for batch in batches:
-            inputs = {name: x.numpy() for name, x in model_inputs(batch, self.settings.preprocessing).items()}
+            inputs = model_inputs(batch, self.settings.preprocessing)
             try:
                 results.append(self.session.run(names, inputs))
             except Exception as error:  # the runtimes' errors share no other base

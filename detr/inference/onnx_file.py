@@ -21,21 +21,16 @@ def read_export(source: Path | bytes) -> tuple[ModelProto, Metadata]:
         raise InputError(f"There is no ONNX file {source}. Write one with `detr export`, and name it.")
     try:
         model = onnx.load_from_string(source.read_bytes() if isinstance(source, Path) else source)
-    except Exception as error:  # protobuf's, or the disk's
+        if not model.graph.node:
+            raise ValueError("it has no graph")
+    except Exception as error:  # also protobuf's, or the disk's
         raise InputError(
             f"{name} is cut short, or is no ONNX file ({first_line(error)}). Copy or export it again."
         ) from error
-    if not model.graph.node:
-        raise InputError(
-            f"{name} is cut short, or is no ONNX file (it has no graph). Copy or export it again."
-        )
-    metadata = Metadata.of({entry.key: entry.value for entry in model.metadata_props}, name)
+    metadata = Metadata.of(model, name)
     if metadata.raw:  # a detector that is already out of its file is left as it is
         _unwrap(model)
-    shapes = {
-        each.name: [axis.dim_value for axis in each.type.tensor_type.shape.dim] for each in model.graph.input
-    }
-    metadata.check_inputs(shapes, name)
+    metadata.check_inputs(model, name)
     return model, metadata
 
 

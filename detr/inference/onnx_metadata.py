@@ -1,10 +1,11 @@
 """What an exported file says about itself. docs/deployment.md describes the format."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from onnx import ModelProto, helper
 from pydantic import PositiveInt
 
 from detr import __version__
@@ -49,7 +50,7 @@ class Metadata:
     tasks: Sequence[ShapeTask] = ()  # beside boxes
     lineage: Lineage | None = None
 
-    def to_json(self) -> str:
+    def write_into(self, model: ModelProto) -> None:
         header = {"format_version": FORMAT_VERSION, "written_by": __version__, **self.settings.to_json()}
         header["preprocessing"] |= dict(zip(("short_side", "long_side"), self.trained_sides, strict=True))
         header |= {"precision": self.precision, "float_only": self.float_only, "raw": self.raw}
@@ -58,11 +59,12 @@ class Metadata:
         if self.lineage:  # a file to ship has no room for the hashes of a large dataset
             trained = self.lineage.trained if len(self.lineage.trained) <= _MOST_LINEAGE_BYTES else b""
             header["lineage"] = Lineage(trained, self.lineage.validated).to_json()
-        return json.dumps(header)
+        helper.set_model_props(model, _properties(model) | {KEY: json.dumps(header)})
 
     @classmethod
-    def of(cls, properties: Mapping[str, str], file: object) -> "Metadata":
-        """From the `metadata_props` of `file`."""
+    def of(cls, model: ModelProto, file: object) -> "Metadata":
+        """`file` is for messages."""
+        properties = _properties(model)
         if KEY not in properties:
             raise InputError(
                 f"{file} does not name its classes and preprocessing: `detr export` did not write it, or "
@@ -94,12 +96,16 @@ class Metadata:
         except (ValueError, RecursionError) as error:
             raise damaged_metadata(file, first_line(error)) from error
 
-    def check_inputs(self, shapes: Mapping[str, Sequence[object]], file: object) -> None:
-        """Against the graph's inputs, whose open axes are no whole numbers."""
-        steps = self.settings.preprocessing
-        fixed = tuple(side for side in shapes.get(IMAGES, ())[2:] if isinstance(side, int) and side > 0)
+    def check_inputs(self, model: ModelProto, file: object) -> None:
+        steps, inputs = self.settings.preprocessing, model.graph.input
+        shapes = {each.name: [axis.dim_value for axis in each.type.tensor_type.shape.dim] for each in inputs}
+        fixed = tuple(side for side in shapes.get(IMAGES, ())[2:] if side > 0)  # an open axis has 0
         if set(shapes) != ({IMAGES} if steps.stretch else {IMAGES, SIZES}) or fixed != (steps.size or ()):
-            raise damaged_metadata(file, f"size and stretch do not fit the graph's inputs, {dict(shapes)}")
+            raise damaged_metadata(file, f"size and stretch do not fit the graph's inputs, {shapes}")
+
+
+def _properties(model: ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.metadata_props}
 
 
 def damaged_metadata(file: object, reason: str) -> InputError:

@@ -23,26 +23,10 @@ DETECTIONS_A_BOX = 1.5
 
 
 def detect_split(
-    predictor: Predictor,
-    split: Split,
-    settings: InferenceSettings | None = None,
-    *,
-    batch_size: int = 1,
-    workers: int = 0,
-    limit: int = 0,
-    tasks: Collection[str] | None = None,
+    predictor: Predictor, split: Split, settings: InferenceSettings | None = None, **options: Any
 ) -> DetectionTable:
-    """Every detection of the split's classes, joined by name, with the model's own tiles and NMS or `settings`.
-
-    The model is asked for as many detections as the split's labels call for, or for `limit` if that is more.
-    `tasks` leaves out the shapes of any others. `workers` threads read ahead.
-
-    Under torch.distributed all processes must call this: they share the images, and each gets the whole table.
-    """
-    variants = [settings or predictor.settings]
-    return detect_variants(
-        predictor, split, variants, batch_size=batch_size, workers=workers, limit=limit, tasks=tasks
-    )[0]
+    """`detect_variants` with the model's own tiles and NMS, or with `settings`."""
+    return detect_variants(predictor, split, [settings or predictor.settings], **options)[0]
 
 
 def detect_variants(
@@ -55,7 +39,13 @@ def detect_variants(
     limit: int = 0,
     tasks: Collection[str] | None = None,
 ) -> list[DetectionTable]:
-    """`detect_split` for each of `variants`, from one run of the model over the windows of the first."""
+    """For each of `variants`, every detection of the split's classes, joined by name.
+
+    The model runs once, over the windows of the first. It is asked for as many detections as the split's labels call
+    for, or for `limit` if that is more. `tasks` leaves out the shapes of any others. `workers` threads read ahead.
+
+    Under torch.distributed all processes must call this: they share the images, and each gets the whole table.
+    """
     shared = distributed.is_available() and distributed.is_initialized()
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if shared else (0, 1)
     split = replace(split, contrast=predictor.settings.preprocessing.contrast)
@@ -68,10 +58,8 @@ def detect_variants(
 
     def table_of(image: int, found: Detections) -> DetectionTable:
         found = found[np.take(labels, found.labels) >= 0]
-        found = (found if tasks is None else found.for_tasks(tasks)).map_shapes(
-            lambda shapes: shapes.computed()
-        )
-        return DetectionTable.of(image, found).relabelled(labels)
+        found = found if tasks is None else found.for_tasks(tasks)
+        return DetectionTable.of(image, found.map_shapes(lambda shapes: shapes.computed())).relabelled(labels)
 
     def tables_of_each_image(own: list[list[int]]) -> Iterator[list[DetectionTable]]:
         yield [DetectionTable.empty()] * len(variants)  # a process may have no image

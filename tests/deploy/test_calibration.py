@@ -13,6 +13,7 @@ from detr.data.calibration_images import divide_images
 from detr.data.synthetic import write_shapes
 from detr.structures.identity import Lineage
 from tests.deploy.conftest import PHOTO_SIZES, SIZE
+from tests.inference.messages import naming
 
 
 def files_of(split):
@@ -45,11 +46,11 @@ def test_every_input_is_fed_by_name_in_whole_batches(exported, photos):
 @pytest.mark.parametrize(
     ("flags", "options", "message"),
     [
-        (("dynamic",), {}, "form tuple or named"),
-        (("dynamic",), {"form": "tuple", "batch_size": 8}, "Lower batch_size"),
-        ((), {"batch_size": 2}, "one image at a time"),
-        ((), {"form": "list"}, "Give one of"),
-        ((), {"images": 0}, "1 or more"),
+        (("dynamic",), {}, naming("tuple", "named", "--stretch")),
+        (("dynamic",), {"form": "tuple", "batch_size": 8}, naming("batch_size", 8, len(PHOTO_SIZES))),
+        ((), {"batch_size": 2}, naming("batch_size", "--dynamic")),
+        ((), {"form": "list"}, naming("form", "list", "numpy")),
+        ((), {"images": 0}, naming("images", 0, 1)),
     ],
 )
 def test_mistakes_are_named(exported, photos, flags, options, message):

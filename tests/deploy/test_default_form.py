@@ -10,7 +10,6 @@ import pytest
 from PIL import Image
 
 import detr
-from detr.deploy.graph import set_metadata
 from detr.inference.onnx_file import read_export
 from detr.structures.tiling import Tiling
 from detr.weights import load_model, save_weights
@@ -21,13 +20,14 @@ from tests.deploy.test_export import (
     assert_the_example_agrees,
     slow,
 )
+from tests.inference.messages import naming
 from tests.tiny import lively_model
 
 
 def with_settings(source, path, **settings):
     """The detector of an export, to be run in another way."""
     model, metadata = read_export(source)
-    set_metadata(model, replace(metadata, raw=False, settings=replace(metadata.settings, **settings)))
+    replace(metadata, raw=False, settings=replace(metadata.settings, **settings)).write_into(model)
     onnx.save(model, path)
     return path
 
@@ -74,7 +74,7 @@ def test_it_has_the_documented_inputs_and_needs_no_padding(plain):
     ]
     metadata = json.loads(session.get_modelmeta().custom_metadata_map["relation_detr"])
     steps = metadata["preprocessing"]
-    assert (metadata["format_version"], steps["size"], steps["stretch"]) == (2, None, False)
+    assert (metadata["format_version"], steps["size"], steps["stretch"]) == (3, None, False)
     images = np.random.default_rng(0).normal(size=(1, 3, 101, 64)).astype(np.float32)
     bare, padded = (
         session.run(None, {"images": each, "sizes": np.array([[101, 64]], np.int64)})
@@ -103,7 +103,7 @@ def test_it_quantizes_and_still_takes_every_shape(plain, photos, tmp_path):
     result = detr.quantize(plain, photos, int8 := tmp_path / "int8.onnx", max_ap_drop=200)
     assert set(result.blocks.values()) == {"int8"} and result.after.bytes < 0.7 * result.before.bytes
     assert detr.load(int8).settings == detr.load(plain).settings
-    with pytest.raises(detr.InputError, match="one image at a time"):
+    with pytest.raises(detr.InputError, match=naming("batch_size", "--dynamic")):
         detr.calibration_loader(plain, photos, form="named", batch_size=2)
 
 
@@ -112,7 +112,7 @@ def test_a_fixed_size_has_room_for_every_photo_at_the_models_own_scale(exported,
     steps, own = (detr.load(each).settings.preprocessing for each in (file, weights("detr")))
     assert steps.size == (128, 128)
     assert [steps.resized(*size) for size in PHOTO_SIZES] == [own.resized(*size) for size in PHOTO_SIZES]
-    assert json.loads(onnx.load(file).metadata_props[0].value)["format_version"] == 3
+    assert json.loads(onnx.load(file).metadata_props[0].value)["own_scale"]
     assert_predicts_as_pytorch(file, weights("detr"), photos)
     assert_the_example_agrees(file, photos, capsys)
 

@@ -5,23 +5,25 @@ import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import NoneType
 
 import numpy as np
 import onnx
 import pytest
 import torch
+from google.protobuf.message import DecodeError
 from onnx import TensorProto, numpy_helper
 
 import detr
 from detr.cli import main
 from detr.data.synthetic import write_shapes
 from detr.deploy import rewrites, verification
-from detr.deploy.graph import set_metadata
 from detr.inference.onnx_file import read_export
 from detr.inference.predictor import Predictor
 from detr.weights import load_model, save_weights
 from tests.deploy.conftest import EXAMPLE, SIZE
 from tests.deploy.labelling import own_labels
+from tests.inference.messages import lines_naming, naming, warnings_naming
 from tests.tiny import REAL_TIME, lively_model
 
 ROOT = Path(__file__).parents[2]
@@ -85,10 +87,10 @@ def test_the_example_resizes_without_antialiasing_where_the_model_does(tmp_path,
     assert_the_example_agrees(file, photos, capsys)
 
 
-def test_a_fixed_export_pads_as_the_model_itself_does(weights, tmp_path, capsys):
+def test_a_fixed_export_pads_as_the_model_itself_does(weights, tmp_path, monkeypatch):
+    monkeypatch.setattr("detr.api.deploy.Scorer", lambda *_: pytest.fail("no image has another shape"))
     data = write_shapes(tmp_path / "data", train=2, val=2, size=(64, 85))
     file = detr.export(weights(), tmp_path / "m.onnx", data=data, stretch=True)
-    assert "another shape" not in capsys.readouterr().out
     assert detr.load(file).backend.session.get_inputs()[0].shape == [1, 3, 64, 85]
     assert_same_detections(detr.load(file), detr.load(weights()), data / "val")
 
@@ -103,10 +105,8 @@ def test_an_export_that_keeps_the_aspect_pads_a_given_size_too(weights, tmp_path
 def test_stretching_photos_of_other_shapes_is_warned_of(weights, photos, tmp_path, capsys):
     detr.export(weights(), tmp_path / "m.onnx", size=(64, 90), data=photos, stretch=True)
     said = capsys.readouterr().out
-    assert "4 of 7 images tried have another shape" in said
-    assert re.search(
-        r"Stretching costs [\d.]+ points: Agreement with the model on 7 images goes from 100.0", said
-    )
+    assert lines_naming(said, 4, 7)  # how many are stretched
+    assert warnings_naming(said, "--stretch", 7, 100.0, but=["AP"])  # the model's agreement with itself
 
 
 @pytest.mark.parametrize("flags", [*FLOAT_FORMS, FORMS[3]])
@@ -129,7 +129,7 @@ def test_the_metadata_is_as_documented(exported):
     (entry,) = onnx.load(exported()).metadata_props
     assert entry.key == "relation_detr"
     assert json.loads(entry.value) == {
-        "format_version": 2,
+        "format_version": 3,
         "written_by": detr.__version__,
         "lineage": {"trained": "", "validated": "", "scenes": ""},
         "classes": {"names": ["circle", "square", "triangle"], "ids": [1, 2, 3]},
@@ -142,9 +142,14 @@ def test_the_metadata_is_as_documented(exported):
             "size": [64, 96],
             "stretch": True,
             "contrast": "stretch",
+            "antialias": True,
         },
         "threshold": 0.01,
         "class_thresholds": {"square": 0.02},
+        "tiling": None,
+        "nms": None,
+        "raw": False,
+        "own_scale": False,
         "precision": "float32",
         "float_only": ["decoder.relation"],
     }
@@ -219,7 +224,7 @@ def test_a_wrong_graph_is_not_kept(weights, exported, tmp_path, monkeypatch, cap
     monkeypatch.setattr(rewrites, "_attention", lambda *inputs: attention(*inputs) * 0.5)
     (output := tmp_path / "m.onnx").write_bytes(earlier)
     assert main(["export", str(weights("detr")), "-o", str(output), "--stretch"]) == 1
-    assert "differs from PyTorch" in capsys.readouterr().err
+    assert lines_naming(capsys.readouterr().err, verification.TOLERANCE)
     assert list(tmp_path.iterdir()) == [output] and output.read_bytes() == earlier
 
 
@@ -259,7 +264,7 @@ def test_export_and_quantize_read_a_dataset_by_the_keys_that_are_set(weights, sh
     for path, status in [("absent.json", 2), (*overrides.values(), 0)]:
         options = ["--data", labels, "--set", f"data.val_annotations={path}"]
         assert main(["export", str(weights("detr")), "-o", file, "--stretch", *options]) == status
-    assert "has one split" not in capsys.readouterr().out
+    assert not lines_naming(capsys.readouterr().out, labels)  # as a dataset of one split would be
     result = detr.quantize(file, labels, tmp_path / "int8.onnx", max_ap_drop=100, overrides=overrides)
     assert result.to_dict()["images"] == {"calibration": 6, "search": 6, "report": 4}
 
@@ -292,7 +297,7 @@ def frozen_width(pretrained):
 def test_every_dynamic_axis_is_checked_at_a_second_value(tmp_path, axis):
     backbone = f"tests.deploy.test_export:frozen_{axis}"
     save_weights(lively_model("detr", {"model.backbone.name": backbone}), tmp_path / "own.safetensors")
-    with pytest.raises(detr.RunError, match="without --dynamic"):
+    with pytest.raises(detr.RunError, match="--dynamic"):
         detr.export(tmp_path / "own.safetensors", tmp_path / "m.onnx", dynamic=True, backbone=backbone)
     assert not (tmp_path / "m.onnx").exists()
 
@@ -311,7 +316,7 @@ def test_a_backbone_that_needs_one_size_is_told_how_to_get_it(tmp_path):
 def test_the_commands_export_evaluate_and_predict(weights, shapes, tmp_path, capsys):
     file, figures = str(tmp_path / "模型.onnx"), tmp_path / "figures.json"
     assert main(["export", str(weights("detr")), "-o", file, "--data", str(shapes), "--keep-aspect"]) == 0
-    assert "4 of your images" in capsys.readouterr().out
+    assert lines_naming(capsys.readouterr().out, 4, "PyTorch", but=["--data"])
     assert detr.load(file).settings.preprocessing.size == SIZE
     data = own_labels(weights("detr"), shapes, tmp_path / "data")
     assert main(["eval", file, "--data", str(data), "--json", str(figures)]) == 0
@@ -339,7 +344,7 @@ def test_the_example_follows_the_stored_thresholds(exported, photos, tmp_path, c
     found = detr.load(exported("detr")).predict(photos / "1.png", threshold=0)
     model, metadata = read_export(exported("detr"))
     thresholds = {"threshold": 1.0, "class_thresholds": {found.names[0]: float(found.scores[:2].mean())}}
-    set_metadata(model, replace(metadata, settings=replace(metadata.settings, **thresholds)))
+    replace(metadata, settings=replace(metadata.settings, **thresholds)).write_into(model)
     onnx.save(model, file := tmp_path / "m.onnx")
     assert len(detr.load(file).predict(photos / "1.png")) == 1
     assert_the_example_agrees(file, photos, capsys, threshold=None)
@@ -353,33 +358,35 @@ def test_the_example_gives_the_predictors_detections(exported, photos, capsys, f
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["-o", "m.onnx", "--size", "0", "64"], "Give a height and a width"),
-        (["-o", "m.onnx", "--stretch", "--dynamic"], "Choose one"),
-        (["-o", "m.onnx", "--stretch", "--keep-aspect"], "Choose one"),
-        (["-o", "m.safetensors"], "ends in .onnx"),
-        (["-o", "m.onnx", "--data", "nowhere"], "no dataset at nowhere"),
+        (["-o", "m.onnx", "--size", "0", "64"], naming(0, 64, 32, 8192)),
+        (["-o", "m.onnx", "--stretch", "--dynamic"], naming("--stretch", "--dynamic")),
+        (["-o", "m.onnx", "--stretch", "--keep-aspect"], naming("--stretch", "--keep-aspect")),
+        (["-o", "m.safetensors"], naming("m.safetensors", ".onnx")),
+        (["-o", "m.onnx", "--data", "nowhere"], naming("nowhere")),
     ],
 )
 def test_mistakes_are_named(weights, tmp_path, monkeypatch, capsys, options, message):
     monkeypatch.chdir(tmp_path)
     assert main(["export", str(weights("detr")), *options]) == 2
-    assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+    assert re.search(message, capsys.readouterr().err) and not list(tmp_path.iterdir())
 
 
 def test_files_that_cannot_be_run_are_named(exported, tmp_path):
     path, model = tmp_path / "m.onnx", onnx.load(exported("detr"))
     path.write_bytes(exported("detr").read_bytes()[:5000])
-    with pytest.raises(detr.InputError, match="cut short"):
+    with pytest.raises(detr.InputError, match=naming(path)) as caught:
         detr.load(path)
-    for value, message in (
-        ('{"format_version": 4}', "Upgrade"),
-        ("[", "damaged"),
-        (None, "dropped its metadata"),
+    assert isinstance(caught.value.__cause__, DecodeError)
+    for value, named, cause in (
+        ('{"format_version": 4}', [4, 3], NoneType),
+        ("[", [], json.JSONDecodeError),
+        (None, ["relation_detr", "detr export"], NoneType),
     ):
         onnx.helper.set_model_props(model, {"relation_detr": value} if value else {})
         onnx.save(model, path)
-        with pytest.raises(detr.InputError, match=message):
+        with pytest.raises(detr.InputError, match=naming(path, *named)) as caught:
             detr.load(path)
+        assert isinstance(caught.value.__cause__, cause)
 
 
 @pytest.mark.slow
@@ -399,7 +406,7 @@ def test_every_model_exports_in_every_form(exported, weights, photos, name, flag
 def test_a_model_of_one_size_exports_in_every_fixed_form(exported, weights, photos, name):
     assert_predicts_as_pytorch(exported(name, "portable"), weights(name), photos)
     types_of(exported(name, "fp16", "portable"))
-    with pytest.raises(detr.InputError, match="trained at one size"):
+    with pytest.raises(detr.InputError, match=naming("--dynamic", but=["--stretch"])):
         exported(name, "dynamic")
 
 

@@ -21,6 +21,7 @@ from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.onnx_file import read_export
 from detr.weights import load_model, save_weights
 from tests.deploy.labelling import own_labels
+from tests.inference.messages import lines_naming, naming
 from tests.tiny import REAL_TIME, lively_model
 from tests.training.runs import OVERFITTING, train
 
@@ -38,8 +39,9 @@ def test_the_command_writes_per_channel_qdq_and_reports_what_eval_finds(exported
     data = own_labels(exported(), shapes, tmp_path / "data")
     options = ["--data", str(data), "-o", str(output), "--json", str(figures), "--max-ap-drop", "200"]
     assert main(["quantize", str(exported()), *options]) == 0
-    assert "on this machine's CPU" in capsys.readouterr().out
     report = read_json(figures)
+    speed = report["float"]["latency_ms"] / report["int8"]["latency_ms"]
+    assert lines_naming(capsys.readouterr().out, f"{speed:.2f}", "CPU")
     for key, file in (("float", exported()), ("int8", output)):
         assert report[key]["AP"] == pytest.approx(detr.evaluate(file, data).to_dict()["AP"], abs=1e-9)
         assert report[key]["bytes"] == file.stat().st_size and report[key]["latency_ms"] > 0
@@ -99,7 +101,7 @@ def test_the_symmetric_form_has_no_zero_points_and_says_where_it_ran(exported, p
     result = detr.quantize(
         exported("detr", "dynamic"), photos, tmp_path / "s.onnx", symmetric=True, max_ap_drop=200
     )
-    assert "has not been run there" in capsys.readouterr().out
+    assert lines_naming(capsys.readouterr().out, "TensorRT", "ONNX Runtime")
     assert result.after.AP is None and result.before.agreement == 1 and result.after.agreement > 0.5
     model = onnx.load(tmp_path / "s.onnx")
     constants = constants_of(model)
@@ -147,7 +149,7 @@ def test_a_missed_limit_exits_1_and_keeps_no_model(weights, shapes, tmp_path, ca
     largest.bn2.weight.data += 3
     status, report = quantize_brittle(model, shapes, tmp_path)
     assert status == 1 and report["loss"] > 1 and not (tmp_path / "q.onnx").exists()
-    assert "Raise --max-ap-drop" in capsys.readouterr().err
+    assert lines_naming(capsys.readouterr().err, "--max-ap-drop", "q.onnx", f"{report['loss']:.2f}")
 
 
 def test_mistakes_are_named(exported, shapes, photos, tmp_path):
@@ -156,14 +158,14 @@ def test_mistakes_are_named(exported, shapes, photos, tmp_path):
     (tmp_path / "one" / "0.png").write_bytes((photos / "0.png").read_bytes())
     (tmp_path / "text.onnx").write_text("no model", encoding="utf-8")
     for arguments, options, message in (
-        ((file, shapes, file), {}, "the float model itself"),
-        ((exported("detr", "stretch", "fp16"), shapes, output), {}, "without --fp16"),
-        ((tmp_path / "absent.onnx", shapes, output), {}, "detr export"),
-        ((tmp_path / "text.onnx", shapes, output), {}, "no ONNX file"),
-        ((file, tmp_path / "one", output), {}, "Add more"),
-        ((file, shapes, output), {"max_ap_drop": float("nan")}, "0 or more"),
-        ((file, shapes, output), {"split": "other"}, "no split other"),
-        ((file, shapes, output), {"json": file}, "Name another file"),
+        ((file, shapes, file), {}, naming(file)),
+        ((exported("detr", "stretch", "fp16"), shapes, output), {}, naming("float16", "--fp16")),
+        ((tmp_path / "absent.onnx", shapes, output), {}, naming("absent.onnx", "detr export")),
+        ((tmp_path / "text.onnx", shapes, output), {}, naming("text.onnx", but=["detr export"])),
+        ((file, tmp_path / "one", output), {}, naming(tmp_path / "one", but=[".jpg"])),
+        ((file, shapes, output), {"max_ap_drop": float("nan")}, naming("--max-ap-drop", "nan")),
+        ((file, shapes, output), {"split": "other"}, naming("other", "train", "val")),
+        ((file, shapes, output), {"json": file}, naming(file)),
     ):
         with pytest.raises(detr.InputError, match=message):
             detr.quantize(*arguments, **options)
@@ -222,7 +224,7 @@ def test_a_graph_whose_float_only_module_cannot_be_found_is_refused(exported, sh
     for node in model.graph.node:
         node.name = node.name.replace("/relation/", "/renamed/")
     onnx.save(model, file := tmp_path / "m.onnx")
-    with pytest.raises(detr.RunError, match=r"named after decoder\.relation"):
+    with pytest.raises(detr.RunError, match=naming("decoder.relation")):
         detr.quantize(file, shapes, tmp_path / "int8.onnx")
 
 

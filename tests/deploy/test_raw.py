@@ -16,7 +16,6 @@ from PIL import Image
 import detr
 from detr.cli import main
 from detr.data.preprocessing import resize_for
-from detr.deploy.graph import set_metadata
 from detr.deploy.raw import wrap
 from detr.inference.canvas import Canvas
 from detr.inference.onnx_backend import OnnxBackend, model_inputs
@@ -32,6 +31,7 @@ from detr.structures.tiling import Tiling
 from detr.tasks.masks import Masks
 from detr.weights import save_weights
 from tests.deploy.conftest import EXAMPLE
+from tests.inference.messages import naming
 from tests.tiny import lively_model
 
 CLASSES = Classes(("a", UNUSED, "b"), (1, 2, 3))
@@ -70,12 +70,9 @@ def made_up_raw_file(inference, seed, masks=None, count=12):
         [value(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for name, x in outputs.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
-    set_metadata(
-        model,
-        metadata := Metadata(
-            inference, (32, 32), (), raw=True, tasks=[Masks().from_json(masks)] if masks else ()
-        ),
-    )
+    tasks = [Masks().from_json(masks)] if masks else []
+    metadata = Metadata(inference, (32, 32), (), raw=True, tasks=tasks)
+    metadata.write_into(model)
     return wrap(model, metadata)
 
 
@@ -176,16 +173,16 @@ def test_a_raw_file_is_raw_in_int8_too(tiled, shapes, tmp_path):
 
 def test_the_example_does_not_run_a_tiled_model_without_its_tiles(tiled, photos, tmp_path):
     detector, metadata = read_export(tiled[1])
-    set_metadata(detector, replace(metadata, raw=False))
+    replace(metadata, raw=False).write_into(detector)
     onnx.save(detector, file := tmp_path / "m.onnx")
     with pytest.raises(SystemExit, match="--raw"):
         runpy.run_path(EXAMPLE)["main"](str(file), str(photos / "0.png"))
 
 
 def test_what_raw_cannot_do_is_named(tiled, photos, tmp_path):
-    with pytest.raises(detr.InputError, match="Choose one"):
+    with pytest.raises(detr.InputError, match=naming("--raw", "--portable")):
         detr.export(tiled[0], tmp_path / "m.onnx", raw=True, portable=True)
-    with pytest.raises(detr.InputError, match="without --raw"):
+    with pytest.raises(detr.InputError, match=naming(tiled[1], "--raw")):
         detr.calibration_loader(tiled[1], photos)
 
 

@@ -79,14 +79,15 @@ def test_masks_are_held_to_the_limit_where_the_labels_have_no_outlines(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["keep-aspect.onnx", "dynamic.onnx"])
-def test_the_other_forms_still_quantize_and_stay_of_their_version(tmp_path, name):
+def test_the_other_forms_still_quantize_and_are_written_in_todays_format(tmp_path, name):
     result = detr.quantize(EXPORTS / name, RUN / "data", tmp_path / name, max_ap_drop=100)
     assert set(result.blocks.values()) == {"int8"}
     assert_finds(tmp_path / name, EXPECTED[name], score_tolerance=0.02, pixel_tolerance=1)
     before, after = (
         json.loads(onnx.load(each / name).metadata_props[0].value) for each in (EXPORTS, tmp_path)
     )
-    assert (after["format_version"], after["preprocessing"]) == (1, before["preprocessing"])
+    assert after["format_version"] == 3
+    assert after["preprocessing"] == before["preprocessing"] | {"antialias": True, "contrast": "fixed"}
 
 
 @pytest.mark.parametrize("name", ["masks.safetensors", "raw.onnx"])

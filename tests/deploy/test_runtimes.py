@@ -8,6 +8,7 @@ from detr.deploy.qdq import Precision, Quantizer
 from detr.inference.onnx_file import read_export
 from detr.inference.runtimes import has_cuda
 from tests.deploy.test_export import assert_same_detections
+from tests.inference.messages import naming
 
 
 @pytest.mark.parametrize("name", ["relation_detr", "dfine_s"])
@@ -19,7 +20,7 @@ def test_openvino_predicts_as_onnx_runtime(exported, photos, name):
 
 @pytest.mark.parametrize(
     ("device", "message"),
-    [("meta", "Name cpu, cuda, tensorrt or openvino"), ("openvino:fpga", "openvino:CPU")],
+    [("meta", naming("meta", "cpu", "cuda", "tensorrt", "openvino")), ("openvino:fpga", "openvino:CPU")],
 )
 def test_an_unknown_device_is_named(exported, device, message):
     with pytest.raises(detr.InputError, match=message):

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from detr.inference.splits import detect_split
 from detr.weights import save_weights
 from tests.evaluation.cases import as_coco, make_split, pycocotools_evaluation, random_case
 from tests.inference.blocks import BlockFinder, picture
+from tests.inference.messages import naming, warnings_naming
 from tests.tiny import tiny_model
 
 
@@ -132,7 +134,8 @@ def test_classes_are_joined_by_name_and_a_mismatch_is_reported(tmp_path, capsys)
     assert {name: row["AP"] for name, row in evaluation["per_class"].items()} == {"Red": 1, "green": 0}
     assert {(row["image_id"], row["category_id"]) for row in read(tmp_path / "found.json")} == {("first", 7)}
     printed = capsys.readouterr().out
-    assert "which score 0: green" in printed and "not scored: lime, blue" in printed
+    assert warnings_naming(printed, "green", "data.classes", but=["lime"])
+    assert warnings_naming(printed, "lime", "blue", but=["green", "data.classes"])
     assert detr.evaluate(Predictor(BlockFinder()), data, overrides={"data.classes": ["Red"]})["AP"] == 1
 
 
@@ -187,18 +190,18 @@ def test_the_model_is_asked_for_enough_detections(tmp_path, tile, asked):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "either a model or a results file"),
-        (["MODEL", "--results", "found.json"], "either a model or a results file"),
-        (["MODEL"], "share no class name"),
+        ([], naming("model", "results")),
+        (["MODEL", "--results", "found.json"], naming("model", "results")),
+        (["MODEL"], naming("circle", "red", "lime")),
         (["absent.safetensors"], "absent.safetensors"),
         (["--results", "absent.json"], "absent.json"),
-        (["MODEL", "--split", "nope"], "no split nope"),
-        (["MODEL", "--max-detections", "0"], "1 or more"),
-        (["MODEL", "--set", "data.image_size=99"], "only these keys"),
-        (["MODEL", "--set", "data.classes=[rde]"], "Did you mean red"),
-        (["--results", "found.json", "--json", "found.json"], "another file"),
-        (["MODEL", "--save-results", "data/annotations/instances_val.json"], "another file"),
-        (["MODEL", "--json", "m.json", "--save-results", "m.json"], "Two outputs"),
+        (["MODEL", "--split", "nope"], naming("nope", "val")),
+        (["MODEL", "--max-detections", "0"], naming("max-detections", 0, 1)),
+        (["MODEL", "--set", "data.image_size=99"], naming("data.root", "data.classes")),
+        (["MODEL", "--set", "data.classes=[rde]"], naming("rde", "red", but=["lime"])),
+        (["--results", "found.json", "--json", "found.json"], naming("found.json")),
+        (["MODEL", "--save-results", "data/annotations/instances_val.json"], naming("instances_val.json")),
+        (["MODEL", "--json", "m.json", "--save-results", "m.json"], naming("m.json")),
     ],
 )
 def test_a_mistake_is_named(weights, tmp_path, monkeypatch, capsys, arguments, message):
@@ -206,7 +209,7 @@ def test_a_mistake_is_named(weights, tmp_path, monkeypatch, capsys, arguments, m
     write_blocks(tmp_path / "data", {"red": 1, "lime": 2})
     write(tmp_path / "found.json", [])
     assert run("eval", "--data", "data", *(weights if word == "MODEL" else word for word in arguments)) == 2
-    assert message in capsys.readouterr().err
+    assert re.search(message, capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("exported", [False, True])
@@ -226,7 +229,7 @@ def test_a_launched_evaluation_that_runs_on_the_cpu_leaves_the_gpus_alone(
 
 
 def test_processes_cannot_share_one_named_gpu(weights, shapes):
-    with pytest.raises(detr.InputError, match="all cannot have cuda:1"):
+    with pytest.raises(detr.InputError, match=naming("cuda:1", "CUDA_VISIBLE_DEVICES")):
         detr.evaluate(weights, shapes, processes=2, device="cuda:1")
 
 

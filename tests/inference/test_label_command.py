@@ -10,6 +10,7 @@ from detr.cli import main
 from detr.inference.predictor import Predictor
 from tests.data.files import content, load, write
 from tests.inference.blocks import BlockFinder, picture
+from tests.inference.messages import lines_naming
 
 SIZE = (128, 128)
 RED, LIME, BLUE = ("red", 8, 8, 40, 24), ("lime", 60, 8, 90, 40), ("blue", 8, 60, 40, 90)
@@ -88,7 +89,7 @@ def test_the_command_labels_as_predict_does(tmp_path, weights, shapes, capsys):
         "label_studio",
     ]
     assert main(list(map(str, command))) == 2
-    assert "broken.jpg. The rest are labelled" in capsys.readouterr().err
+    assert lines_naming(capsys.readouterr().err, broken, 1, 6)
     split = load(out).splits["train"]
     assert len(split) == 5 and len(split.boxes) >= 4
     for image in range(5):
@@ -98,4 +99,4 @@ def test_the_command_labels_as_predict_does(tmp_path, weights, shapes, capsys):
         assert np.allclose(split.boxes[split.rows(image)], np.reshape(expected, (-1, 4)), atol=0.011)
     assert all("annotations" not in task for task in json.loads((out / "tasks.json").read_bytes()))
     assert main(list(map(str, command))) == 2
-    assert "already holds something" in capsys.readouterr().err
+    assert lines_naming(capsys.readouterr().err, out, but=[broken])

@@ -1,4 +1,7 @@
+import errno
 import json
+import os
+import re
 import weakref
 from contextlib import closing
 from pathlib import Path
@@ -12,6 +15,7 @@ from detr.cli import main
 from detr.inference.predictor import Predictor
 from detr.media.video import Video, writing_video
 from tests.inference.blocks import BlockFinder, picture
+from tests.inference.messages import lines_naming, naming
 
 IMAGE = picture((160, 128), ("red", 20, 40, 100, 80))
 
@@ -67,7 +71,7 @@ def test_finding_nothing_gives_an_empty_list(run, capsys):
     write("a.png")
     assert run("a.png", "--json", "found.json", "--classes", "blue", "--nms", "0.5", "--tile", "64") == 0
     assert rows() == []
-    assert "Found nothing in 1 image" in capsys.readouterr().out
+    assert lines_naming(capsys.readouterr().out, 1, "--threshold")
 
 
 def test_outputs_of_one_name_are_all_kept(run):
@@ -96,7 +100,7 @@ def test_an_unreadable_file_is_named_and_the_rest_go_on(run, capsys):
     assert run("in", "--output", "out", "--json", "found.json", "--batch-size", "2") == 2
     assert [Path(row["file"]).name for row in rows()] == sorted(contents("out")) == ["a.png", "z.png"]
     printed = capsys.readouterr()
-    assert "b.jpg" in printed.out and "c.mp4" in printed.out and "2 of 4 files" in printed.err
+    assert "b.jpg" in printed.out and "c.mp4" in printed.out and lines_naming(printed.err, 2, 4)
 
 
 def test_a_video_is_drawn_frame_by_frame(run):
@@ -114,16 +118,16 @@ def test_a_video_is_drawn_frame_by_frame(run):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["absent.jpg"], "Nothing is at 'absent.jpg'"),
-        (["*.jpg"], "Nothing is at"),
-        ([""], "Nothing is at"),
-        (["empty"], "no images or videos"),
-        (["a.png", "--json", "a.png"], "another file"),
-        (["a.png", "--json", "empty"], "is a folder"),
-        (["a.png", "--json", "same", "--output", "same"], "a file and a folder"),
-        (["a.png", "--output", "a.png"], "Cannot make the folder"),
-        (["a.png", "--threshold", "30"], "from 0 to 1"),
-        (["a.png", "--classes", "cow"], "no class named cow"),
+        (["absent.jpg"], naming("absent.jpg")),
+        (["*.jpg"], naming("*.jpg", but=[".mp4"])),
+        ([""], naming("''")),
+        (["empty"], naming("empty", ".jpg", ".mp4")),
+        (["a.png", "--json", "a.png"], naming("a.png")),
+        (["a.png", "--json", "empty"], naming("empty")),
+        (["a.png", "--json", "same", "--output", "same"], naming("--json", "--output", "same")),
+        (["a.png", "--output", "a.png"], naming("a.png", os.strerror(errno.EEXIST))),
+        (["a.png", "--threshold", "30"], naming(30, 0, 1)),
+        (["a.png", "--classes", "cow"], naming("cow", "red", "lime", "blue")),
     ],
 )
 def test_a_mistake_is_named_and_nothing_is_written(run, capsys, arguments, message):
@@ -131,7 +135,7 @@ def test_a_mistake_is_named_and_nothing_is_written(run, capsys, arguments, messa
     Path("empty").mkdir()
     before = contents(".")
     assert run(*arguments) == 2
-    assert message in capsys.readouterr().err
+    assert re.search(message, capsys.readouterr().err)
     assert contents(".") == before
 
 
@@ -166,4 +170,4 @@ def test_a_video_that_could_not_be_written_whole_is_not_kept(run, capsys):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (status, contents("predictions")) == (1, {})
-    assert "disk full" in capsys.readouterr().err
+    assert lines_naming(capsys.readouterr().err, "predictions", "disk")

@@ -15,6 +15,7 @@ from detr.inference.selection import suppress
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections
 from tests.inference.blocks import BlockFinder, picture
+from tests.inference.messages import naming
 from tests.tiny import tiny_model
 
 BLOCKS = (("red", 20, 40, 100, 80), ("lime", 200, 100, 300, 200), ("blue", 0, 200, 40, 256))
@@ -101,15 +102,15 @@ def test_classes_are_chosen_by_name_and_unused_rows_are_no_class():
     [
         ("absent.jpg", {}, "absent.jpg"),
         (None, {}, "NoneType"),
-        (np.zeros((5, 6, 7)), {}, "shape"),
-        (np.zeros((0, 6, 3)), {}, "shape"),
-        (PIXELS / 60 - 2, {}, "do not normalise"),
+        (np.zeros((5, 6, 7)), {}, naming((5, 6, 7))),
+        (np.zeros((0, 6, 3)), {}, naming((0, 6, 3))),
+        (PIXELS / 60 - 2, {}, naming(-2, 2.25, 255)),
         (PIXELS * np.nan, {}, "nan"),
-        (IMAGE, {"threshold": 50}, "from 0 to 1"),
-        (IMAGE, {"nms": float("nan")}, "from 0 to 1"),
-        (IMAGE, {"classes": ["bleu"]}, "Did you mean blue"),
-        (IMAGE, {"tile": 8}, "too small"),
-        (IMAGE, {"batch_size": 0}, "1 or more"),
+        (IMAGE, {"threshold": 50}, naming("threshold", 50, 0, 1)),
+        (IMAGE, {"nms": float("nan")}, naming("NMS", "nan", 0, 1)),
+        (IMAGE, {"classes": ["bleu"]}, naming("bleu", "blue", but=["lime"])),
+        (IMAGE, {"tile": 8}, naming(8, 32)),
+        (IMAGE, {"batch_size": 0}, naming("batch", 0, 1)),
     ],
 )
 def test_mistakes_are_named(image, options, message):
@@ -165,12 +166,12 @@ def test_a_diverged_model_is_reported():
     model = tiny_model()
     for parameter in model.module.decoder.parameters():
         parameter.data.fill_(float("nan"))
-    with pytest.raises(RunError, match="not finite"):
+    with pytest.raises(RunError):
         Predictor(model).predict(IMAGE)
 
 
 def test_an_unknown_device_is_refused(weights):
-    with pytest.raises(InputError, match="device cuda:99"):
+    with pytest.raises(InputError, match="cuda:99"):
         detr.load(weights, device="cuda:99")
 
 

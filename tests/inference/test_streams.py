@@ -16,9 +16,10 @@ from PIL import Image
 import detr
 from detr.errors import InputError
 from detr.inference.predictor import Predictor
-from detr.media.video import Video, writing_video
+from detr.media.video import UnreadableVideo, Video, writing_video
 from detr.weights import save_weights
 from tests.inference.blocks import BlockFinder, picture
+from tests.inference.messages import naming, warnings_naming
 from tests.inference.test_predict_command import IMAGE, contents, film, rows, run, write  # noqa: F401
 from tests.tiny import tiny_model
 
@@ -52,7 +53,7 @@ def test_a_bad_frame_is_named_and_the_rest_keep_their_numbers(run, capsys, bad):
     good = [frame for frame in range(40) if frame != bad]
     assert [(row["frame"], row["time"]) for row in rows()] == [(frame, frame / 10) for frame in good]
     assert [row["bbox"][0] for row in rows()] == pytest.approx([2 * frame for frame in good], abs=1.5)
-    assert f"left out: {bad}." in capsys.readouterr().out
+    assert warnings_naming(capsys.readouterr().out, "v.avi", bad, but=good)
 
 
 def test_a_variable_rate_is_kept_in_h264(run):
@@ -114,7 +115,7 @@ def test_a_playlist_is_no_video(tmp_path):
     film(tmp_path / "other.mp4", 2)
     (tmp_path / "v.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n", encoding="utf-8")
     with (
-        pytest.raises(InputError, match="Cannot read the video"),
+        pytest.raises(UnreadableVideo, match=naming("v.mp4")),
         closing(Video(tmp_path / "v.mp4")) as video,
     ):
         list(video)
@@ -131,7 +132,7 @@ def test_every_page_is_predicted(run):
 def test_one_result_for_a_file_of_pages_comes_with_a_warning(run, capsys):
     sliding(0).save("stack.tif", save_all=True, append_images=[sliding(5)])
     assert Predictor(BlockFinder()).predict("stack.tif").boxes[0, 0] == 0
-    assert "more pages" in capsys.readouterr().out
+    assert warnings_naming(capsys.readouterr().out, "stack.tif", "stream")
 
 
 def test_images_of_an_unread_kind_are_mentioned(run, capsys):
@@ -167,7 +168,10 @@ def test_thresholds_by_class():
     predict = Predictor(BlockFinder(threshold=0.5)).predict
     assert predict(THREE).names == ["red", "lime"]
     assert predict(THREE, threshold={"red": 0.95, "blue": 0.2}).names == ["lime", "blue"]
-    for threshold, message in (({"rde": 0.5}, "Did you mean red"), ({"red": 50}, "threshold of red is 50")):
+    for threshold, message in (
+        ({"rde": 0.5}, naming("rde", "red", but=["lime"])),
+        ({"red": 50}, naming("red", 50)),
+    ):
         with pytest.raises(InputError, match=message):
             predict(THREE, threshold=threshold)
 

@@ -10,6 +10,7 @@ from detr.config import BackboneConfig
 from detr.losses import Criterion, total_loss
 from detr.models.backbones import build_backbone
 from detr.models.backbones.swin import WindowAttention
+from tests.inference.messages import naming
 from tests.tiny import random_batch, tiny_model
 
 
@@ -69,9 +70,9 @@ def test_a_context_joins_the_map_at_stride_16(last_stride, maps, patch):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"context": "resnet18"}, "no plain ViT"),
-        ({"context_blocks": [7]}, "has 6 blocks"),
-        ({"last_stride": None}, "last_stride=8 or 16"),
+        ({"context": "resnet18"}, naming("model.backbone.context", "resnet18")),
+        ({"context_blocks": [7]}, naming("model.backbone.context_blocks", 6)),
+        ({"last_stride": None}, naming("model.backbone.last_stride", 8, 16)),
     ],
 )
 def test_a_context_that_cannot_work_is_explained(keys, message):
@@ -134,16 +135,17 @@ def test_swin_l_takes_timms_weights(tmp_path):
 def test_weights_that_cannot_be_downloaded_stop_the_run_and_name_the_overrides(monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    with pytest.raises(InputError, match=r"(?s)could not be downloaded.*backbone\.name=.*pretrained=false"):
+    keys = [f"model.backbone.{key}" for key in ("name", "weights", "pretrained=false")]
+    with pytest.raises(InputError, match=naming("resnet18.a1_in1k", *keys)):
         build_backbone(BackboneConfig(name="resnet18.a1_in1k"), True)
 
 
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("resnet5O", "Did you mean resnet5"),
-        ("resnet18.nothing", "cannot build"),
-        ("hf-hub:timm/resnet18", "no timm model"),
+        ("resnet5O", r"\bresnet5\d"),
+        ("resnet18.nothing", naming("resnet18.nothing", "maps", "dilated")),
+        ("hf-hub:timm/resnet18", naming("hf-hub:timm/resnet18", "timm.list_models")),
         ("no_such_module:make", "PYTHONPATH"),
     ],
 )

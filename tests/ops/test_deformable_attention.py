@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detr.ops.deformable_attention import deformable_attention
+from tests.inference.messages import naming
 from tests.ops.cases import assert_attention_matches, attention_inputs, results
 
 sides = st.integers(1, 12)
@@ -84,5 +85,6 @@ def test_empty_inputs(empty):
 def test_shapes_that_do_not_fit_are_refused(index, spoil):
     inputs = attention_inputs()
     inputs[index] = spoil(inputs[index])
-    with pytest.raises(ValueError, match="do not fit"):
+    shapes = [tuple(x.shape) if torch.is_tensor(x) else x for x in inputs]
+    with pytest.raises(ValueError, match=naming(*shapes)):
         deformable_attention(*inputs)

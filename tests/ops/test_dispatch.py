@@ -5,6 +5,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
+from tests.inference.messages import naming
 from tests.ops.cases import OPERATORS, results
 
 
@@ -35,15 +36,16 @@ def test_the_setting_chooses(case, kernels, fused):
 
 def test_an_unknown_setting_is_refused(case):
     operator, inputs = case
-    with pytest.raises(ValueError, match="auto, reference"):
+    with pytest.raises(ValueError, match=naming("fast", "auto", "reference")):
         operator(*inputs, "fast")
 
 
 @pytest.mark.parametrize("spoil", [lambda x: x.int(), lambda x: x.to("meta")])
 def test_integers_and_mixed_devices_are_refused(case, spoil):
     operator, inputs = case
-    with pytest.raises(TypeError, match="floating-point tensors on one device"):
-        operator(*inputs[:-1], spoil(inputs[-1]))
+    odd = spoil(inputs[-1])
+    with pytest.raises(TypeError, match=naming(operator.__name__, odd.dtype, odd.device)):
+        operator(*inputs[:-1], odd)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,6 +1,7 @@
 """The first-use check, with the CPU's kernels standing in for a device's."""
 
 import importlib
+import re
 import sys
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from detr.ops.gpu import check
+from tests.inference.messages import warnings_naming
 from tests.ops.cases import OPERATORS
 
 CPU = torch.device("cpu")
@@ -56,7 +58,8 @@ def test_a_wrong_kernel_fails_with_one_warning(operator, direction, factor, monk
     monkeypatch.setattr(module, direction, wrong)
     assert not check.passes(operator, CPU, torch.float32)
     assert not check.passes(operator, CPU, torch.float32)
-    assert capsys.readouterr().out.count("differs from the definition") == 1
+    (warning,) = warnings_naming(capsys.readouterr().out, operator)
+    assert re.search(r"\b0\.0\d" if factor > 1 else r"\bnan\b", warning)  # the difference
 
 
 def test_kernels_that_cannot_be_imported_fail_with_one_warning_in_all(monkeypatch, capsys):

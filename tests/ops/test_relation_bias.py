@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detr.ops.relation_bias import definition, relation_bias
+from tests.inference.messages import naming
 from tests.ops.cases import assert_relation_matches, relation_inputs, results
 
 
@@ -69,5 +70,5 @@ def test_empty_inputs(empty):
 def test_shapes_that_do_not_fit_are_refused(index, spoil):
     inputs = relation_inputs()
     inputs[index] = spoil(inputs[index])
-    with pytest.raises(ValueError, match="do not fit"):
+    with pytest.raises(ValueError, match=naming(*(tuple(x.shape) for x in inputs))):
         relation_bias(*inputs)

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 import detr
 from tests.deploy.test_released_exports import assert_finds
+from tests.inference.messages import warnings_naming
 from tests.training.runs import checkpoints
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -34,7 +35,7 @@ def test_it_resumes_under_its_own_config(run, monkeypatch, capsys):
     monkeypatch.chdir(run)
     before = load_file(checkpoints(run)[0])
     result = detr.train("config.yaml", ["train.resume=true", "train.max_steps=null"])
-    assert result.steps == 2 and "not exact" not in capsys.readouterr().out
+    assert result.steps == 2 and warnings_naming(capsys.readouterr().out) == []
     after = load_file(checkpoints(run)[-1])
     assert after.keys() == before.keys()
     assert any(name.endswith("/momentum") for name in before)

@@ -1,6 +1,7 @@
 """Weights and exports whose bytes or metadata are not as they were written."""
 
 import json
+import re
 import shutil
 from functools import reduce
 from pathlib import Path
@@ -15,6 +16,8 @@ from safetensors.torch import load_file, save_file
 import detr
 from detr.cli import main
 from detr.weights import load_model, save_weights
+from detr.weights.file import DamagedFile
+from tests.inference.messages import lines_naming, naming
 from tests.tiny import tiny_model
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format_1"
@@ -82,10 +85,14 @@ def predict(model, folder):
 
 @pytest.mark.parametrize("changes", EDITS, ids=str)
 def test_metadata_that_makes_no_sense_is_refused(weights, tmp_path, capsys, changes):
+    key = next(iter(changes)).partition(".")[0]
+    # Too few classes show in the class heads, and weights refuse a version that is text by its type.
+    named = {"classes": "class", "format_version": "format_version|'str'"}.get(key, key)
     for source in (weights, EXPORT):
-        assert predict(path := edited(source, tmp_path, changes), tmp_path) == 2
-        message = capsys.readouterr().err
-        assert path.name in message and "damaged" in message
+        path = edited(source, tmp_path, changes)
+        assert predict(path, tmp_path) == 2
+        (message,) = lines_naming(capsys.readouterr().err, path)
+        assert re.search(named, message.replace(str(path), ""))
 
 
 @pytest.mark.parametrize(
@@ -99,15 +106,16 @@ def test_metadata_that_makes_no_sense_is_refused(weights, tmp_path, capsys, chan
     ids=str,
 )
 def test_an_exports_metadata_must_fit_its_graph(tmp_path, changes):
-    path = edited(EXPORT, tmp_path, changes)
-    with pytest.raises(detr.InputError, match="damaged"):
+    path, (key,) = edited(EXPORT, tmp_path, changes), changes
+    message = naming(path, key.rpartition(".")[2])
+    with pytest.raises(detr.InputError, match=message):
         detr.load(path)
-    with pytest.raises(detr.InputError, match="damaged"):
+    with pytest.raises(detr.InputError, match=message):
         detr.quantize(path, FIXTURE / "data", tmp_path / "int8.onnx")
 
 
 def test_the_message_names_the_key_and_its_value(weights, tmp_path):
-    with pytest.raises(detr.InputError, match=r"preprocessing\.short_side is 0: .* 16"):
+    with pytest.raises(detr.InputError, match=naming("preprocessing.short_side", 0, 16)):
         detr.load(edited(weights, tmp_path, {"preprocessing.short_side": 0}))
 
 
@@ -127,7 +135,7 @@ def test_any_bit_that_flips_in_the_tensors_is_noticed(weights, place, bit):
     start = 8 + int.from_bytes(content[:8], "little")
     content[start + int(place * (len(content) - start))] ^= 1 << bit
     (path := weights.with_name("flipped.safetensors")).write_bytes(content)
-    with pytest.raises(detr.InputError, match="is damaged: its tensors"):
+    with pytest.raises(DamagedFile, match=naming(path, "checksums")):
         load_model(path)
 
 

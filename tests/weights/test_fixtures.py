@@ -12,6 +12,7 @@ import detr
 from detr.config import load_config
 from detr.structures.batch import Batch
 from detr.weights import load_model
+from tests.inference.messages import warnings_naming
 from tests.training.runs import checkpoints, entries
 
 RUN = Path(__file__).parents[1] / "fixtures" / "format_1"
@@ -38,7 +39,7 @@ def test_the_checkpoint_resumes_under_its_own_config(tmp_path, monkeypatch, caps
     before = load_file(checkpoints(Path())[0])
     assert load_config("config.yaml").model.backbone.name == BACKBONE
     result = detr.train("config.yaml", ["train.resume=true", "train.max_steps=null"])
-    assert result.steps == 2 and "not exact" not in capsys.readouterr().out
+    assert result.steps == 2 and warnings_naming(capsys.readouterr().out) == []
     assert [entry["step"] for entry in entries(Path(), "AP")] == [1, 2]
     assert load_model("last.safetensors", backbone=BACKBONE).preprocessing.contrast == "fixed"
     after = load_file(checkpoints(Path())[-1])

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -170,7 +171,7 @@ def cached_weights(home):
 
 def test_a_failing_hub_is_not_taken_for_a_missing_file(hub, tmp_path):
     hub.statuses["preprocessor_config.json"], hub.has_api = 501, False
-    assert "InputError: xiuqhou/relation-detr-resnet50" in run(LOAD, hub, tmp_path)
+    assert re.search("InputError: .*xiuqhou/relation-detr-resnet50", run(LOAD, hub, tmp_path))
     hub.statuses.clear()
     assert repr(ShortSide(96, 160)) in run(LOAD, hub, tmp_path)
     assert repr(ShortSide(96, 160)) in run(LOAD, hub, tmp_path, HF_HUB_OFFLINE="1")

@@ -5,6 +5,7 @@ import io
 import re
 import threading
 from base64 import b64encode
+from http.client import IncompleteRead
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import torch
 import detr
 from detr.config.catalogue import PUBLISHED, SIZES
 from detr.weights import load_model, locate
+from tests.inference.messages import lines_naming, naming
 from tests.reference import formula
 
 NAME = "dino_pp_resnet50_800_1333_coco_1x"
@@ -107,8 +109,9 @@ def test_a_file_with_a_published_digest_is_known_under_any_name(tmp_path, tensor
 
 def test_a_download_that_breaks_off_is_not_kept_as_the_model(server):
     url, server.cut = f"{server.url}/v1.0.1/{NAME}.pth?download=1", 4
-    with pytest.raises(detr.RunError, match="Cannot download"):
+    with pytest.raises(detr.RunError, match=naming(url)) as caught:
         locate(url)
+    assert isinstance(caught.value.__cause__, IncompleteRead)
     server.cut = None
     assert locate(url).read_bytes() == server.body
 
@@ -124,8 +127,9 @@ def test_a_download_is_held_against_its_publishers_checksum(server, where):
     url = f"{server.url}/v1.0.1/{NAME}.pth" + (f"#sha256={sha256.hex()}" if where == "address" else "")
     server.headers = {name: value for name, value in values.items() if name == where}
     sound, server.body = server.body, server.body[::-1]
-    with pytest.raises(detr.RunError, match=r"is damaged.*run the command again"):
+    with pytest.raises(detr.RunError, match=naming(url)) as caught:
         locate(url)
+    assert lines_naming(str(caught.value).replace(url, ""), "md5" if where.startswith("x-") else "sha256")
     server.body = sound
     assert locate(url).read_bytes() == sound
 
@@ -143,7 +147,10 @@ def test_every_published_name_has_a_config_and_a_place(name):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [("transformer.extra.weight", "1 left over"), ("transformer.decoder.norm.bias", "1 missing")],
+    [
+        ("transformer.extra.weight", naming(1, "extra.weight")),
+        ("transformer.decoder.norm.bias", naming(1, "decoder.norm.bias")),
+    ],
 )
 def test_the_import_is_strict(tensors, tmp_path, change, message):
     changed = dict(tensors)

@@ -18,6 +18,7 @@ from detr.models import build_model
 from detr.structures.batch import Batch
 from detr.structures.resize import Fit, ShortSide, Stretch
 from detr.weights import load_model, save_weights
+from tests.inference.messages import naming, warnings_naming
 from tests.weights.transformers_models import NAMES, saved_model
 
 SMALL = {"side": 192, "num_queries": 20}
@@ -180,9 +181,9 @@ def test_the_image_processor_is_followed(nano, tmp_path, changes, resize, mean, 
 
 def test_a_missing_image_processor_is_reported(nano, tmp_path, capsys):
     shutil.copytree(nano, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("preprocessor*"))
-    assert load_model(tmp_path).preprocessing.resize == Stretch((640, 640))
-    said = " ".join("".join(capsys.readouterr()).split())
-    assert "no preprocessor_config.json" in said and "stretched to 640×640, and not normalised" in said
+    steps = load_model(tmp_path).preprocessing
+    assert (steps.resize, steps.mean, steps.std) == (Stretch((640, 640)), (0, 0, 0), (1, 1, 1))
+    assert warnings_naming(capsys.readouterr().out, "preprocessor_config.json", "640×640")
 
 
 @pytest.mark.parametrize(
@@ -190,7 +191,7 @@ def test_a_missing_image_processor_is_reported(nano, tmp_path, capsys):
     [
         ("config.json", {"decoder_method": "discrete"}, "decoder_method=discrete"),
         ("config.json", {"eval_idx": 0}, "eval_idx=0"),
-        ("config.json", {"decoder_n_points": [6, 5]}, "of another shape"),
+        ("config.json", {"decoder_n_points": [6, 5]}, naming("cross_attention.offsets.weight")),
         ("config.json", {"num_queries": "many"}, "model.queries"),
         ("config.json", {"model_type": "rf_detr"}, "rf.detr|RF-DETR"),
         ("preprocessor_config.json", {"size": {"height": 0}}, "preprocessor_config.json"),

@@ -12,6 +12,8 @@ from safetensors.torch import load_file, save_file
 from detr import InputError
 from detr.structures.classes import Classes
 from detr.weights import load_model, save_weights
+from detr.weights.file import DamagedFile
+from tests.inference.messages import naming
 from tests.tiny import random_batch, tiny_model
 
 
@@ -47,12 +49,21 @@ def test_a_weights_file_rebuilds_its_model(tmp_path, name):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header: header.update(format_version=2), "format version 2.*Upgrade"),
-        (lambda header: header.pop("classes"), "header .* is damaged"),
-        (lambda header: header["model"].update(width=128), "does not fit.*of another shape"),
-        (lambda header: header["model"].update(decoder_layers=3), "does not fit.*missing"),
-        (lambda header: header["model"]["backbone"].update(name="hf-hub:timm/resnet18"), "no timm model"),
-        (lambda header: header["model"]["backbone"].update(name="this:s"), "may not import code"),
+        (lambda header: header.update(format_version=2), naming("edited.safetensors", 2, 1)),
+        (lambda header: header.pop("classes"), naming("edited.safetensors", "classes")),
+        (
+            lambda header: header["model"].update(width=128),
+            naming("edited.safetensors", "neck.levels.0.0.weight"),
+        ),
+        (
+            lambda header: header["model"].update(decoder_layers=3),
+            naming("edited.safetensors", "decoder.layers.2"),
+        ),
+        (
+            lambda header: header["model"]["backbone"].update(name="hf-hub:timm/resnet18"),
+            naming("hf-hub:timm/resnet18", "timm.list_models"),
+        ),
+        (lambda header: header["model"]["backbone"].update(name="this:s"), naming("this:s", "--backbone")),
     ],
 )
 def test_a_header_that_cannot_be_followed_is_explained(saved, change, message):
@@ -73,8 +84,10 @@ def test_a_file_that_is_cut_short_is_named(saved, suffix, keep):
     file = saved.with_name(f"cut{suffix}")
     shutil.copy(saved, file) if suffix == ".safetensors" else torch.save(load_file(saved), file)
     file.write_bytes(file.read_bytes()[:keep])
-    with pytest.raises(InputError, match=rf"cut\{suffix} is cut short"):
+    kind = DamagedFile if suffix == ".safetensors" else InputError
+    with pytest.raises(kind, match=naming(file, but=["torch.load", "detr models"])) as caught:
         load_model(file)
+    assert caught.value.__cause__  # the reader's own error
 
 
 class Trap:
@@ -92,27 +105,29 @@ def test_a_file_of_another_kind_is_explained_and_runs_nothing(tmp_path):
     torch.save([1, 2], tmp_path / "list.pth")
     save_file({"a": torch.ones(1)}, tmp_path / "other.safetensors")
     (tmp_path / "page.pth").write_text("<html>Not found</html>", encoding="utf-8")
-    for name, message in {
-        "objects.pth": "could run code",
-        "bare.pth": "could run code",
-        "classifier.pth": "not a checkpoint of Relation-DETR",
-        "list.pth": "no table of named tensors",
-        "other.safetensors": "not written by relation-detr",
-        "page.pth": "is no weights file",
-    }.items():
-        with pytest.raises(InputError, match=message):
+    remedies = {"torch.load", "detr models", "model.backbone.weights"}
+    for name, named, is_readable in [
+        ("objects.pth", ["torch.load"], False),
+        ("bare.pth", ["torch.load"], False),
+        ("classifier.pth", ["Relation-DETR", "detr models"], True),
+        ("list.pth", [], True),
+        ("other.safetensors", ["model.backbone.weights"], True),
+        ("page.pth", [], False),
+    ]:
+        with pytest.raises(InputError, match=naming(name, *named, but=remedies.difference(named))) as caught:
             load_model(tmp_path / name)
+        assert isinstance(caught.value.__cause__, pickle.UnpicklingError) != is_readable
     assert not (tmp_path / "sprung").exists()
 
 
 def test_a_mistyped_path_is_an_error(saved, monkeypatch):
     monkeypatch.chdir(saved.parent.parent)
-    with pytest.raises(InputError, match=r"There is no model.*Did you mean .*best\.safetensors"):
+    with pytest.raises(InputError, match=naming("bset.safetensors", "best.safetensors", "detr models")):
         load_model(f"{saved.parent.name}/bset.safetensors")
-    with pytest.raises(InputError, match="There is no model"):
+    with pytest.raises(InputError, match=naming("run-2", "detr models")):
         load_model(f"{saved.parent.name}/run-2")
     saved.unlink()
-    with pytest.raises(InputError, match=r"holds no best\.safetensors"):
+    with pytest.raises(InputError, match=naming(saved.parent, "best.safetensors", "config.json")):
         load_model(saved.parent)
 
 

@@ -1,4 +1,4 @@
-"""What an exported file says about itself. docs/deployment.md describes the format."""
+"""What an exported file says about itself. docs/formats.md describes the format."""
 
 import json
 from collections.abc import Sequence

@@ -65,7 +65,7 @@ class Views:
 
 
 class Predictor:
-    """A model with its preprocessing. It leaves a module as it finds it, unless `device` says to move it."""
+    """A model with its way of predicting, as `detr.load` gives it."""
 
     def __init__(
         self,

@@ -1,6 +1,5 @@
 """The one image decoder."""
 
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,10 +14,10 @@ from detr.media import deep_colour
 from detr.media.levels import Contrast, from_values, to_rgb
 from detr.media.tiff import tiff_pages
 
-_HEIC_SUFFIXES = (".heic", ".heif")
+HEIC_SUFFIXES = (".heic", ".heif")
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".gif"}
-    | {".jp2", ".ppm", ".pgm", *_HEIC_SUFFIXES}
+    | {".jp2", ".ppm", ".pgm", *HEIC_SUFFIXES}
 )
 UNREAD_SUFFIXES = frozenset(
     {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2", ".dcm", ".exr", ".jxl", ".psd", ".svs"}
@@ -125,18 +124,6 @@ def read_pages(path: Path, contrast: Contrast) -> Iterator[tuple[int | None, Ima
                 picture = stored.picture(contrast, page=page).copy()  # Pillow reuses it for the next page
             picture.info = {}
             yield number if len(pages) > 1 else None, picture
-
-
-def without_heic_twins(names: list[str]) -> list[str]:
-    """Of the files in one folder. A HEIC photo beside its converted copy is no second image."""
-    heic = {name for name in names if name.lower().endswith(_HEIC_SUFFIXES)}
-    if not heic:
-        return names
-    parts = {name: os.path.splitext(name) for name in names}  # noqa: PTH122
-    converted = {
-        stem for name, (stem, end) in parts.items() if end.lower() in IMAGE_SUFFIXES and name not in heic
-    }
-    return [name for name in names if name not in heic or parts[name][0] not in converted]
 
 
 def orientation(image: Image.Image) -> int:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from detr.errors import InputError
 from detr.io.events import log
-from detr.media.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES, without_heic_twins
+from detr.media.folders import walk
+from detr.media.images import IMAGE_SUFFIXES, UNREAD_SUFFIXES
 from detr.media.video import VIDEO_SUFFIXES, is_video
 
 Paths = str | os.PathLike | Sequence[str | os.PathLike]
@@ -29,7 +30,7 @@ class Source:
 
 
 def find_sources(names: Paths) -> list[Source]:
-    """Each file once, in the order named. A folder is searched to any depth."""
+    """Each file once, in the order named. A folder is searched with all those below it."""
     found: dict[str, Source] = {}
     for name in map(os.fspath, [names] if isinstance(names, str | os.PathLike) else names):
         sources = list(_expand(name))
@@ -68,16 +69,7 @@ def _expand(name: str) -> Iterator[Source]:
 
 
 def _inside(top: Path) -> Iterator[Path]:
-    """Hidden files and folders are passed over: they hold thumbnails and macOS's `._` files."""
-    visited = set()
-    for folder, folders, files in os.walk(top, followlinks=True):
-        if (real := os.path.realpath(folder)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(folder, name) for name in without_heic_twins(sorted(files)) if not name.startswith("."))
-        yield from filter(_is_media, paths)
+    return filter(_is_media, (folder / name for folder, names in walk(top) for name in names))
 
 
 def _is_media(path: Path) -> bool:

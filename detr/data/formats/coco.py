@@ -4,7 +4,6 @@ import json
 import re
 import struct
 from array import array
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,6 @@ from detr.data.headers import read_header
 from detr.errors import InputError
 from detr.io.text import invalid_json
 from detr.media.images import UnreadableImage
-from detr.tasks import ShapeTask
 from detr.tasks.masks import Masks
 from detr.tasks.masks.stated import StatedOutlines
 
@@ -30,6 +28,7 @@ _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
 _SECTION = re.compile(rb'"(images|annotations)"\s*:\s*\[')
 _USUAL_NAME = re.compile(r"(instances_(train|val|test)\d*|_annotations\.coco)\.json")  # read even if empty
 _OUTLINE = re.compile(r'"segmentation":\s*\[\s*\[[^\]]*+\](?:\s*,\s*\[[^\]]*+\])*+\s*\]')
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,99})(\.0+)?")
 _ROW = struct.Struct("7d").pack
 _TASK_RESULT = re.compile(rb'"result"\s*:\s*\[')  # Label Studio's tasks have "annotations" too
 
@@ -71,23 +70,24 @@ def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
             )
         for path in paths:
             name = split if len(paths) == 1 else "-".join(path.relative_to(root).with_suffix("").parts)
-            drafts.append(read(path, name, root, request.image_folders.get(name), request.tasks))
+            drafts.append(
+                read(SplitRequest(path, name, root, request.image_folders.get(name), request.tasks))
+            )
     for path in unnamed if drafts else ():
         drafts[0].note("unused_labels", path, "its name says no split; data.val_annotations can name it")
     return drafts
 
 
-def read_split_file(request: SplitRequest) -> Draft:
-    return read(request.labels, request.split, request.root, request.images, request.tasks)
-
-
-def read(path: Path, split: str, root: Path, images: Path | None, tasks: Sequence[ShapeTask]) -> Draft:
+def read(request: SplitRequest) -> Draft:
+    path, split, root, images = request.labels, request.split, request.root, request.images
     tag = re.sub(r"^(instances|image_info)_|-dev", "", path.stem)
     likely = [root / tag, root / "images" / tag, path.parent, path.parent / "images", root / "images", root]
     draft = Draft(
         split, ImageFinder(images or root, [images] if images else likely, split), unnamed_numbers=True
     )
-    document, annotations = _parse(path, reads_outlines=any(isinstance(task, Masks) for task in tasks))
+    document, annotations = _parse(
+        path, reads_outlines=any(isinstance(task, Masks) for task in request.tasks)
+    )
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
         refuse_foreign(path)
         raise InputError(
@@ -189,16 +189,14 @@ def _as_label_studio_means(draft: Draft, annotations: _Annotations, places: dict
     It also declares a phone photo's size as stored, and scales polygons by that, though it shows the photo upright.
     """
     sizes = np.frombuffer(draft.sizes).reshape(-1, 2)
-    scales, first = (
-        np.ones((len(sizes) + 1, 2)),
-        dict[tuple[str, ...], int](),
-    )  # the last is for unlisted images
+    scales = np.ones((len(sizes) + 1, 2))  # the last is for unlisted images
+    first: dict[tuple[str, ...], int] = {}
     for image, names in enumerate(draft.files):
         if first.setdefault(names, image) != image:
             draft.left_out.add(image)
             draft.note("several_annotations", draft.sources[image], f"an older annotation, on {names[0]}")
         with suppress(UnreadableImage, ValueError):  # it is reported with the other images
-            (file,) = [exact] if (exact := draft.finder.exact(names[0])) else draft.finder.search(names[0])
+            (file,) = draft.finder.find(names[0])
             height, width, sideways, _ = read_header(file)
             if sideways and sizes[image].tolist() == [height, width]:
                 sizes[image], scales[image] = (width, height), (height / width, width / height)
@@ -276,9 +274,7 @@ def _key(value: Any) -> Any:
     """An id in the form under which 7, 7.0 and "7" are one."""
     if isinstance(value, str):
         value = value.strip()
-        return (
-            int(value.partition(".")[0]) if re.fullmatch(r"(0|-?[1-9][0-9]{0,99})(\.0+)?", value) else value
-        )
+        return int(whole[1]) if (whole := _WHOLE_NUMBER.fullmatch(value)) else value
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -340,6 +336,6 @@ READERS = (
         read_dataset=read_dataset,
         precedence=20,
         split_suffixes=(".json",),
-        read_split_file=read_split_file,
+        read_split=lambda _, request: read(request),
     ),
 )

@@ -15,7 +15,6 @@ from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import (
     Listing,
     images_in,
-    label_files,
     split_named_in,
     split_of,
     stem_of,
@@ -229,18 +228,14 @@ def collecting_reader(
             _note_unlisted_images(drafts)
         return drafts
 
-    def read_split_folder(request: SplitRequest) -> Draft | None:
-        files = find(request.labels, label_files(request.labels))
-        return read(files, request) if files else None
-
     return Reader(
         title=title,
         find=find,
         read_dataset=read_dataset,
         precedence=precedence,
         split_suffixes=tuple(filter(None, suffixes)),
-        read_split_file=lambda request: read([request.labels], request),
-        read_split_folder=read_split_folder,
+        split_folders=True,
+        read_split=read,
     )
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -52,6 +53,8 @@ _BOX_FORMS = (
 _TITLE_ROWS = 20
 _LARGEST_FRACTION = 1.1
 _ONLY_CLASS = "object"
+_NO_NUMBER = ("nan", "na", "n/a", "null")
+_WITH_DECIMALS = re.compile(r"^(\d+)[.,]0+$")  # pandas writes the class 1 as 1.0 beside a gap
 
 
 @dataclass(frozen=True)
@@ -86,27 +89,28 @@ def claims(path: Path) -> bool:
 
 
 def collect(path: Path, collector: Collector) -> None:
-    text = read_text(path).rstrip("\x1a")
+    text = read_text(path)
     header = _Header.find(text[: 2**16])
     if header is None:
         raise InputError(
             f"{path} {'has no header that is understood' if text.strip() else 'is empty'}. Its first row should "
             "name the columns, such as filename,class,xmin,ymin,xmax,ymax."
         )
-    draft, lines = collector.draft, io.StringIO(text, newline="")
+    draft = collector.draft
     collector.numbered, first_box = True, len(draft.boxes)
     draft.unnamed_numbers |= header.form == "unnamed"
-    rows = csv.reader(
-        islice(lines, header.line, None), delimiter=header.delimiter, skipinitialspace=True, strict=True
-    )
     images: dict[tuple[str, str], int] = {}
     unboxed: list[tuple[int, str]] = []
-    try:
-        for row in rows:
-            where = f"{path}, line {header.line + rows.line_num}"
-            _collect_row(row, header, where, path, collector, images, unboxed)
-    except csv.Error as error:
-        raise InputError(f"{path}, line {header.line + rows.line_num}: {error}. Repair its quotes.") from None
+    for cells, box in _rows(text, header, path):
+        name, split = key = cells["file"], cells.get("split", "")
+        if key not in images:
+            height, width = number(cells.get("height")), number(cells.get("width"))
+            images[key] = collector.image(name, path, height, width, split)
+        label = _WITH_DECIMALS.sub(r"\1", cells.get("class", _ONLY_CLASS))
+        if box:
+            collector.box(images[key], label, box, is_set(cells.get("crowd")))
+        elif cells.get("class"):  # a word such as "no finding", or else the class of a box that is missing
+            unboxed.append((images[key], label))
     for image, label in unboxed:
         if collector.has_class(label):
             collector.box(image, label, NO_BOX)
@@ -124,57 +128,41 @@ def collect(path: Path, collector: Collector) -> None:
     draft.relative |= bool(relative)
 
 
-def _collect_row(
-    row: list[str],
-    header: _Header,
-    where: str,
-    path: Path,
-    collector: Collector,
-    images: dict[tuple[str, str], int],
-    unboxed: list[tuple[int, str]],
-) -> None:
-    row = [cell.strip() for cell in row]
-    if not any(row) or (row[0][:1] == "#" and not any(row[1:])):
-        return
-    if any(row[len(header.names) :]):
-        raise InputError(
-            f"{where} has more cells than the header. Quote those that hold a {header.delimiter!r}."
-        )
-    is_short, row = (
-        len(row) <= max(*header.box, header.columns.get("class", 0)),
-        row + [""] * (len(header.names) - len(row)),
-    )
-    cells, numbers = (
-        {key: row[place] for key, place in header.columns.items()},
-        [row[place] for place in header.box],
-    )
-    if numbers[0][:1].isalpha() and _plain(numbers[0]) == header.names[header.box[0]]:
-        return  # the header again, where tables were pasted together
-    if not cells["file"]:
-        raise InputError(f"{where} names no image. Give one in every row.")
-    key = cells["file"], cells.get("split", "")
-    if key not in images:
-        images[key] = collector.image(
-            key[0], path, number(cells.get("height")), number(cells.get("width")), key[1]
-        )
-    label = re.sub(r"^(\d+)[.,]0+$", r"\1", cells.get("class", _ONLY_CLASS))  # pandas writes 1.0 beside a gap
-    if not any(cell.strip("[] ") and cell.lower() not in ("nan", "na", "n/a", "null") for cell in numbers):
-        if is_short and cells.get("class"):
-            raise InputError(f"{where} has a class and no box, and may be cut off. Repair the file.")
-        if cells.get("class"):  # a word such as "no finding", or else the class of a box that is missing
-            unboxed.append((images[key], label))
-        return  # an image without boxes
-    if is_short:
-        raise InputError(f"{where} has too few cells, and may be cut off. Repair the file.")
-    if cells.get("turn") and coordinate(cells["turn"], where) != 0:
+def _rows(text: str, header: _Header, path: Path) -> Iterator[tuple[dict[str, str], Box | None]]:
+    """Each row's cells by the keys of _NAMES, and its box. An image without boxes has a row without one."""
+    lines = islice(io.StringIO(text, newline=""), header.line, None)
+    rows = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    try:
+        for written in rows:
+            row, where = [cell.strip() for cell in written], f"{path}, line {header.line + rows.line_num}"
+            if not any(row) or (row[0][:1] == "#" and not any(row[1:])):
+                continue
+            if any(row[len(header.names) :]):
+                raise InputError(
+                    f"{where} has more cells than the header. Quote those that hold a {header.delimiter!r}."
+                )
+            is_short = len(row) <= max(*header.box, header.columns.get("class", 0))
+            row += [""] * (len(header.names) - len(row))
+            cells = {key: row[place] for key, place in header.columns.items()}
+            numbers = [row[place] for place in header.box]
+            if numbers[0][:1].isalpha() and _plain(numbers[0]) == header.names[header.box[0]]:
+                continue  # the header again, where tables were pasted together
+            if not cells["file"]:
+                raise InputError(f"{where} names no image. Give one in every row.")
+            has_box = any(cell.strip("[] ") and cell.lower() not in _NO_NUMBER for cell in numbers)
+            if is_short and (has_box or cells.get("class")):
+                raise InputError(f"{where} has too few cells, and may be cut off. Repair the file.")
+            yield cells, _box(numbers, cells.get("turn"), header, where) if has_box else None
+    except csv.Error as error:
+        raise InputError(f"{path}, line {header.line + rows.line_num}: {error}. Repair its quotes.") from None
+
+
+def _box(cells: list[str], turn: str | None, header: _Header, where: str) -> Box:
+    if turn and coordinate(turn, where) != 0:
         raise InputError(
             f"{where} has a rotation, whose unit and pivot a table does not say. Give the box's four corners, "
             f"as {','.join(_QUADRILATERAL)}."
         )
-    collector.box(images[key], label, _box(numbers, header, where), is_set(cells.get("crowd")))
-
-
-def _box(cells: list[str], header: _Header, where: str) -> Box:
     if len(cells) == 1:
         cells = cells[0].strip("[]() ").replace(",", " ").split()
     # Excel separates by semicolons where the comma marks decimals.

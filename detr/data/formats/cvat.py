@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -54,44 +53,31 @@ def _collect_image(element: Element, path: Path, collector: Collector) -> None:
 
 
 def _shape(shape: Element, path: Path) -> Shape:
-    box, group = _box(shape, path), shape.get("group_id", "").strip()
-    outline = _outline(shape, path) if box and shape.tag != "box" else None
+    (box, outline), group = _box_and_outline(shape, path), shape.get("group_id", "").strip()
     return Shape(shape.get("label"), box, shape.tag, outline, None if group in ("", "0") else group)
 
 
-def _box(shape: Element, path: Path) -> Box | None:
+def _box_and_outline(shape: Element, path: Path) -> tuple[Box | None, np.ndarray | None]:
+    def numbers(*names: str) -> tuple[float, ...]:
+        return tuple(
+            coordinate(shape.get(name) or ("0" if name == "rotation" else ""), path) for name in names
+        )
+
     match shape.tag:
         case "box":
-            return turned(
-                between(*_numbers(shape, path, "xtl", "ytl", "xbr", "ybr")),
-                *_numbers(shape, path, "rotation"),
-            )
+            *corners, rotation = numbers("xtl", "ytl", "xbr", "ybr", "rotation")
+            return turned(between(*corners), rotation), None
         case "polygon":
-            return around(_points(shape))
+            points = re.split("[,;]", shape.get("points", "").strip("; "))
+            return around(points), outline_of([points])
         case "ellipse":
-            return around_ellipse(*_numbers(shape, path, "cx", "cy", "rx", "ry", "rotation"))
-        case "mask":
-            return _numbers(shape, path, "left", "top", "width", "height")
-    return None
-
-
-def _outline(shape: Element, path: Path) -> np.ndarray:
-    if shape.tag == "polygon":
-        return outline_of([_points(shape)])
-    if shape.tag == "ellipse":
-        return outline_of_ellipse(*_numbers(shape, path, "cx", "cy", "rx", "ry", "rotation"))
-    # A mask's runs go row by row through its box, and so are COCO's of its transpose.
-    left, top, width, height = _numbers(shape, path, "left", "top", "width", "height")
-    rle = {"size": [width, height], "counts": shape.get("rle", "").split(",")}
-    return outline_of_segmentation(rle)[:, ::-1] + (left, top)
-
-
-def _numbers(shape: Element, path: Path, *names: str) -> Any:
-    return tuple(coordinate(shape.get(name) or ("0" if name == "rotation" else ""), path) for name in names)
-
-
-def _points(shape: Element) -> list[str]:
-    return re.split("[,;]", shape.get("points", "").strip("; "))
+            ellipse = numbers("cx", "cy", "rx", "ry", "rotation")
+            return around_ellipse(*ellipse), outline_of_ellipse(*ellipse)
+        case "mask":  # its runs go row by row through its box, and so are COCO's of its transpose
+            box = numbers("left", "top", "width", "height")
+            rle = {"size": list(box[2:]), "counts": shape.get("rle", "").split(",")}
+            return box, outline_of_segmentation(rle)[:, ::-1] + box[:2]
+    return None, None
 
 
 READERS = (

@@ -1,7 +1,7 @@
 """From the `data.*` keys to the drafts of a dataset's splits."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,13 +38,10 @@ def read_drafts(
         raise InputError(f"There is no dataset at {root}. {_ways_on(root, 'Check the path.')}")
     read_already = [draft.name for draft in given]
     paths, folders = (_given(config, root, what, read_already) for what in ("annotations", "images"))
-    named = [
-        *given,
-        *(
-            _own_part(_read_split(path, split, root, {}, folders.get(split), config.format, tasks), path)
-            for split, path in paths.items()
-        ),
-    ]
+    named = list(given)
+    for split, path in paths.items():
+        own = SplitRequest(path, split, root, folders.get(split), tasks)
+        named.append(_own_part(_read_split(own, config.format), path))
     labels = {*paths, *read_already}
     if "train" in labels:
         return named, False
@@ -55,15 +52,10 @@ def read_drafts(
         detected = reader.read_dataset(root, request)
     elif config.format == _ANY_SUFFIX or (suffix != _LIST_SUFFIX and _readers_of_files(suffix, "auto")):
         split = split_named_in([root.absolute().parent.name, root.name]) or "train"
-        lone = _read_split(
-            root,
-            "train" if named else split,
-            home_of(root),
-            folders,
-            folders.get("train"),
-            config.format,
-            tasks,
+        own = SplitRequest(
+            root, "train" if named else split, home_of(root), folders.get("train"), tasks, folders
         )
+        lone = _read_split(own, config.format)
         parts = [part for part in lone.by_subset(folders) if part.name not in labels]
         return [*parts, *named], len(parts) == 1 and not named
     else:
@@ -106,19 +98,11 @@ def _read_folder(request: DatasetRequest, wanted: str) -> list[Draft]:
     return reader.read_dataset(found, request)
 
 
-def _read_split(
-    path: Path,
-    split: str,
-    root: Path,
-    subset_images: Mapping[str, Path],
-    images: Path | None,
-    wanted: str,
-    tasks: Sequence[ShapeTask],
-) -> Draft:
+def _read_split(request: SplitRequest, wanted: str) -> Draft:
     """One split, from the file or folder of its labels."""
+    path, root = request.labels, request.root
     if not (root.is_dir() and path.resolve().is_relative_to(root.resolve())):
-        root = home_of(path) if path.is_file() else path.absolute().parent
-    request = SplitRequest(path, split, root, images, tasks, subset_images)
+        request = replace(request, root=home_of(path) if path.is_file() else path.absolute().parent)
     if path.is_file():
         suffix = suffix_of(path.name)
         # The suffix outranks data.format, which may be meant for the dataset's other splits.
@@ -127,13 +111,15 @@ def _read_split(
         if not claiming and suffix != _LIST_SUFFIX:
             refuse_foreign(path)
         for reader in claiming or candidates or readers_of(_ANY_SUFFIX):
-            if reader.read_split_file:
-                return reader.read_split_file(request)
+            if reader.read_split:
+                return reader.read_split([path], request)
+    listing = label_files(path)
     for _, reader in readers(wanted):
-        if reader.read_split_folder and (draft := reader.read_split_folder(request)):
-            return draft
+        if reader.read_split and reader.split_folders and (found := reader.find(path, listing)):
+            return reader.read_split(found, request)
     raise InputError(
-        f"data.{split}_annotations must be a file or a folder of labels, and {path} has none. Correct the path."
+        f"data.{request.split}_annotations must be a file or a folder of labels, and {path} has none. "
+        "Correct the path."
     )
 
 

@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from detr.data.formats.layout import is_remote, split_named_in, stem_of, suffix_of, walk
+from detr.data.formats.layout import is_remote, split_named_in, stem_of, suffix_of
+from detr.media.folders import walk
 from detr.media.images import IMAGE_SUFFIXES
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts one before each file's name
@@ -35,6 +36,9 @@ class ImageFinder:
 
     def for_split(self, split: str) -> "ImageFinder":
         return ImageFinder(self.root, map(Path, self._folders), split)
+
+    def find(self, name: str) -> list[str]:
+        return [file] if (file := self.exact(name)) else self.search(name)
 
     def exact(self, name: str) -> str | None:
         """The file that is where its name says."""

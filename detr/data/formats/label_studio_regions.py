@@ -1,5 +1,6 @@
 """The shapes in a Label Studio annotation. They are read in percent of the image, and given in fractions."""
 
+import math
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -39,11 +40,8 @@ def shapes_in(result: list[Entry]) -> Iterator[Shape]:
     for key, region in regions.items():
         if not is_region({"value": region}):
             continue
-        shape = Shape(None, _box(region), "point, line or damaged brush mask", group=groups.get(key))
-        if region.keys() & {"points", "radiusX"}:
-            shape = shape._replace(outline=_outline(region))
-        elif (painted := _brush_outline(region)) is not None:
-            shape = shape._replace(box=around_outline(painted), outline=painted)
+        box, outline = _box_and_outline(region)
+        shape = Shape(None, box, "point, line or damaged brush mask", outline, groups.get(key))
         names = [name for field, names in region.items() if field.endswith("labels") for name in names]
         yield from (shape._replace(name=name) for name in names or region.get("choices") or [None])
 
@@ -98,37 +96,25 @@ def _alpha(packed: bytes, pixels: int) -> np.ndarray:
     return np.repeat(np.array(values, np.uint8), np.diff(np.cumsum(lengths) // 4, prepend=0))
 
 
-def _degrees_and_scales(region: Entry) -> tuple[float, tuple[float, ...]]:
-    """A turn is one in pixels, so it needs the image's shape: width, height, width, height."""
-    degrees = number(region.get("rotation") or 0)
-    return degrees, tuple(
-        number(region.get(f"original_{side}")) if degrees else 1 for side in ("width", "height")
-    ) * 2
-
-
-def _outline(region: Entry) -> np.ndarray:
+def _box_and_outline(region: Entry) -> tuple[Box | None, np.ndarray | None]:
     if "points" in region:
-        return outline_of([region["points"]]) / 100
-    degrees, scales = _degrees_and_scales(region)
-    x, y, radius_x, radius_y = np.multiply(
-        [number(region.get(key)) for key in ("x", "y", "radiusX", "radiusY")], scales
-    )
-    return outline_of_ellipse(x, y, radius_x, radius_y, degrees) / [100 * scale or 1 for scale in scales[:2]]
-
-
-def _box(region: Entry) -> Box | None:
-    degrees, scales = _degrees_and_scales(region)
+        return tuple(value / 100 for value in around(region["points"])), outline_of([region["points"]]) / 100
+    # A turn is one in pixels, so it needs the image's shape: width, height, width, height.
+    degrees = number(region.get("rotation") or 0)
+    scales = [number(region.get(key)) if degrees else 1 for key in _SIZE] * 2
 
     def pixels(*keys: str) -> Box:
         return tuple(number(region.get(key)) * scale for key, scale in zip(keys, scales, strict=True))
 
-    if "points" in region:
-        return tuple(value / 100 for value in around(region["points"]))
+    outline = None
     if "radiusX" in region:
-        x, y, radius_x, radius_y = pixels("x", "y", "radiusX", "radiusY")
-        box = around_ellipse(x, y, radius_x, radius_y, degrees)
+        ellipse = *pixels("x", "y", "radiusX", "radiusY"), degrees
+        box = around_ellipse(*ellipse)
+        outline = outline_of_ellipse(*ellipse) / [100 * scale or 1 for scale in scales[:2]]
+    elif (painted := _brush_outline(region)) is not None:
+        return around_outline(painted), painted
     elif "height" in region:
         box = turned(pixels("x", "y", "width", "height"), degrees, about_corner=True)
     else:
-        return None
-    return tuple(value / (100 * scale or float("nan")) for value, scale in zip(box, scales, strict=True))
+        return None, None
+    return tuple(value / (100 * scale or math.nan) for value, scale in zip(box, scales, strict=True)), outline

@@ -46,7 +46,7 @@ def collect(path: Path, collector: Collector) -> None:
         if shape.get("label") != _BACKGROUND:
             shapes.append(_shape(shape, holes))
         elif _kind(shape) in _ENCLOSING:
-            holes = np.concatenate([holes, _outline(shape)])
+            holes = np.concatenate([holes, _box_and_outline(shape)[1]])
     collector.shapes(image, reversed(shapes))
 
 
@@ -55,10 +55,8 @@ def _unpacked(picture: bytes, name: str) -> Path:
     path = cache_folder() / "labelme" / hashlib.sha256(picture).hexdigest()[:32] / name
     if not path.is_file():
         make_writable_folder(path.parent)
-        with (
-            FileLock(path.with_name(".lock")),
-            replacing(path) as unfinished,
-        ):  # a run's processes all come here
+        # A run's processes all come here.
+        with FileLock(path.with_name(".lock")), replacing(path) as unfinished:
             unfinished.write_bytes(picture)
     return path.absolute()
 
@@ -68,39 +66,36 @@ def _shape(shape: dict[str, Any], holes: np.ndarray) -> Shape:
     read = Shape(name, None, kind, None, shape.get("group_id"), is_set(shape.get("difficult")))
     if kind not in _ENCLOSING or name == _IGNORED:
         return read
-    if kind != "rectangle" and len(holes) and (rest := without(_outline(shape), holes)) is not None:
-        return read._replace(box=around_outline(rest), outline=rest)
-    outline = None if kind == "rectangle" else _outline(shape)
-    return read._replace(box=_box(kind, shape["points"]), outline=outline)
+    if kind == "rectangle":
+        return read._replace(box=around(shape["points"]))
+    box, outline = _box_and_outline(shape)
+    if (rest := without(outline, holes)) is not None:
+        box, outline = around_outline(rest), rest
+    return read._replace(box=box, outline=outline)
 
 
 def _kind(shape: dict[str, Any]) -> str:
     return (shape.get("shape_type") or "polygon").strip().lower()
 
 
-def _outline(shape: dict[str, Any]) -> np.ndarray:
-    x, y, width, height = _box(_kind(shape), shape["points"])
-    if _kind(shape) == "circle":
-        return outline_of_ellipse(x + width / 2, y + height / 2, width / 2, height / 2)
-    if _kind(shape) == "rectangle":
-        return outline_of([[x, y, x + width, y, x + width, y + height, x, y + height]])
-    if _kind(shape) != "mask":
-        return outline_of([shape["points"]])
+def _box_and_outline(shape: dict[str, Any]) -> tuple[Box, np.ndarray]:
+    kind, points = _kind(shape), shape["points"]
+    if kind == "circle":
+        centre, edge = (list(map(number, point)) for point in points)
+        radius = math.dist(centre, edge)
+        x, y, width, height = box = around_ellipse(centre[0], centre[1], radius, radius)
+        return box, outline_of_ellipse(x + width / 2, y + height / 2, width / 2, height / 2)
+    x, y, width, height = box = around(points)
+    if kind == "rectangle":
+        return box, outline_of([[x, y, x + width, y, x + width, y + height, x, y + height]])
+    if kind != "mask":
+        return box, outline_of([points])
+    box = x, y, width + 1, height + 1  # its points are its first pixel and its last
     try:  # a PNG of the box's pixels
         with Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]) as image:
-            return traced(np.asarray(image.convert("L")) > 0, np.floor([x, y]))
+            return box, traced(np.asarray(image.convert("L")) > 0, np.floor([x, y]))
     except (OSError, KeyError, TypeError, ValueError, Image.DecompressionBombError):
-        return NO_OUTLINE
-
-
-def _box(kind: str, points: list[Any]) -> Box:
-    if kind == "mask":  # its points are its first pixel and its last
-        x, y, width, height = around(points)
-        return x, y, width + 1, height + 1
-    if kind != "circle":
-        return around(points)
-    centre, edge = (list(map(number, point)) for point in points)
-    return around_ellipse(centre[0], centre[1], math.dist(centre, edge), math.dist(centre, edge))
+        return box, NO_OUTLINE
 
 
 READERS = (

@@ -1,11 +1,11 @@
 """What the names of a dataset's files and folders mean."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from detr.media.images import IMAGE_SUFFIXES, without_heic_twins
+from detr.media.folders import walk
+from detr.media.images import IMAGE_SUFFIXES
 
 Listing = list[tuple[Path, list[str]]]
 
@@ -70,26 +70,6 @@ def child(folder: Path, *names: str) -> Path | None:
     """The first of `names` in `folder`, in any letter case."""
     present = {path.name.casefold(): path for path in sorted(folder.iterdir())} if folder.is_dir() else {}
     return next((present[name.casefold()] for name in names if name.casefold() in present), None)
-
-
-def walk(root: Path, depth: int = 32) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with its files' names, in one order on every system. Links are followed, but not loops."""
-
-    def visit(folder: Path, above: tuple[Path, ...]) -> Iterator[tuple[Path, list[str]]]:
-        real = folder.resolve()
-        if real in above:
-            return
-        try:
-            with os.scandir(folder) as entries:
-                listed = sorted((entry.name, entry.is_dir()) for entry in entries if entry.name[0] != ".")
-        except OSError:
-            return
-        yield folder, without_heic_twins([name for name, is_folder in listed if not is_folder])
-        for name, is_folder in listed:
-            if is_folder and name != "__MACOSX" and len(above) < depth:
-                yield from visit(folder / name, (*above, real))
-
-    return visit(root, ())
 
 
 def label_files(root: Path, depth: int = 32) -> Listing:

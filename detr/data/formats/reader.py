@@ -48,10 +48,11 @@ class Reader:
     precedence: int = 100  # of several formats in one folder, the lowest is read
     # `data.root` may name a file with one of these suffixes, which then goes to `read_dataset`.
     dataset_suffixes: tuple[str, ...] = ()
-    # `data.train_annotations` may name a file with one of these suffixes, or a folder.
+    # `data.train_annotations` may name a file with one of these suffixes, or with `split_folders` a folder.
     split_suffixes: tuple[str, ...] = ()
-    read_split_file: Callable[[SplitRequest], Draft] | None = None
-    read_split_folder: Callable[[SplitRequest], Draft | None] | None = None  # None if it has no such labels
+    split_folders: bool = False
+    # Takes a list of that one file, or what `find` returned for that folder.
+    read_split: Callable[[Any, SplitRequest], Draft] | None = None
 
 
 def format_names() -> list[str]:

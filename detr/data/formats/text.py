@@ -42,12 +42,12 @@ def peek(path: Path, size: int) -> bytes:
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    return decode(read_bytes(path, limit), path)
+    return decode(read_bytes(path, limit), path).rstrip("\x1a")  # how DOS ends a file
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
     """The lines that are neither blank nor comments, stripped, with their numbers."""
-    lines = enumerate(map(str.strip, read_text(path).rstrip("\x1a").splitlines()), 1)
+    lines = enumerate(map(str.strip, read_text(path).splitlines()), 1)
     return [(place, line) for place, line in lines if line and line[0] != "#"]
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import groupby
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -10,12 +11,12 @@ from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import (
     Listing,
     child,
+    images_in,
     label_files,
     split_of,
     stem_of,
     suffix_of,
     usual_name,
-    walk,
 )
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
 from detr.data.formats.shapes import Box, around, between, turned
@@ -23,7 +24,6 @@ from detr.data.formats.text import class_name, coordinate, is_set, number, peek,
 from detr.data.formats.xml_text import elements, text_of
 from detr.data.problems import Problem
 from detr.errors import InputError
-from detr.media.images import IMAGE_SUFFIXES
 from detr.tasks.masks.polygons import outline_of
 
 MAX_XML_BYTES = 8 * 2**20  # about 25,000 objects on one image. Parsing can take 50 times a file's size.
@@ -64,20 +64,14 @@ def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
     return drafts
 
 
-def read_split_file(request: SplitRequest) -> Draft:
-    """From one XML file, or from a list of names such as ImageSets/Main/val.txt."""
-    files = [request.labels]
+def read_split(files: list[Path], request: SplitRequest) -> Draft:
+    """From XML files, or from a list of names such as ImageSets/Main/val.txt."""
     absent: list[Problem] = []
-    if suffix_of(request.labels.name) == ".txt":
-        files = _listed_files(request.labels, find(label_files(request.root)), request.split, absent)
+    if suffix_of(files[0].name) == ".txt":
+        files = _listed_files(files[0], find(label_files(request.root)), request.split, absent)
     draft = read(files, request.split, request.root, request.images)
     draft.problems += absent
     return draft
-
-
-def read_split_folder(request: SplitRequest) -> Draft | None:
-    files = find(label_files(request.labels))
-    return read(files, request.split, request.root, request.images) if files else None
 
 
 def read(files: list[Path], split: str, root: Path, images: Path | None) -> Draft:
@@ -149,19 +143,9 @@ def _listed_files(listing: Path, files: list[Path], split: str, absent: list[Pro
 def _by_home(root: Path, files: list[Path]) -> dict[Path, list[Path]]:
     """The files under the folder that holds their Annotations folder, such as VOC2007."""
     homes: dict[Path, list[Path]] = {}
-    home_of = {
-        folder: next(
-            (
-                up.parent
-                for up in (folder, *folder.parents)
-                if up.name.lower() == "annotations" and root in up.parents
-            ),
-            root,
-        )
-        for folder in {path.parent for path in files}
-    }
-    for path in files:
-        homes.setdefault(home_of[path.parent], []).append(path)
+    for folder, own in groupby(files, lambda path: path.parent):
+        named = (up for up in (folder, *folder.parents) if up.name.lower() == "annotations")
+        homes.setdefault(next((up.parent for up in named if root in up.parents), root), []).extend(own)
     return homes
 
 
@@ -184,14 +168,10 @@ def _images_for(folder: Path, images: Path | None) -> dict[str, str]:
     """By stem, the images in the first of the usual places that has any. A stem of two images is left out."""
     for place in [images] if images else [child(folder.absolute().parent, "JPEGImages", "images"), folder]:
         found: dict[str, list[str]] = {}
-        for _, names in walk(place, depth=0) if place else ():
-            for name in names:
-                if suffix_of(name) in IMAGE_SUFFIXES:
-                    found.setdefault(name.rpartition(".")[0], []).append(name)
-        if place and found:
-            return {
-                stem: str(place.absolute() / names[0]) for stem, names in found.items() if len(names) == 1
-            }
+        for image in images_in(place.absolute(), depth=0) if place else ():
+            found.setdefault(image.stem, []).append(str(image))
+        if found:
+            return {stem: files[0] for stem, files in found.items() if len(files) == 1}
     return {}
 
 
@@ -216,14 +196,8 @@ def _box(item: ElementTree.Element, path: Path) -> Box:
         x, y, width, height, angle = numbers(rotated, "cx", "cy", "w", "h", "angle")
         return turned((x - width / 2, y - height / 2, width, height), math.degrees(angle))
     if (corners := item.find("bndbox")) is not None:
-        rotation = next(  # CVAT's
-            (
-                numbers(each, "value")[0]
-                for each in item.iterfind("attributes/*")
-                if text_of(each, "name") == "rotation"
-            ),
-            0,
-        )
+        turns = [each for each in item.iterfind("attributes/*") if text_of(each, "name") == "rotation"]
+        rotation = numbers(turns[0], "value")[0] if turns else 0  # CVAT's
         return turned(between(*numbers(corners, "xmin", "ymin", "xmax", "ymax")), rotation)
     return around([point for polygon in item.iterfind("polygon") for point in _points(polygon)])
 
@@ -242,7 +216,7 @@ READERS = (
         read_dataset=read_dataset,
         precedence=30,
         split_suffixes=(".xml", ".txt"),
-        read_split_file=read_split_file,
-        read_split_folder=read_split_folder,
+        split_folders=True,
+        read_split=read_split,
     ),
 )

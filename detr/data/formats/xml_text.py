@@ -1,10 +1,10 @@
 """XML as labelling tools write it: in a declared code page, with bare ampersands, and under namespaces."""
 
 import codecs
+import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 from detr.data.formats.text import read_bytes
@@ -14,22 +14,14 @@ from detr.io.text import decode
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
 # Or else the CDATA to pass over.
 _BARE_AMPERSAND = re.compile(r"(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!#?\w+;)", re.DOTALL)
-_CHUNK = 2**16
 
 
 def elements(path: Path, limit: int) -> Iterator[ElementTree.Element]:
     """Each element as it ends, so the root comes last. Tags are in lower case, without their namespace."""
-    text = _text(path, limit)
-    parser: Any = ElementTree.XMLPullParser()
     try:
-        for start in range(0, len(text) + _CHUNK, _CHUNK):
-            if start < len(text):
-                parser.feed(text[start : start + _CHUNK])
-            else:
-                parser.close()
-            for _, element in parser.read_events():
-                element.tag = element.tag.rpartition("}")[2].lower()
-                yield element
+        for _, element in ElementTree.iterparse(io.StringIO(_text(path, limit))):
+            element.tag = element.tag.rpartition("}")[2].lower()
+            yield element
     except ElementTree.ParseError as error:
         raise InputError(f"{path} is not valid XML ({error}). Repair the file or export it again.") from None
 
@@ -45,7 +37,9 @@ def _text(path: Path, limit: int) -> str:
     except LookupError:
         raise InputError(f"{path} declares an unknown encoding. Save it as UTF-8.") from None
     if "<!ENTITY" in text:
-        raise InputError(f"{path} declares XML entities, which are not read. Write their text out.")
+        raise InputError(
+            f"{path} declares XML entities (<!ENTITY), which are not read. Write their text out."
+        )
     return _BARE_AMPERSAND.sub(lambda found: found[1] or "&amp;", text.strip())
 
 

@@ -17,7 +17,6 @@ from detr.data.formats.layout import (
     stem_of,
     suffix_of,
     usual_name,
-    walk,
 )
 from detr.data.formats.reader import Reader, SplitRequest
 from detr.data.formats.text import read_lines
@@ -25,6 +24,7 @@ from detr.data.formats.yolo_config import Description, has_rows
 from detr.data.formats.yolo_pairing import LabelFiles
 from detr.data.formats.yolo_rows import form_of, parse_row
 from detr.errors import InputError
+from detr.media.folders import walk
 from detr.tasks.masks.polygons import outline_of
 
 _DEEPEST_STRAY = 3  # folders down, at which labels are still looked for that are in none of the usual places
@@ -70,12 +70,8 @@ def read_described(path: Path, folders: Mapping[str, Path]) -> list[Draft]:
     for detail in lost:
         drafts[0].note("missing_split", path, detail)
     # A project's folder may hold any other labels. They only matter if some are missed.
-    misses_some = any(
-        problem.kind in ("unlabelled_image", "unlisted_image")
-        for draft in drafts
-        for problem in draft.problems
-    )
-    return _with_unused_noted(drafts, root) if misses_some else drafts
+    kinds = {problem.kind for draft in drafts for problem in draft.problems}
+    return _with_unused_noted(drafts, root) if kinds & {"unlabelled_image", "unlisted_image"} else drafts
 
 
 def read_folder(root: Path, folders: Mapping[str, Path], described: Description | None = None) -> list[Draft]:
@@ -118,40 +114,31 @@ def _read_splits(
     by_split: dict[str, list[str]], root: Path, described: Description, listing: Path | None = None
 ) -> list[Draft]:
     """If the usual places have no label at all, those anywhere in `root` are paired with the images by name."""
-    drafts = [
-        read(files, split, root, described, LabelFiles({}), listing=listing)
-        for split, files in by_split.items()
-    ]
+
+    def paired(apart: Mapping[str, list[Path]]) -> list[Draft]:
+        return [
+            read(own, split, root, described, LabelFiles({}, apart), listing)
+            for split, own in by_split.items()
+        ]
+
+    drafts = paired({})
     if any(draft.boxes for draft in drafts) or not (apart := _labels_apart(root)):
         return drafts
-    return [
-        read(files, split, root, described, LabelFiles({}, apart), listing=listing)
-        for split, files in by_split.items()
-    ]
+    return paired(apart)
 
 
-def read_split_folder(request: SplitRequest) -> Draft | None:
+def read_split_folder(request: SplitRequest) -> Draft:
     labels, split, images = request.labels, request.split, request.images
-    if not find(label_files(labels)):
-        return None
     if images is None:
         raise InputError(
             f"{labels} holds YOLO labels. Set data.{split}_images to the folder of their images."
         )
-    files = [str(image) for image in images_in(images)]
-    return read(
-        files, split, images, yolo_config.describe(labels, request.root), LabelFiles({images: labels})
-    )
+    files, described = list(map(str, images_in(images))), yolo_config.describe(labels, request.root)
+    return read(files, split, images, described, LabelFiles({images: labels}), None)
 
 
 def read(
-    images: list[str],
-    split: str,
-    root: Path,
-    described: Description,
-    files: LabelFiles,
-    *,
-    listing: Path | None = None,
+    images: list[str], split: str, root: Path, described: Description, files: LabelFiles, listing: Path | None
 ) -> Draft:
     draft = Draft(split, ImageFinder(root, [root], split), relative=True)
     paired: dict[int, Path] = {}
@@ -162,7 +149,7 @@ def read(
     images = list(dict.fromkeys(images))
     unique = len(set(map(stem_of, images))) == len(images)
     for name in images:
-        found = [exact] if (exact := draft.finder.exact(name)) else draft.finder.search(name)
+        found = draft.finder.find(name)
         image = Path(found[0] if len(found) == 1 else name)
         image_id = stem_of(str(image)) if unique else name.removeprefix(f"{root}{os.sep}").replace("\\", "/")
         path = files.take(image) if len(found) == 1 else None
@@ -274,7 +261,8 @@ READERS = (
         find=lambda root, listing: find(listing),
         read_dataset=lambda _, request: read_folder(request.root, request.image_folders),
         precedence=40,
-        read_split_folder=read_split_folder,
+        split_folders=True,
+        read_split=lambda _, request: read_split_folder(request),
     ),
     ndjson.READER,
 )

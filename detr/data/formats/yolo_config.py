@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from detr.data.formats.layout import Listing, child, suffix_of, walk
+from detr.data.formats.layout import Listing, child, suffix_of
 from detr.data.formats.text import class_name, json_values, lone_cell, number, peek, read_text
 from detr.errors import InputError
+from detr.media.folders import walk
 
 MAX_YAML_BYTES = 4 * 2**20
 MAX_YAML_DEPTH = 32
@@ -43,7 +44,7 @@ def find_yaml(root: Path, listing: Listing) -> Path | None:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Every value stays text, so that a class called `no` or `010` keeps its name."""
-    text = read_text(path, MAX_YAML_BYTES).rstrip("\x1a").replace("\xa0", " ").expandtabs(4)  # as people type
+    text = read_text(path, MAX_YAML_BYTES).replace("\xa0", " ").expandtabs(4)  # as people type
     try:
         _check_limits(text, path)
         documents = [document for document in yaml.load_all(text, _Loader) if document]
@@ -116,7 +117,7 @@ def find_names(*folders: Path) -> dict[int, str]:
 
 
 def read_names(path: Path) -> dict[int, str]:
-    lines = map(lone_cell, read_text(path).rstrip("\x1a").splitlines())
+    lines = map(lone_cell, read_text(path).splitlines())
     return _as_in_notes(dict(enumerate(filter(None, map(class_name, lines)))), path)
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from detr.data.formats.finder import folded, names_before_upload
-from detr.data.formats.layout import child, images_in, split_named_in, suffix_of, walk
+from detr.data.formats.layout import child, images_in, split_named_in, suffix_of
 from detr.data.formats.text import peek
 from detr.data.formats.yolo_config import has_rows, is_names_file
 from detr.errors import InputError
+from detr.media.folders import walk
 
 _SHAPES = re.compile(rb'<object[\s>]|"shapes"\s*:\s*\[\s*\{')  # of VOC and labelme
 
@@ -29,7 +30,7 @@ class LabelFiles:
             self._folders[image.parent] = next(filter(None, map(self.listed, self._places(image.parent))), {})
         files, stem = self._folders[image.parent], image.stem
         path = files.get(stem) or files.get(folded(stem)) or files.get(image.name)
-        if path := path or self._renamed(image) or self._far_from(image):
+        if path := path or self._renamed(image) or self._only(self._apart.get(stem.casefold(), []), image):
             self._taken.add(path)
         return path
 
@@ -64,9 +65,6 @@ class LabelFiles:
             if folded(path.stem) == name
         ]
         return self._only(by_name.get(stem) or bare, image)
-
-    def _far_from(self, image: Path) -> Path | None:
-        return self._only(self._apart.get(image.stem.casefold(), []), image)
 
     @staticmethod
     def _only(found: list[Path], image: Path) -> Path | None:

@@ -1,12 +1,11 @@
 """Opening a dataset in any format, and choosing what to train and validate on."""
 
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -37,8 +36,9 @@ class Dataset:
     classes: Classes
     splits: dict[str, Split]  # the usable images of each
     problems: list[Problem]
-    lone_file: bool
-    joined: Pool | None = None  # of a list of datasets, before they were divided into `splits`
+    lone_file: bool = False
+    own_ids: Mapping[str, Mapping[str, int | None]] = field(default_factory=dict)  # by split, then class
+    homes: np.ndarray | None = None  # as in `Pool`, for joined datasets that are not `divided` yet
 
     def split(self, name: str, model: Lineage | None = _UNTRAINED) -> Split:
         """The split to evaluate or look at. Where `val` is lacking, it is what the model's run holds out."""
@@ -47,17 +47,7 @@ class Dataset:
 
     def name_of(self, name: str) -> str | None:
         """The split of the files that `name` stands for; None for what training holds out."""
-        if name == "val" and usual_name(self.config.val_split) == usual_name(self.config.train_split):
-            return None
-        name = self.config.val_split if name == "val" else name
-        name = name if name in self.splits else usual_name(name)
-        if name in self.splits:
-            return name
-        if len(self.splits) == 1 and name in _ORDER:
-            (only,) = self.splits
-            if self.lone_file or (name == "val" and only == "test"):
-                return only
-        return None if name == "val" and usual_name(self.config.train_split) in self.splits else name
+        return _name_among(self.splits, name, self.config, self.lone_file)
 
     def training_names(self) -> tuple[str, str | None]:
         """The split that a run trains on, and the one it validates on; None if it holds out a part of the first."""
@@ -77,18 +67,35 @@ class Dataset:
     def pool(self) -> Pool:
         """What a run with this config trains and validates on. This reads every image."""
         source, checked = self.training_names()
-        train, val = self.whole(source), self.whole(checked) if checked else None
-        pool = self.joined or Pool(
-            train=train,
-            val=val,
-            test=None if "test" in (source, checked) else self.splits.get("test"),
-            homes=np.full(len(train), NEVER),
-            share=self.config.hold_out,
+        holds_out = self.homes is not None and bool((self.homes != NEVER).any())
+        pool = self._pool_of(
+            self.whole(source),
+            self.whole(checked, may_be_empty=holds_out) if checked else None,
+            None if "test" in (source, checked) else self.splits.get("test"),
         )
         classes = chosen_classes(self.classes, self.config.classes)
         return pool if classes == self.classes else pool.with_each(lambda split: split.with_classes(classes))
 
-    def whole(self, name: str) -> Split:
+    def divided(self) -> Self:
+        """Joined datasets get the splits that a run from scratch has. Any other stays as it is."""
+        if self.homes is None or ("val" not in self.splits and (self.homes == NEVER).all()):
+            return self
+        pool = self._pool_of(self.splits["train"], self.splits.get("val"), self.splits.get("test"))
+        try:
+            sides = pool.divide()
+        except InputError:  # nothing can be held out, which only matters to a run
+            return self
+        for home, images in Counter(self.homes[sides.held & (self.homes != NEVER)].tolist()).items():
+            log.info("%s images of %s are held out.", f"{images:,}", self.config.roots[home])
+        test = {"test": self.splits["test"]} if "test" in self.splits else {}
+        splits = {"train": sides.train, "val": sides.val, **test}
+        return replace(self, splits=splits, problems=self.problems + sides.copies, homes=None)
+
+    def _pool_of(self, train: Split, val: Split | None, test: Split | None) -> Pool:
+        homes = np.full(len(train), NEVER) if self.homes is None else self.homes
+        return Pool(train=train, val=val, test=test, homes=homes, share=self.config.hold_out)
+
+    def whole(self, name: str, may_be_empty: bool = False) -> Split:
         """A split that the files hold, unless images of it are unusable and may not be skipped."""
         if name not in self.splits:
             raise InputError(
@@ -102,7 +109,7 @@ class Dataset:
             raise InputError(
                 f"The {name} split has images that cannot be used.\n{listed}\n{remedy(blocking)}"
             )
-        if not len(self.splits[name]):
+        if not len(self.splits[name]) and not may_be_empty:
             raise InputError(
                 f"The {name} split of {self.config.root_name} has no usable image. Run `detr data check`."
             )
@@ -111,25 +118,49 @@ class Dataset:
         return self.splits[name]
 
 
-def open_dataset(
+def open_dataset(config: DataConfig, *, tasks: Sequence[ShapeTask] = ()) -> Dataset:
+    """Every split, to look at or to write again. Objects get the shapes of `tasks`."""
+    return read_dataset(config, tasks=tasks).divided()
+
+
+def read_dataset(
     config: DataConfig,
     *,
-    need_images: bool = True,
     given: Sequence[Draft] = (),
     tasks: Sequence[ShapeTask] = (),
+    labels_of: str | None = None,
 ) -> Dataset:
-    """Read every split. With `need_images=False`, an image is only opened if the labels lack its size.
+    """The splits as the files give them. `given` are splits from Python, which take the place of the root's.
 
-    `given` are splits from Python, which take the place of the root's. Objects get the shapes of `tasks`.
+    `labels_of` names a split of which only the labels are wanted. An image is then only opened if they lack its
+    size, unless the images' content decides what is in that split.
     """
     if len(config.roots) > 1:
         if given:
             raise InputError(
                 "A dataset from Python cannot be joined to a list in data.root. Use torch's ConcatDataset."
             )
-        return _open_joined(config, need_images, tasks)
-    dataset = dataset_of(*read_drafts(config, given, tasks), config, need_images, tasks)
-    return replace(dataset, splits=_on_one_scale(dataset.splits, config, need_images))
+        return _read_joined(config, tasks, labels_of)
+    drafts, lone_file = read_drafts(config, given, tasks)
+    drafts = _in_order(drafts, config)
+    names = {draft.name for draft in drafts}
+    need_images = labels_of is None or _name_among(names, labels_of, config, lone_file) is None
+    dataset = dataset_of(drafts, config, need_images, tasks)
+    return replace(dataset, splits=_on_one_scale(dataset.splits, config, need_images), lone_file=lone_file)
+
+
+def _name_among(splits: Collection[str], name: str, config: DataConfig, lone_file: bool) -> str | None:
+    if name == "val" and usual_name(config.val_split) == usual_name(config.train_split):
+        return None
+    name = config.val_split if name == "val" else name
+    name = name if name in splits else usual_name(name)
+    if name in splits:
+        return name
+    if len(splits) == 1 and name in _ORDER:
+        (only,) = splits
+        if lone_file or (name == "val" and only == "test"):
+            return only
+    return None if name == "val" and usual_name(config.train_split) in splits else name
 
 
 def _on_one_scale(splits: dict[str, Split], config: DataConfig, need_images: bool) -> dict[str, Split]:
@@ -140,15 +171,8 @@ def _on_one_scale(splits: dict[str, Split], config: DataConfig, need_images: boo
 
 
 def dataset_of(
-    drafts: list[Draft],
-    lone_file: bool,
-    config: DataConfig,
-    need_images: bool,
-    tasks: Sequence[ShapeTask] = (),
+    drafts: list[Draft], config: DataConfig, need_images: bool = True, tasks: Sequence[ShapeTask] = ()
 ) -> Dataset:
-    drafts.sort(key=lambda draft: _ORDER.get(draft.name, len(_ORDER)))
-    if "trainval" not in (config.train_split, config.val_split):
-        drafts = _without_trainval(drafts)
     for draft in drafts:
         if not draft.ids or (not draft.boxes and draft.name == "val"):
             draft.note(
@@ -156,73 +180,51 @@ def dataset_of(
             )
     classes = _join_classes(drafts, config.root_name)
     splits = {draft.name: build_split(draft, classes, config, need_images, tasks) for draft in drafts}
-    return Dataset(
-        config, classes, splits, [problem for draft in drafts for problem in draft.problems], lone_file
-    )
+    problems = [problem for draft in drafts for problem in draft.problems]
+    own_ids = {draft.name: dict(draft.classes) for draft in drafts}
+    return Dataset(config, classes, splits, problems, own_ids=own_ids)
 
 
-def _open_joined(config: DataConfig, need_images: bool, tasks: Sequence[ShapeTask] = ()) -> Dataset:
+def _read_joined(config: DataConfig, tasks: Sequence[ShapeTask], labels_of: str | None) -> Dataset:
     """Each dataset keeps its own splits. Those that have no validation split give their share to one hold-out."""
     first, *others = config.roots
     unset: dict[str, Any] = dict.fromkeys(
         ("train_annotations", "train_images", "val_annotations", "val_images")
     )
     configs = [replace(config, root=first), *(replace(config, root=root, **unset) for root in others)]
-    datasets = [dataset_of(*read_drafts(each, (), tasks), each, need_images, tasks) for each in configs]
+    drafts = [_in_order(read_drafts(each, (), tasks)[0], each) for each in configs]
     for wanted in {usual_name(config.train_split), usual_name(config.val_split)} - {"train", "val"}:
-        if not any(wanted in map(usual_name, dataset.splits) for dataset in datasets):
+        if not any(usual_name(draft.name) == wanted for own in drafts for draft in own):
             raise InputError(f"None of {config.root_name} has a split {wanted}. Correct its name.")
-    roles = list(map(_roles, datasets))
+    roles = list(map(_roles, drafts, configs))
     has_one_to_validate_on = any("val" in own and "train" not in own for own in roles)
     # A model's own labels would flatter it, so a dataset that `detr label` wrote only trains.
     holds_out = [
         bool(config.hold_out)
         and not has_one_to_validate_on
+        and "train" in own
         and "val" not in own
         and not (_folder_of(each) / REVIEW_FILE).is_file()
         for each, own in zip(configs, roles, strict=True)
     ]
-    if not need_images and any(holds and "train" in own for holds, own in zip(holds_out, roles, strict=True)):
-        return _open_joined(config, True, tasks)  # their content decides what is held out
-    parts = [
-        {role: each.splits[name] for role, name in own.items()}
-        for each, own in zip(datasets, roles, strict=True)
-    ]
-    problems = [
-        replace(problem, split=role)
-        for dataset, own in zip(datasets, roles, strict=True)
-        for role, name in own.items()
-        for problem in dataset.problems
-        if problem.split == name
-    ]
+    config, names = replace(config, train_split="train", val_split="val"), set().union(*roles)
+    need_images = labels_of is None or any(holds_out) or _name_among(names, labels_of, config, False) is None
+
+    parts: list[dict[str, Split]] = []
+    problems: list[Problem] = []
+    for each, own_drafts, own in zip(configs, drafts, roles, strict=True):
+        dataset = dataset_of(own_drafts, each, need_images, tasks)
+        parts.append({role: dataset.splits[name] for role, name in own.items()})
+        for role, name in own.items():
+            problems += [
+                replace(problem, split=role) for problem in dataset.problems if problem.split == name
+            ]
+        counts = ", ".join(f"{len(split):,} {role}" for role, split in parts[-1].items())
+        log.info("Images of %s: %s.", each.root_name, counts)
     classes, splits = join_datasets(parts, [offered_classes(_folder_of(each)) for each in configs])
-    splits, pool = _on_one_scale(splits, config, need_images), None
-    config = replace(config, train_split="train", val_split="val")
-    origins = np.repeat(np.arange(len(parts)), [len(own.get("train", ())) for own in parts])
-    held = np.zeros(len(origins), bool)
-    if len(origins) and need_images:
-        homes = np.where(np.array(holds_out)[origins], origins, NEVER)
-        pool = Pool(
-            train=splits["train"],
-            val=splits.get("val"),
-            test=splits.get("test"),
-            homes=homes,
-            share=config.hold_out,
-        )
-        if "val" in splits or any(holds_out):
-            with suppress(InputError):  # nothing can be held out, which only matters to a run
-                sides = pool.divide()
-                splits = {"train": sides.train, "val": sides.val} | {
-                    name: splits[name] for name in {"test"} & set(splits)
-                }
-                problems, held = problems + sides.copies, sides.held
-    for place, (each, own) in enumerate(zip(configs, parts, strict=True)):
-        counts = ", ".join(f"{len(split):,} {role}" for role, split in own.items())
-        taken = held[origins == place].sum()
-        log.info(
-            "Images of %s: %s%s.", each.root_name, counts, f", of which {taken:,} are held out" * bool(taken)
-        )
-    return Dataset(config, classes, splits, problems, lone_file=False, joined=pool)
+    homes = np.where(holds_out, range(len(parts)), NEVER).repeat([len(own.get("train", ())) for own in parts])
+    splits = _on_one_scale(splits, config, need_images)
+    return Dataset(config, classes, splits, problems, homes=homes if need_images and len(homes) else None)
 
 
 def _folder_of(config: DataConfig) -> Path:
@@ -230,45 +232,30 @@ def _folder_of(config: DataConfig) -> Path:
     return home_of(root) if root.is_file() else root
 
 
-def _roles(dataset: Dataset) -> dict[str, str]:
-    """Which of its splits serves as train, as val and as test."""
-    config, roles = dataset.config, {}
+def _roles(drafts: list[Draft], config: DataConfig) -> dict[str, str]:
+    """Which of a dataset's splits serves as train, as val and as test."""
+    names, roles = [draft.name for draft in drafts], {}
     for role, wanted in (("train", config.train_split), ("val", config.val_split), ("test", "test")):
-        if name := next(
-            (name for name in (wanted, usual_name(wanted), role) if name in dataset.splits), None
-        ):
+        if name := next((name for name in (wanted, usual_name(wanted), role) if name in names), None):
             roles[role] = name
     if roles.get("val") == roles.get("train"):
         roles.pop("val", None)
     if not roles:
         raise InputError(
-            f"{config.root_name} has no split train. Set data.train_split to: {', '.join(dataset.splits)}."
+            f"{config.root_name} has no split train. Set data.train_split to: {', '.join(names)}."
         )
     return roles
 
 
 def training_pool(config: DataConfig, given: Sequence[Draft] = (), tasks: Sequence[ShapeTask] = ()) -> Pool:
-    dataset = open_dataset(config, given=given, tasks=tasks)
+    dataset = read_dataset(config, given=given, tasks=tasks)
     names, pool = dataset.training_names(), dataset.pool()
     if not pool.train.box_counts().any():
         raise InputError(
             f"The {names[0]} split of {config.root_name} has no boxes to train on. Run `detr data check`."
         )
-    warn_of(
-        [
-            problem
-            for problem in dataset.problems
-            if problem.split in names and problem.kind != "withheld_image"
-        ]
-    )
+    warn_of([problem for problem in dataset.problems if problem.split in names])
     return pool
-
-
-def training_splits(
-    config: DataConfig, given: Sequence[Draft] = (), tasks: Sequence[ShapeTask] = ()
-) -> tuple[Split, Split]:
-    """What a run from scratch trains and validates on, with the same classes."""
-    return to_train_on(training_pool(config, given, tasks).divide(), config)
 
 
 def to_train_on(sides: Sides, config: DataConfig) -> tuple[Split, Split]:
@@ -319,8 +306,11 @@ def within_limit(split: Split, most: int | None) -> np.ndarray:
     return np.sort(np.roll(order, -first_with_boxes)[:most])
 
 
-def _without_trainval(drafts: list[Draft]) -> list[Draft]:
+def _in_order(drafts: list[Draft], config: DataConfig) -> list[Draft]:
     """VOC's `trainval` repeats two other splits. Where both are lacking, it is the training split."""
+    drafts = sorted(drafts, key=lambda draft: _ORDER.get(draft.name, len(_ORDER)))
+    if "trainval" in (config.train_split, config.val_split):
+        return drafts
     names = {draft.name for draft in drafts}
     if "train" in names:
         drafts = [draft for draft in drafts if draft.name != "trainval"]

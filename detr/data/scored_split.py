@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,8 @@ from PIL import Image
 
 from detr.config import Config, DataConfig, load_config
 from detr.config.loading import Overrides
-from detr.data.datasets import dataset_of, open_dataset
+from detr.data.datasets import dataset_of, open_dataset, read_dataset
 from detr.data.formats import python_dataset
-from detr.data.formats.detect import read_drafts
 from detr.data.formats.layout import usual_name
 from detr.data.formats.python_dataset import MapStyleDataset
 from detr.data.problems import warn_of
@@ -90,23 +91,24 @@ def open_split(
     With `of_a_run`, train and val are what a run with this config trains and validates on. Held-out images are
     those of the model with this `lineage`.
     """
-    dataset, role = open_dataset(config, need_images=need_images, tasks=tasks), usual_name(name)
+    dataset = read_dataset(config, tasks=tasks, labels_of=None if need_images else name)
+    role = usual_name(name)
     if of_a_run:
         own = {"train": None, "val": dataset.training_names()[1]}.get(
             role, name if name in dataset.splits else role
         )
     else:
         own = dataset.name_of(name)
-    if own is None or (own == "val" and dataset.joined):
-        dataset = dataset if need_images else open_dataset(config, tasks=tasks)  # their content decides
+    if own is None or (own == "val" and dataset.homes is not None):
         sides = dataset.pool().divide_as(lineage)
         split = (sides.train if role == "train" else sides.val).with_classes(dataset.classes)
     else:
+        dataset = dataset.divided()
         split = dataset.whole(own)
     problems = [problem for problem in dataset.problems if problem.split == split.name]
     warn_of(problems)
-    if len(config.roots) == 1 and any(problem.kind == "renumbered_class" for problem in problems):
-        listed = next(dict(draft.classes) for draft in read_drafts(config)[0] if draft.name == split.name)
+    listed = dataset.own_ids.get(split.name)
+    if listed and any(problem.kind == "renumbered_class" for problem in problems):
         free = count(max(number or 0 for number in listed.values()) + 1)
         ids = (next(free) if (number := listed.get(name)) is None else number for name in split.classes.names)
         split = replace(split, classes=Classes(split.classes.names, tuple(ids)))
@@ -115,7 +117,7 @@ def open_split(
 
 def python_split(data: MapStyleDataset, config: DataConfig, name: str) -> Split:
     draft = python_dataset.read(data, name, "data", config.contrast_rule)
-    dataset = dataset_of([draft], True, config, need_images=True)
+    dataset = dataset_of([draft], config)
     warn_of(dataset.problems)
     return dataset.whole(name)
 
@@ -144,19 +146,20 @@ def compare_classes(model: Classes, split: Split) -> None:
 
 def picture_reader(split: Split, config: DataConfig | None) -> Callable[[int], Image.Image]:
     """Reads a split's pictures. With `config`, the split was opened without them, and they may be absent."""
-    located: Split | None = split
-    if config:
-        try:
-            with silenced():
-                located = open_dataset(replace(config, skip_unreadable=True)).split(split.name)
-        except InputError:
-            located = None
-    places = {located.ids[place]: place for place in range(len(located))} if located else {}
+    if config is None:
+        return split.picture
+
+    @cache  # only a report needs them, and finding them decodes them all
+    def located() -> dict[str, tuple[Split, int]]:
+        with suppress(InputError), silenced():
+            found = open_dataset(replace(config, skip_unreadable=True)).split(split.name)
+            return {own: (found, place) for place, own in enumerate(found.ids)}
+        return {}
 
     def read(image: int) -> Image.Image:
-        place = places.get(split.ids[image]) if config else image
-        if located is None or place is None:
+        if split.ids[image] not in located():
             raise InputError(f"The image {split.files[image]} is not there.")
-        return located.picture(place)
+        found, place = located()[split.ids[image]]
+        return found.picture(place)
 
     return read

@@ -72,16 +72,14 @@ class Pool:
             return replace(sides, val=replace(sides.train, name="val"))
 
         # Together, since two datasets may have frames of one clip.
-        held, images = (
-            np.zeros(len(self.train), bool),
-            np.concatenate([np.zeros(0, np.int64), *pool._datasets()]),
-        )
+        images = np.concatenate([np.zeros(0, np.int64), *pool._datasets()])
+        held = np.zeros(len(self.train), bool)
         if len(images):
             held[images] = held_out(self.train.select(images), self.share, parent)
         val, left_out = pool.val, 0
         if val is not None and (trained := parent.trained_on(identities_of(val))).any():
             val, left_out = val.select(np.flatnonzero(~trained)), int(trained.sum())
-        if not held.any() and (val is None or (left_out and not val.box_counts().any())):
+        if not held.any() and (not val or (left_out and not val.box_counts().any())):
             raise InputError(
                 "The model has trained on every image that could validate it. Add new images; or, to validate on "
                 "training images all the same, set data.val_split=train data.hold_out=0."

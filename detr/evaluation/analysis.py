@@ -37,11 +37,9 @@ class Evaluation:
     @property
     def interval(self) -> tuple[float, float] | None:
         """95%, on AP."""
-        return (
-            None
-            if self.resampled is None
-            else interval_around(self.metrics.figures["AP"] or 0, self.resampled)
-        )
+        if self.resampled is None:
+            return None
+        return interval_around(self.metrics.figures["AP"] or 0, self.resampled)
 
     @cached_property
     def resampled_uncapped(self) -> np.ndarray | None:
@@ -95,7 +93,7 @@ class Evaluation:
                 [[name, *map(points, each.figures.values())] for name, each in scored.items()],
             )
         else:
-            self.metrics.show()
+            show_table(self.metrics.headings(), [list(map(points, self.metrics.figures.values()))])
         log.info("%s%s.", self.headline(), self.metrics.cap_note())
         if rough := why_rough(self.split):
             log.info("%s", rough)

@@ -9,7 +9,6 @@ import numpy as np
 from detr.evaluation.curves import RECALLS, best_f1, precision_curve
 from detr.evaluation.matching import ANY_SIZE, HIT, IOUS, LARGE, MEDIUM, SIZES, SMALL, Matches, match
 from detr.evaluation.thresholds import choose_thresholds
-from detr.io.events import show_table
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
 from detr.tasks import tasks_named
@@ -68,10 +67,6 @@ class Metrics:
         if self.cap_matters:
             return f" ({counting(self.max_detections)}; with all, AP {points(self.uncapped_ap)})"
         return "" if self.max_detections == COCO_CAP else f" ({counting(self.max_detections)})"
-
-    def show(self) -> None:
-        """Print the twelve figures, in points."""
-        show_table(self.headings(), [[points(value) for value in self.figures.values()]])
 
 
 def headings_of(keys: Iterable[str], max_detections: int) -> list[str]:

@@ -3,7 +3,6 @@
 import gzip
 import json
 import zlib
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +19,7 @@ from detr.io.text import decode, parse_json
 from detr.structures.box_forms import REMEDY, refuse_other_forms
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
-from detr.tasks import SHAPE_TASKS, ShapeTask
+from detr.tasks import SHAPE_TASKS
 from detr.tasks.interface import UnusableShape
 
 _FORM = 'a list of {"image_id", "category_id", "bbox": [x, y, width, height], "score"}'
@@ -35,17 +34,14 @@ def write_results(path: Path, split: Split, table: DetectionTable) -> None:
         file.write("[")
         for start in range(0, len(table), _ROWS_AT_ONCE):
             part = table[start : start + _ROWS_AT_ONCE]
-            columns = {
+            columns: dict[str, list[Any]] = {
                 "image_id": [ids[image] for image in part.images],
                 "category_id": categories[part.labels].tolist(),
                 "bbox": part.boxes.tolist(),
-                **{
-                    key: values
-                    for shapes in part.by_task.values()
-                    for key, values in shapes.to_json().items()
-                },
-                "score": part.scores.tolist(),
             }
+            for shapes in part.by_task.values():
+                columns |= shapes.to_json()
+            columns["score"] = part.scores.tolist()
             rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
             file.write(("," if start else "") + json.dumps(rows, separators=(",", ":"))[1:-1])
         file.write("]\n")
@@ -64,60 +60,54 @@ class ResultsFile:
         )
 
     def on(self, split: Split) -> DetectionTable:
-        return _table(self._path, self._rows, self.tasks, split) if self._rows else DetectionTable.empty()
+        path, rows = self._path, self._rows
+        if not rows:
+            return DetectionTable.empty()
+        scores = _numbers(path, self._column("score"), "score", ())
+        file_key = next((key for key in ("file", "file_name") if key in rows[0]), None)
+        ids = self._column("image_id") if "image_id" in rows[0] or not file_key else None
+        images = images_of(path, split, ids, self._column(file_key) if file_key else None)
+        by_task, areas = self._shapes(split.sizes[images]), None
+        if by_task and not rows[0].get("bbox"):  # as pycocotools takes them
+            boxes, areas = next(iter(by_task.values())).boxes_and_areas()
+        else:
+            boxes = _numbers(path, self._column("bbox"), "bbox", (4,))
+            _check_form(path, boxes, split.sizes[images][:, ::-1])
+        table = DetectionTable(images, np.zeros(len(rows), np.int64), scores, boxes, areas, by_task=by_task)
+        refuse_other_scales(path, split, table)
+        if file_key and ids:
+            check_file_names(path, split, self._column(file_key), table)
+        if named := all(isinstance(row.get("name"), str) for row in rows):
+            table = replace(table, labels=labels_by_name(path, self._column("name"), split.classes))
+        else:
+            table = replace(table, labels=labels_by_id(path, self._column("category_id"), split, table))
+        refuse_other_classes(path, split, table, self._column("name" if named else "category_id"), named)
+        return table[table.labels >= 0]
 
-
-def _table(
-    path: Path, rows: list[dict[str, Any]], tasks: Sequence[ShapeTask], split: Split
-) -> DetectionTable:
-    def column(key: str) -> list[Any]:
-        values = [row.get(key) for row in rows]
+    def _column(self, key: str) -> list[Any]:
+        values = [row.get(key) for row in self._rows]
         if None in values:
             raise InputError(
-                f"{path}: detection {values.index(None) + 1} has no {key}. It should be {_FORM}."
+                f"{self._path}: detection {values.index(None) + 1} has no {key}. It should be {_FORM}."
             )
         return values
 
-    scores = _numbers(path, column("score"), "score", ())
-    file_key = next((key for key in ("file", "file_name") if key in rows[0]), None)
-    ids = column("image_id") if "image_id" in rows[0] or not file_key else None
-    images = images_of(path, split, ids, column(file_key) if file_key else None)
-    by_task, areas = _shapes(path, rows, tasks, split.sizes[images]), None
-    if by_task and not rows[0].get("bbox"):  # as pycocotools takes them
-        boxes, areas = next(iter(by_task.values())).boxes_and_areas()
-    else:
-        boxes = _numbers(path, column("bbox"), "bbox", (4,))
-        _check_form(path, boxes, split.sizes[images][:, ::-1])
-    table = DetectionTable(images, np.zeros(len(rows), np.int64), scores, boxes, areas, by_task=by_task)
-    refuse_other_scales(path, split, table)
-    if file_key and ids:
-        check_file_names(path, split, column(file_key), table)
-    if named := all(isinstance(row.get("name"), str) for row in rows):
-        table = replace(table, labels=labels_by_name(path, column("name"), split.classes))
-    else:
-        table = replace(table, labels=labels_by_id(path, column("category_id"), split, table))
-    refuse_other_classes(path, split, table, column("name" if named else "category_id"), named)
-    return table[table.labels >= 0]
-
-
-def _shapes(
-    path: Path, rows: list[dict[str, Any]], tasks: Sequence[ShapeTask], sizes: np.ndarray
-) -> dict[str, Any]:
-    """A task of which some are unusable is left out, if there are boxes to score all the same."""
-    by_task = {}
-    for task in tasks:
-        values = [row.get(task.result_key) for row in rows]
-        try:
-            by_task[task.name] = task.from_results(values, sizes)
-        except UnusableShape as error:
-            fault = (
-                f"{path}: the {task.result_key} of detection {error.row + 1} is {_short(values[error.row])}. "
-                f"It should be {error.expected}."
-            )
-            if not rows[0].get("bbox"):
-                raise InputError(fault) from None
-            log.warning("%s Only the boxes are scored.", fault)
-    return by_task
+    def _shapes(self, sizes: np.ndarray) -> dict[str, Any]:
+        """A task of which some are unusable is left out, if there are boxes to score all the same."""
+        by_task = {}
+        for task in self.tasks:
+            values = [row.get(task.result_key) for row in self._rows]
+            try:
+                by_task[task.name] = task.from_results(values, sizes)
+            except UnusableShape as error:
+                fault = (
+                    f"{self._path}: the {task.result_key} of detection {error.row + 1} is {_short(values[error.row])}. "
+                    f"It should be {error.expected}."
+                )
+                if not self._rows[0].get("bbox"):
+                    raise InputError(fault) from None
+                log.warning("%s Only the boxes are scored.", fault)
+        return by_task
 
 
 def _load(path: Path) -> list[Any]:

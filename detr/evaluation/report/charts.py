@@ -24,12 +24,9 @@ CURVES = (Curve("iou50", 0, "IoU 0.5"), Curve("iou75", 5, "IoU 0.75"), Curve("io
 class CurveChart:
     """Precision against recall, in the coordinates of an SVG of `width` by `height`."""
 
-    def __init__(
-        self, precision: np.ndarray, width: int, height: int, marked: tuple[float, float] | None = None
-    ) -> None:
-        """`precision` is (IoUs, recalls); `marked` is the recall and precision of a dot."""
-        self.precision, self.marked = precision, marked
-        self.width, self.height = width, height
+    def __init__(self, precision: np.ndarray, width: int, height: int) -> None:
+        """`precision` is (IoUs, recalls)."""
+        self.precision, self.width, self.height = precision, width, height
         self.left, self.top, self.right, self.bottom = 40, 8, width - 12, height - 34
         self.ticks = np.linspace(0, 1, 6 if width > 300 else 3).tolist()
 

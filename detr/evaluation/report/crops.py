@@ -1,7 +1,7 @@
 """Enlarged crops around single mistakes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
 from itertools import groupby
 
 import numpy as np
@@ -12,31 +12,19 @@ from detr.evaluation.mistakes import Mistake
 from detr.evaluation.report.gallery import BLANK, PALETTE, ReadPicture, data_url
 from detr.media.drawing import draw_boxes
 from detr.structures.detections import xywh_to_corners
-from detr.structures.split import Split
 
 _SIDE = 192
 _CONTEXT = 1.6  # times the longer side of the boxes
 _FEWEST_PIXELS = 32
 
 
-@dataclass(frozen=True)
-class Crop:
-    url: str
-    caption: str
-    file: str
-
-
-def crops_of(mistakes: Iterable[Mistake], split: Split, read: ReadPicture) -> dict[Mistake, Crop]:
-    """Each image is read once. One that cannot be read gives no crops."""
-    crops: dict[Mistake, Crop] = {}
+def crops_of(mistakes: Iterable[Mistake], read: ReadPicture) -> dict[Mistake, str]:
+    """As data: URLs. Each image is read once, and one that cannot be read gives no crops."""
+    crops: dict[Mistake, str] = {}
     for image, own in groupby(sorted(mistakes, key=lambda each: each.image), key=lambda each: each.image):
-        try:
+        with suppress(InputError):
             picture = read(image)
-        except InputError:
-            continue
-        crops |= {
-            each: Crop(data_url(_crop(picture, each)), each.caption, split.path(image).name) for each in own
-        }
+            crops |= {each: data_url(_crop(picture, each)) for each in own}
     return crops
 
 

@@ -10,7 +10,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from detr.evaluation.analysis import CLASS_HEADINGS, Evaluation
 from detr.evaluation.bootstrap import why_rough
 from detr.evaluation.causes import CAUSES
-from detr.evaluation.confusion import Confusion
 from detr.evaluation.metrics import points
 from detr.evaluation.mistakes import Mistake, Mistakes
 from detr.evaluation.report.charts import CURVES, CurveChart, confusion_matrix, mistake_text
@@ -20,14 +19,15 @@ from detr.io.files import write_text
 
 _LISTED_MISTAKES = 10
 _CLASSES_WITH_CROPS, _CROPS_A_ROW, _SUSPECTS = 20, 6, 24
-
-
-@dataclass(frozen=True)
-class _ScoredClass:
-    name: str
-    AP: float
-    cells: list[str]  # under CLASS_HEADINGS
-    chart: CurveChart
+_TEMPLATES = Environment(
+    loader=PackageLoader("detr.evaluation.report"),
+    autoescape=True,  # class and file names come from other people's datasets
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+_TEMPLATES.filters.update(points=points, thousands="{:,}".format)
 
 
 @dataclass(frozen=True)
@@ -40,57 +40,30 @@ class _ClassMistakes:
 
 def write_page(path: Path, evaluation: Evaluation, title: str, read: ReadPicture) -> None:
     """Write the report of a split that has boxes."""
-    metrics, confusion = evaluation.metrics, evaluation.confusion
+    split, metrics, confusion = evaluation.split, evaluation.metrics, evaluation.confusion
     mistakes = Mistakes(confusion)
     suspects, by_class = mistakes.likely_labelling_errors(_SUSPECTS), _mistakes_by_class(evaluation, mistakes)
-    template = _environment().get_template("page.html")
-    page = template.render(
+    wrong = confusion.cells[confusion.cells[:, 0] != confusion.cells[:, 1]][:_LISTED_MISTAKES].tolist()
+    page = _TEMPLATES.get_template("page.html").render(
         title=title,
-        split=evaluation.split,
-        figures=zip(metrics.headings(), metrics.figures.values(), strict=True),
-        interval=evaluation.interval,
+        evaluation=evaluation,
+        split=split,
         metrics=metrics,
-        rough=why_rough(evaluation.split),
-        shapes=evaluation.shapes(),
-        causes=sorted(evaluation.causes.items(), key=lambda item: -item[1].AP50),
+        rough=why_rough(split),
         cause_meanings=CAUSES,
         class_headings=CLASS_HEADINGS,
-        classes=[_scored_class(evaluation, name) for name in metrics.curves],
-        unscored_classes=[name for name in metrics.per_class if name not in metrics.curves],
+        classes={name: metrics.per_class[name] for name in metrics.curves},
         curves=CURVES,
-        mean_chart=CurveChart(np.mean(list(metrics.curves.values()), axis=0), width=560, height=320),
-        thresholds_meant=evaluation.thresholds_meant,
-        advice=evaluation.advice(),
+        Chart=CurveChart,
+        mean_curve=np.mean(list(metrics.curves.values()), axis=0),
         suspects=suspects,
         mistakes_by_class=by_class,
-        crops=crops_of(
-            chain(suspects, *(each.missed + each.false for each in by_class)), evaluation.split, read
-        ),
+        crops=crops_of(chain(suspects, *(each.missed + each.false for each in by_class)), read),
         matrix=confusion_matrix(confusion),
-        mistakes=_commonest_mistakes(confusion),
+        commonest_mistakes=[(mistake_text(split.classes.names, *pair), count) for *pair, count in wrong],
         worst_images=worst_images(confusion, read),
     )
     write_text(path, page)
-
-
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("detr.evaluation.report"),
-        autoescape=True,  # class and file names come from other people's datasets
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(points=points, thousands="{:,}".format)
-    return environment
-
-
-def _scored_class(evaluation: Evaluation, name: str) -> _ScoredClass:
-    row = evaluation.metrics.per_class[name]
-    best_f1 = (row.recall, row.precision) if row.recall and row.precision else None
-    chart = CurveChart(evaluation.metrics.curves[name], width=210, height=160, marked=best_f1)
-    return _ScoredClass(name=name, AP=row.AP or 0, cells=evaluation.class_cells(name), chart=chart)
 
 
 def _mistakes_by_class(evaluation: Evaluation, mistakes: Mistakes) -> list[_ClassMistakes]:
@@ -110,13 +83,3 @@ def _mistakes_by_class(evaluation: Evaluation, mistakes: Mistakes) -> list[_Clas
         )
         for label in labels[:_CLASSES_WITH_CROPS]
     ]
-
-
-def _commonest_mistakes(confusion: Confusion) -> list[tuple[str, int]]:
-    names = confusion.split.classes.names
-    mistakes = [
-        (mistake_text(names, truth, predicted), count)
-        for truth, predicted, count in confusion.cells.tolist()
-        if truth != predicted
-    ]
-    return mistakes[:_LISTED_MISTAKES]

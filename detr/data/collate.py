@@ -26,31 +26,22 @@ class Pad:
 
     def __call__(self, samples: Sequence[Sample], preprocessing: Preprocessing) -> Batch:
         size = np.max([self.least, *(sample.size for sample in samples)], axis=0).tolist()
-        batch = pad_batch(
-            [resize(sample.image, sample.size) for sample in samples], preprocessing.padded(*size)
-        )
-        batch.targets = [_targets(sample) for sample in samples]
-        return batch
+        return _batch_of(samples, [sample.size for sample in samples], preprocessing.padded(*size))
 
 
-@dataclass(frozen=True)
-class Multiscale:
+def multiscale(samples: Sequence[Sample], preprocessing: Preprocessing) -> Batch:
     """Stretches the whole batch to one random size, so that a model of stretched images never sees padding."""
+    size = random.choice(multiscale_sizes(preprocessing))  # seeded by the last sample's place in the run
+    return _batch_of(samples, [size] * len(samples), size)
 
-    def __call__(self, samples: Sequence[Sample], preprocessing: Preprocessing) -> Batch:
-        size = random.choice(self.sizes(preprocessing))  # seeded by the last sample's place in the run
-        batch = pad_batch([resize(sample.image, size) for sample in samples], size)
-        batch.targets = [_targets(sample) for sample in samples]
-        return batch
 
-    @staticmethod
-    def sizes(preprocessing: Preprocessing) -> list[tuple[int, int]]:
-        """From 0.75 to 1.25 times the input's sides, in whole cells of the coarsest level."""
-        step, (height, width) = preprocessing.pad_multiple, preprocessing.resized(1, 1)
-        return [
-            (step * max(1, round(height * share / step)), step * max(1, round(width * share / step)))
-            for share in np.linspace(0.75, 1.25, 11).tolist()
-        ]
+def multiscale_sizes(preprocessing: Preprocessing) -> list[tuple[int, int]]:
+    """From 0.75 to 1.25 times the input's sides, in whole cells of the coarsest level."""
+    step, (height, width) = preprocessing.pad_multiple, preprocessing.resized(1, 1)
+    return [
+        (step * max(1, round(height * share / step)), step * max(1, round(width * share / step)))
+        for share in np.linspace(0.75, 1.25, 11).tolist()
+    ]
 
 
 @dataclass(frozen=True)
@@ -73,7 +64,7 @@ class UserCollate:
 def build_collate(config: DataConfig, largest: tuple[int, int], plain: bool = False) -> Collate:
     name = config.collate
     if config.scales_batches and not plain:
-        return Multiscale()
+        return multiscale
     if name in ("pad", "fixed", "multiscale"):
         return Pad(largest) if name == "fixed" else Pad()
     if ":" not in name and "." not in name:
@@ -90,6 +81,11 @@ def with_shapes(targets: Targets, sample: Sample) -> Targets:
         raise InputError(f"With {keys}, data.collate must keep each sample's objects, in their order.")
     drawn = sample.map_shapes(lambda shapes: torch.from_numpy(shapes.targets(sample.boxes, sample.size)))
     return replace(targets, by_task=drawn.by_task)
+
+
+def _batch_of(samples: Sequence[Sample], sizes: list[tuple[int, int]], padded: tuple[int, int]) -> Batch:
+    images = [resize(sample.image, size) for sample, size in zip(samples, sizes, strict=True)]
+    return replace(pad_batch(images, padded), targets=list(map(_targets, samples)))
 
 
 def _targets(sample: Sample) -> Targets:

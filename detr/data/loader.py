@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from detr.config import DataConfig
-from detr.data.collate import Collate, Multiscale, build_collate, with_shapes
+from detr.data.collate import Collate, build_collate, multiscale_sizes, with_shapes
 from detr.data.prefetcher import DataPrefetcher
 from detr.data.sampler import repeat_factors, shuffle_epoch
 from detr.data.seeding import global_generators_restored, seed_sample
@@ -81,7 +81,7 @@ def largest_input(
 ) -> tuple[int, int]:
     """The height and width of the largest padded batch that the augmentation can make of this split."""
     if config.scales_batches:
-        return max(preprocessing.padded(1, 1), *Multiscale.sizes(preprocessing))
+        return max(preprocessing.padded(1, 1), *multiscale_sizes(preprocessing))
     phases = [
         build_augmentation(config, preprocessing, plain) for plain in {False, bool(config.plain_epochs)}
     ]
@@ -170,9 +170,5 @@ class TrainLoader:
         )
         for step in range(start_step, len(steps)):
             for start in self._starts:
-                yield BatchOrder(
-                    epoch,
-                    step * self.total_batch + start,
-                    steps[step, start : start + self._batch_size].tolist(),
-                    plain,
-                )
+                indices = steps[step, start : start + self._batch_size].tolist()
+                yield BatchOrder(epoch, step * self.total_batch + start, indices, plain)

@@ -35,12 +35,8 @@ def draw_sheet(
     )
     with global_generators_restored():
         places = enumerate(np.resize(order, count).tolist())
-        return _grid(
-            [
-                _tile(augment(split, index, seed_sample(seed, 0, place)), split, captions)
-                for place, index in places
-            ]
-        )
+        samples = (augment(split, index, seed_sample(seed, 0, place)) for place, index in places)
+        return _grid([_tile(sample, split, captions) for sample in samples])
 
 
 def _tile(sample: Sample, split: Split, captions: bool) -> Image.Image:

@@ -4,7 +4,6 @@ import hashlib
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -20,6 +19,7 @@ from detr.data.formats.layout import stem_of
 from detr.errors import InputError
 from detr.io.events import track
 from detr.io.files import cache_folder, make_folder, replacing
+from detr.media.read_ahead import read_ahead
 from detr.structures.identity import THUMBNAIL_SIDE, Identities, digest_of
 from detr.structures.split import Split
 
@@ -62,11 +62,7 @@ def source_name(file: str) -> str | None:
 def on_threads(work: Callable[[int], T], images: Sequence[int], title: str) -> list[T]:
     # The decoder changes the warning filters, which threads could leave changed.
     with warnings.catch_warnings(action="ignore"):
-        pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
-        try:
-            return list(track(pool.map(work, images), title, len(images)))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return list(track(read_ahead(work, images, min(8, os.cpu_count() or 1)), title, len(images)))
 
 
 def _read(split: Split, images: Sequence[int]) -> Identities:
@@ -124,10 +120,8 @@ def _through_the_cache(split: Split, stats: list[tuple[int, int]]) -> Identities
         with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(file) as saved:
             known, identities = saved["stamps"], Identities(saved["digests"], saved["thumbnails"])
         new = np.flatnonzero(~np.isin(stamps, known))
-        known, identities = (
-            np.r_[known, stamps[new]],
-            Identities.join([identities, _read(split, new.tolist())]),
-        )
+        known = np.r_[known, stamps[new]]
+        identities = Identities.join([identities, _read(split, new.tolist())])
         order = np.argsort(known)
         identities = identities[order[np.searchsorted(known[order], stamps)]]
         if len(new):

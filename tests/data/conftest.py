@@ -1,22 +1,16 @@
-import logging
-
 import pytest
 
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
 from detr.data.synthetic import write_shapes
-from detr.io.events import log
+from tests.data.naming import logged
 
 
 @pytest.fixture
 def messages():
     """What is logged during the test."""
-    lines = []
-    handler = logging.Handler()
-    handler.emit = lambda record: lines.append(record.getMessage())
-    log.addHandler(handler)
-    yield lines
-    log.removeHandler(handler)
+    with logged() as lines:
+        yield lines
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from detr.config import DataConfig
-from detr.data.datasets import open_dataset
+from detr.data.datasets import open_dataset, to_train_on, training_pool
 from detr.tasks import SHAPE_TASKS
 from detr.tasks.masks.polygons import rle_of
 from detr.tasks.masks.rle import bitmap_of
@@ -95,6 +95,11 @@ def write_yolo(root, change=lambda text: text, labels="labels/train", images="im
 
 def load(root, outlines=False, **keys):
     return open_dataset(DataConfig(root=str(root), **keys), tasks=SHAPE_TASKS if outlines else ())
+
+
+def training_splits(config, tasks=()):
+    """What a run from scratch trains and validates on."""
+    return to_train_on(training_pool(config, tasks=tasks).divide(), config)
 
 
 def masks(split):

@@ -11,6 +11,7 @@ from detr.cli import main
 from detr.data import coco_download as coco
 from detr.io import fetching
 from tests.data.files import coco_document, load, picture, snapshot
+from tests.data.naming import names
 
 VAL = "/zips/val2017.zip"
 
@@ -103,7 +104,7 @@ def test_broken_connections_are_taken_up_again(site):
 def test_a_second_run_goes_on(site, meanwhile, capsys):
     site.cut, site.answers = 500, 1
     assert fetch(site) == 1
-    assert "Run the command again" in capsys.readouterr().err
+    assert names(capsys.readouterr().err, site.url + VAL, "--mirror")
     site.cut, site.answers, site.requests, site.ranges = None, 1000, [], meanwhile != "no ranges"
     if meanwhile == "a new file":
         site.files[VAL] = zipped({f"val2017/{n:012}.jpg": site.photo for n in (3, 2, 1)})
@@ -149,4 +150,4 @@ def test_too_little_room_and_a_wrong_mirror_are_refused(site, monkeypatch, capsy
     assert fetch(site, "--mirror", "somewhere") == 2
     monkeypatch.setattr(fetching.shutil, "disk_usage", lambda _: SimpleNamespace(free=10))
     assert fetch(site) == 2
-    assert "Make room" in capsys.readouterr().err
+    assert names(capsys.readouterr().err, site.folder, "GB")

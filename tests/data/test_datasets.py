@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from detr.config import DataConfig
-from detr.data.datasets import open_dataset, training_splits
+from detr.data.datasets import read_dataset
+from detr.data.problems import MEANINGS
 from detr.data.synthetic import write_shapes
-from detr.errors import InputError
 from detr.media.images import read_image
 from tests.data.files import (
     CLEAN,
@@ -18,11 +18,13 @@ from tests.data.files import (
     load,
     picture,
     snapshot,
+    training_splits,
     write,
     write_coco,
     write_voc,
     write_yolo,
 )
+from tests.data.naming import Not, names, refused, warned
 
 
 def splits(root, **keys):
@@ -50,17 +52,16 @@ def test_real_datasets(shared_data, name, classes, images):
 def test_coco_is_offered_only_to_someone_who_asked_for_it(tmp_path, exists):
     for name in ("coco", "mine") if exists else ():
         (tmp_path / name).mkdir()
-    with pytest.raises(InputError, match=r"(?s)detr data download coco.*data\.root.*detr demo"):
+    with refused("detr data download coco", "data.root", "detr demo"):
         load(tmp_path / "coco")
-    with pytest.raises(InputError, match="holds no labels" if exists else "Check the path") as refusal:
+    with refused(tmp_path / "mine", "YOLO" if exists else Not("YOLO"), Not("download")):
         load(tmp_path / "mine")
-    assert "download" not in str(refusal.value)
 
 
 def test_an_unknown_split_lists_the_splits(shapes_root):
-    with pytest.raises(InputError, match="It has: train, val"):
+    with refused("test", "train", "val"):
         load(shapes_root).split("test")
-    with pytest.raises(InputError, match="It has: train, val"):
+    with refused("test", "train", "val"):
         splits(shapes_root, val_split="test")
 
 
@@ -90,7 +91,7 @@ def test_augmented_copies_are_held_out_together(tmp_path):
 def test_a_split_folder_is_evaluated_whole(tmp_path):
     write_coco(tmp_path, labels="valid/_annotations.coco.json", images="valid")
     assert content(load(tmp_path / "valid").split("val")) == CLEAN
-    with pytest.raises(InputError, match=r"data\.train_split"):
+    with refused("data.train_split"):
         splits(tmp_path / "valid")
     assert [len(split) for split in splits(tmp_path / "valid", train_split="valid")] == [1, 1]
 
@@ -103,35 +104,37 @@ def test_chosen_classes_and_empty_images(tmp_path):
     train, val = splits(tmp_path, classes=["cat"], keep_empty=False)
     assert (list(content(train)), content(val)) == (["a"], cats)
     assert splits(tmp_path, classes=["dog"])[0].classes.ids == (2,)
-    with pytest.raises(InputError, match="Did you mean cat"):
+    with refused("data.classes", "cats", "cat", Not("dog")):
         splits(tmp_path, classes=["cats"])
 
 
-def test_faults_are_counted_in_one_summary(tmp_path, messages):
+def test_faults_are_counted_in_one_summary(tmp_path):
     document = coco_document()
     document["annotations"] += [{"image_id": 1, "category_id": 1, "bbox": [-2, n, 5, 5]} for n in range(30)]
     write_coco(tmp_path, document)
-    splits(tmp_path)
-    (summary,) = (line for line in messages if "clipped" in line)
-    assert "boxes clipped to the image: 30" in summary and len(summary.splitlines()) == 3
+    with warned() as warnings:
+        splits(tmp_path)
+    (summary,) = warnings
+    assert names(summary.splitlines()[1], MEANINGS["clipped_box"], 30) and len(summary.splitlines()) == 3
 
 
 @pytest.mark.parametrize("make", [write_coco, write_voc])
 @pytest.mark.parametrize("kept", [None, 0, 10, 700, 2000])
-def test_a_missing_or_cut_image_stops_unless_skipped(tmp_path, make, kept, messages):
+def test_a_missing_or_cut_image_stops_unless_skipped(tmp_path, make, kept):
     make(tmp_path)
     (path,) = tmp_path.rglob("b.jpg")
     path.unlink() if kept is None else path.write_bytes(path.read_bytes()[:kept])
-    with pytest.raises(InputError, match=r"(?s)b\.jpg.*data\.skip_unreadable=true"):
+    with refused("b.jpg", "data.skip_unreadable=true"):
         splits(tmp_path)
-    assert content(splits(tmp_path, skip_unreadable=True, hold_out=0)[0]) == {"a": CLEAN["a"]}
-    assert "Unusable images left out of the train split: 1." in messages
+    with warned() as warnings:
+        assert content(splits(tmp_path, skip_unreadable=True, hold_out=0)[0]) == {"a": CLEAN["a"]}
+    assert any(names(line, "train", 1, Not("b.jpg")) for line in warnings)
 
 
 def test_a_wrong_declared_size_is_named_or_settled(tmp_path):
     write_coco(tmp_path)
     picture(tmp_path / "train2017/b.jpg", (160, 120))
-    with pytest.raises(InputError, match=r"(?s)b\.jpg: it is 160x120, but .* says 80x40.*scale_boxes"):
+    with refused("b.jpg", "160x120", "80x40", "data.wrong_size=scale_boxes"):
         splits(tmp_path)
     scaled = load(tmp_path, wrong_size="scale_boxes").split("train")
     assert content(scaled) == {"a": CLEAN["a"], "b": [("dog", 0, 0, 80, 60)]}
@@ -154,7 +157,7 @@ def test_labels_alone_need_neither_images_nor_sizes(tmp_path):
     document = coco_document()
     del document["images"][0]["width"]
     path = write(tmp_path / "labels.json", document)
-    assert content(open_dataset(DataConfig(root=str(path)), need_images=False).split("val")) == CLEAN
+    assert content(read_dataset(DataConfig(root=str(path)), labels_of="val").split("val")) == CLEAN
 
 
 @pytest.mark.parametrize("make", [write_coco, write_voc, write_yolo])

@@ -13,11 +13,25 @@ import detr
 from detr import InputError
 from detr.cli import main
 from detr.config import Config, DataConfig, load_config
-from detr.data.datasets import open_dataset, training_splits
+from detr.data import datasets
+from detr.data.datasets import open_dataset
 from detr.data.loader import TrainLoader
+from detr.data.splitting.pool import Pool
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
-from tests.data.files import CLEAN, coco_document, content, kinds, load, picture, write, write_coco, write_voc
+from tests.data.files import (
+    CLEAN,
+    coco_document,
+    content,
+    kinds,
+    load,
+    picture,
+    training_splits,
+    write,
+    write_coco,
+    write_voc,
+)
+from tests.data.naming import names, warned
 
 FORMATS = ["coco", "yolo", "voc", "label_studio"]
 
@@ -58,15 +72,50 @@ def test_classes_are_joined_by_name_and_each_dataset_is_split_as_alone(tmp_path,
         assert split.unlabelled.tolist() == [[False, False, True]] * 2 + [[True, False, False]] * len(own)
 
 
-def test_lists_on_the_command_line(tmp_path, pets, capsys):
+def test_lists_on_the_command_line(tmp_path, pets, messages):
     other = birds(tmp_path / "my birds")
     assert load_config(Config(), [f"data.root=[{pets},{other}]"]).data.roots == [str(pets), str(other)]
     assert main(["data", "check", f"[{pets},{other}]", "--json", str(tmp_path / "check.json")]) == 0
     splits = json.loads((tmp_path / "check.json").read_bytes())["splits"]
     assert (splits["train"]["images"], splits["val"]["images"]) == (10, 4)
-    assert "10 train, of which 2" in capsys.readouterr().out
+    assert any(names(line, other, 10, "train") for line in messages)
+    assert any(names(line, other, 2) for line in messages)
     with pytest.raises(InputError, match="nowhere"):
         open_dataset(joined(pets, tmp_path / "nowhere"))
+
+
+def calls_of(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: calls.append(given) or original(*given))
+    return calls
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_labels_are_read_once_and_divided_once(tmp_path, monkeypatch, count):
+    roots = [birds(tmp_path / name) for name in ("owls", "crows")[:count]]
+    reads, divisions = calls_of(monkeypatch, datasets, "read_drafts"), calls_of(monkeypatch, Pool, "divide")
+    _, val = training_splits(joined(*roots))
+    assert (len(reads), len(divisions)) == (count, 1)
+    row = {"image_id": val.image_id(0), "name": "bird", "bbox": [0, 1, 8, 8], "score": 1}
+    assert detr.evaluate(results=write(tmp_path / "found.json", [row]), data=roots)["images"] == len(val)
+    assert (len(reads), len(divisions)) == (2 * count, 2)
+
+
+def test_an_empty_validation_split_is_made_up_for_by_the_hold_out(tmp_path, pets):
+    shutil.rmtree(pets / "val2017")
+    write(pets / "annotations/instances_val2017.json", coco_document() | {"images": [], "annotations": []})
+    assert [len(side) for side in training_splits(joined(pets, birds(tmp_path / "birds")))] == [10, 2]
+
+
+def test_a_report_on_results_finds_the_pictures(tmp_path, pets):
+    results = write(tmp_path / "found.json", [coco_document()["annotations"][0] | {"score": 1}])
+    pages = []
+    for _ in range(2):
+        detr.evaluate(results=results, data=pets, output=tmp_path / "out")
+        pages.append((tmp_path / "out" / "report.html").read_text(encoding="utf-8"))
+        shutil.rmtree(pets / "val2017", ignore_errors=True)
+        shutil.rmtree(pets / "train2017", ignore_errors=True)
+    assert pages[0].count("<img") > pages[1].count("<img") > 0  # without them there are no crops
 
 
 def test_a_file_to_validate_on_stops_the_holding_out(pets):
@@ -149,14 +198,18 @@ def test_names_stay_text(tmp_path_factory, form, name):
 
 
 @pytest.mark.parametrize("form", FORMATS)
-def test_an_ignored_rotation_and_difficult_boxes(tmp_path, form, capsys):
+def test_an_ignored_rotation_and_difficult_boxes(tmp_path, form):
     write_voc(tmp_path / "in", lambda text: text.replace("cat</name><difficult>0", "cat</name><difficult>1"))
     picture(tmp_path / "in" / "JPEGImages" / "b.jpg", orientation=6)
-    assert main(["data", "convert", str(tmp_path / "in"), "-o", str(tmp_path / "out"), "--format", form]) == 0
+    with warned() as warnings:
+        assert (
+            main(["data", "convert", str(tmp_path / "in"), "-o", str(tmp_path / "out"), "--format", form])
+            == 0
+        )
     before, after = (load(tmp_path / name).split("train") for name in ("in", "out"))
     assert before.picture(1).tobytes() == after.picture(1).tobytes()
     assert np.allclose(after.boxes[~after.crowd], before.boxes[~before.crowd])
-    assert after.crowd.any() != ("1 are left out" in capsys.readouterr().out)
+    assert after.crowd.any() != any(names(line, form, 1) for line in warnings)
 
 
 def test_coco_keeps_which_classes_were_looked_for(tmp_path, pets):

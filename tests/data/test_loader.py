@@ -24,6 +24,7 @@ from detr.errors import InputError, RunError
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
 from tests.data.files import load, write_coco
+from tests.data.naming import names, refused
 
 SIZE = Preprocessing(ShortSide(64, 106))
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -182,21 +183,25 @@ def test_an_image_that_breaks_later_is_named_without_a_traceback(tmp_path, worke
 
 
 @pytest.mark.parametrize(
-    ("keys", "kind", "message"),
+    ("keys", "kind", "pattern"),
     [
         ({"transforms": ["tests.data.own:fails"]}, ZeroDivisionError, r"(?s)a bug of my own.*\d\.jpg"),
-        ({"transforms": ["tests.data.own:forgets_to_return"]}, InputError, r"\d\.jpg.*must return a Sample"),
+        (
+            {"transforms": ["tests.data.own:forgets_to_return"]},
+            InputError,
+            r"(?=.*\d\.jpg)(?=.*forgets_to_return)",
+        ),
         ({"albumentations": [{"name": "RandomCrop", "height": 500, "width": 500}]}, InputError, r"\d\.jpg"),
-        ({"transforms": ["tests.data.own:dies"]}, RunError, "worker ended"),
+        ({"transforms": ["tests.data.own:dies"]}, RunError, r"data\.workers"),
     ],
 )
-def test_a_workers_failure_is_passed_on(shapes_split, keys, kind, message):
-    with loader_of(shapes_split, workers=1, **keys) as loader, pytest.raises(kind, match=message):
+def test_a_workers_failure_is_passed_on(shapes_split, keys, kind, pattern):
+    with loader_of(shapes_split, workers=1, **keys) as loader, pytest.raises(kind, match=pattern):
         samples(loader)
 
 
 def test_an_unknown_collate_function_is_refused(shapes_split):
-    with pytest.raises(InputError, match="pad, fixed"):
+    with refused("data.collate", "stack", "pad", "fixed"):
         loader_of(shapes_split, collate="stack")
 
 
@@ -297,4 +302,4 @@ def test_a_loader_left_open_does_not_hold_up_the_exit(tmp_path, shapes_root):
 def test_a_script_without_a_main_guard_is_told_so(tmp_path, shapes_root):
     with start(tmp_path, shapes_root, "spawn", "unguarded") as parent:
         output, errors = parent.communicate("", timeout=120)
-    assert output == "" and 'under `if __name__ == "__main__":`' in errors
+    assert output == "" and names(errors, "detr.train", 'if __name__ == "__main__":')

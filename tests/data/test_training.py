@@ -9,6 +9,7 @@ from detr.config import read_config
 from detr.config.loading import shipped_configs
 from detr.data.transforms.presets import PRESETS
 from tests.data.files import picture, write
+from tests.data.naming import names
 from tests.tiny import tiny_config
 
 SPAWNED = {"data.workers": 2, "data.start_method": "spawn"}
@@ -76,4 +77,4 @@ def test_thin_tiny_empty_and_crowded_images_train(tmp_path, messages):
         write(tmp_path / "data" / f"{name}.txt", rows)
     overrides = {"data.hold_out": 0, "data.preset": "detr", "train.batch_size": 1, "train.max_steps": 4}
     trained(tmp_path / "data", tmp_path / "run", overrides)
-    assert any("queries" in message and "boxes" in message for message in messages)
+    assert any(names(message, "model.queries") for message in messages)

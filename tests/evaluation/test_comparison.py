@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import detr
-from detr import InputError
 from detr.cli import main
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
@@ -12,6 +11,7 @@ from detr.data.synthetic import write_shapes
 from detr.evaluation.analysis import analyse
 from detr.evaluation.comparison import Comparison
 from detr.evaluation.results import write_results
+from tests.data.naming import Not, names, refused
 from tests.evaluation.cases import make_split, make_table, perfect_table
 
 
@@ -36,8 +36,9 @@ def test_pairing_tells_apart_what_the_two_intervals_alone_cannot():
     (difference,) = comparison["differences"]
     assert second.interval[0] < first.interval[1] and difference["interval"][0] > 0
     assert difference["AP"] == second["AP"] - first["AP"]
-    assert "B is better than A" in repr(comparison)
-    assert "A is worse than B" in repr(Comparison({"B": second, "A": first}))
+    gain = f"{100 * difference['AP']:.1f}"
+    assert names(repr(comparison), "A", "B", "better", f"+{gain}")
+    assert names(repr(Comparison({"B": second, "A": first})), "A", "B", "worse", f"-{gain}")
 
 
 def test_equal_models_are_seldom_told_apart():
@@ -48,7 +49,8 @@ def test_equal_models_are_seldom_told_apart():
 
 def test_too_few_images_give_no_verdict():
     comparison = trial(0, gain=0.3, images=4)
-    assert comparison["differences"][0]["interval"] is None and "too few images" in repr(comparison)
+    assert comparison["differences"][0]["interval"] is None
+    assert names(repr(comparison), "A", "B", Not(("AP", "better", "worse")))
 
 
 def test_results_files_side_by_side(tmp_path, capsys):
@@ -70,12 +72,14 @@ def test_results_files_side_by_side(tmp_path, capsys):
     ]
     for _ in range(2):  # its outputs are known as its own
         assert main([*map(str, command), "data.format=coco"]) == 0
-    assert "all/found.json is better than half/found.json: +" in capsys.readouterr().out
+    printed = capsys.readouterr().out.splitlines()
     figures = json.loads((tmp_path / "out" / "comparison.json").read_bytes())
     assert figures["models"]["all/found.json"] == json.loads(
         (tmp_path / "out/model-2/metrics.json").read_bytes()
     )
     assert figures["differences"][0]["AP"] == pytest.approx(1 - figures["models"]["half/found.json"]["AP"])
+    gain = f"{100 * figures['differences'][0]['AP']:+.1f}"
+    assert any(names(line, "all/found.json", "half/found.json", gain) for line in printed)
     assert (tmp_path / "out" / "model-1" / "report.html").exists()
-    with pytest.raises(InputError, match="one model's detections"):
+    with refused("--save-results"):
         detr.evaluate(results=files, data=data, save_results=tmp_path / "x.json")

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,11 +16,15 @@ from detr.structures.classes import Classes
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
 from detr.structures.settings import InferenceSettings
+from tests.data.naming import Not, names
 from tests.evaluation.cases import make_split, make_table, random_case
 from tests.evaluation.test_report import Page
 
 BOXES = [(image, label, 100 * label, 0, 40, 40) for image in range(12) for label in (0, 1)]
 SPLIT = make_split(BOXES)
+PETS = replace(
+    SPLIT, classes=Classes(("cat", "dog", "owl"), (1, 2, 3))
+)  # no sentence has these words by chance
 HITS = [(*box, 0.8) for box in BOXES]
 
 
@@ -65,16 +70,16 @@ def test_likely_labelling_errors_are_confident_and_lack_a_label():
         (6, 0, 20, 0, 40, 40, 0.99),
         (7, 0, 300, 300, 40, 40, 0.6),
     ]
-    mistakes = Mistakes(analyse(SPLIT, make_table(HITS[:9] + HITS[10:] + false), model=model()).confusion)
-    suspects = [(each.image, each.caption) for each in mistakes.likely_labelling_errors(9)]
-    assert suspects == [(3, "a 0.95: no label"), (4, "a 0.90: labelled b")]
-    assert [each.caption.partition(": ")[2] for each in mistakes.false(0, 4)] == [
-        "IoU 0.33",
-        "no label",
-        "labelled b",
-        "duplicate",
-    ]
-    assert [(each.image, each.caption) for each in mistakes.missed(1, 6)] == [(4, "taken for a")]
+    mistakes = Mistakes(analyse(PETS, make_table(HITS[:9] + HITS[10:] + false), model=model()).confusion)
+    bare, misnamed = mistakes.likely_labelling_errors(9)
+    assert (bare.image, bare.other) == (3, None) and names(bare.caption, "cat", 0.95, Not("dog"))
+    assert (misnamed.image, misnamed.other.tolist()) == (4, [100, 0, 40, 40])
+    assert names(misnamed.caption, "cat", 0.9, "dog")
+    loose, *_, second = all_four = mistakes.false(0, 4)
+    assert [each.image for each in all_four] == [6, 3, 4, 5]
+    assert names(loose.caption, "IoU", 0.33) and names(second.caption, "duplicate")
+    (missed,) = mistakes.missed(1, 6)
+    assert missed.image == 4 and names(missed.caption, "cat")
 
 
 @pytest.mark.parametrize("corner", [(300, 200), (0, 0), (632, 472)])
@@ -82,7 +87,7 @@ def test_a_crop_enlarges_its_object(tmp_path, corner):
     picture = Image.new("RGB", (640, 480))
     picture.paste("lime", (*corner, corner[0] + 8, corner[1] + 8))
     page = Page(tmp_path, make_split([(0, 0, *corner, 8, 8)]), make_table([]), lambda image: picture)
-    source = next(attributes["src"] for _, attributes in page.tags if attributes.get("alt") == "missed")
+    source = next(attributes["src"] for tag, attributes in page.tags if tag == "img")
     pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2]))), int)
     lime, orange = (np.argwhere(pixels[:, :, own] - pixels[:, :, 1 - own] > 100) for own in (1, 0))
     assert np.ptp(orange, axis=0) == pytest.approx([48, 48], abs=2)
@@ -90,23 +95,23 @@ def test_a_crop_enlarges_its_object(tmp_path, corner):
 
 
 @pytest.mark.parametrize(
-    ("rows", "settings", "advice"),
+    ("rows", "settings", "facts"),
     [
         (
             [(*box, 0.9 - box[0] / 20 - n / 100) for box in BOXES for n in (0, 1)],
             model(),
-            "duplicate. Try --nms 0.5",
+            ["duplicate", "--nms 0.5"],
         ),
-        (HITS + [(n, 0, 300, 300, 40, 40, 0.9) for n in range(12)], model(), "likely labelling errors"),
-        ([(image, 0, *rest) for image, _, *rest in HITS], model(), "the labels of b and a"),
-        (HITS[::2], model(side=96), "8 pixels across at the model's input. Train with data.tile=auto"),
-        (HITS[::2], model(), "train.epochs, and add examples of b"),
-        ([(*box[:5], 25, 0.8) for box in BOXES], None, "not tight enough"),
+        (HITS + [(n, 0, 300, 300, 40, 40, 0.9) for n in range(12)], model(), ["background", "--output"]),
+        ([(image, 0, *rest) for image, _, *rest in HITS], model(), ["wrong class", "dog", "cat"]),
+        (HITS[::2], model(side=96), ["miss", 8, "data.tile=auto"]),
+        (HITS[::2], model(), ["miss", "train.epochs", "dog", Not("cat")]),
+        ([(*box[:5], 25, 0.8) for box in BOXES], None, [70, "data.image_size"]),
     ],
 )
-def test_advice_follows_the_largest_cause(rows, settings, advice):
-    (sentence,) = analyse(SPLIT, make_table(rows), model=settings).advice()
-    assert advice in sentence
+def test_advice_follows_the_largest_cause(rows, settings, facts):
+    (sentence,) = analyse(PETS, make_table(rows), model=settings).advice()
+    assert names(sentence, *facts)
 
 
 def test_a_perfect_model_gets_no_advice():

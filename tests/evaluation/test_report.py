@@ -10,6 +10,7 @@ from detr.errors import InputError
 from detr.evaluation.analysis import analyse
 from detr.evaluation.report import write_class_table, write_page
 from detr.structures.detections import DetectionTable
+from tests.data.naming import names
 from tests.evaluation.cases import make_split, make_table, perfect_table, random_case
 
 NAMES = ("<script>alert(1)</script>", '" onload="x', "=1+1", "猫, &amp;")
@@ -44,11 +45,9 @@ def test_names_stay_text_and_nothing_is_fetched(tmp_path):
 
 
 def test_the_worst_image_shows_found_boxes_blue_and_missed_ones_orange(tmp_path):
-    source = next(
-        attributes["src"]
-        for _, attributes in Page(tmp_path, SPLIT, TABLE).tags
-        if attributes.get("alt") == "Labels"
-    )
+    source, _ = [attributes["src"] for tag, attributes in Page(tmp_path, SPLIT, TABLE).tags if tag == "img"][
+        -2:
+    ]
     pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2]))))
     bottom = pixels[round(90 * len(pixels) / 480)]
     assert (bottom[50].argmax(), bottom[160].argmax(), bottom[600].argmax()) == (2, 0, 1)
@@ -60,7 +59,8 @@ def test_absent_images_are_drawn_blank(tmp_path):
 
     page = Page(tmp_path, SPLIT, DetectionTable.empty(), absent)
     assert page.count("img") == 2
-    assert "4 missed, 0 false; the image could not be read" in page.texts
+    readable = Page(tmp_path, SPLIT, DetectionTable.empty())
+    assert any(names(text, 4, 0) for text in set(page.texts) - set(readable.texts))  # its caption says more
 
 
 def test_a_perfect_model_has_no_worst_images(tmp_path):

@@ -9,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detr.errors import InputError
+from detr.evaluation.result_fit import _IN_PIXELS
 from detr.evaluation.results import ResultsFile
+from tests.data.naming import Not, refused
 from tests.evaluation.cases import as_coco, make_split, perfect_table, random_case
 
 SIZES = np.array([(480, 640), (900, 600), (720, 1280)] * 10)
@@ -43,14 +45,14 @@ def read(tmp_path_factory):
     ],
 )
 def test_boxes_on_another_scale_are_refused(read, boxes):
-    with pytest.raises(InputError, match="pixels of the original"):
+    with refused("results.json", _IN_PIXELS):
         read(replace(FOUND, boxes=boxes))
 
 
 def test_the_scale_of_many_small_objects_is_told(read):
     corners = np.random.default_rng(0).uniform(0, 470, (2000, 2))
     split = make_split([(0, 0, x, y, 3, 3) for x, y in corners])
-    with pytest.raises(InputError, match=r"0\.5 times"):
+    with refused("results.json", 0.5):
         read(replace(perfect_table(split), boxes=split.boxes / 2), split=split)
 
 
@@ -73,13 +75,13 @@ def test_other_file_names_are_refused_unless_the_boxes_fit_by_id(read):
     ],
 )
 def test_other_classes_are_refused(read, change):
-    with pytest.raises(InputError, match="other classes"):
+    with refused("results.json", '"name"', SPLIT.classes.names):
         read(FOUND, change)
 
 
 def test_ids_that_are_all_of_an_unused_parent_class_are_refused(read):
     split = replace(SPLIT, annotations=replace(SPLIT.annotations, labels=np.ones_like(SPLIT.labels)))
-    with pytest.raises(InputError, match="1 for 2 class 1"):
+    with refused('"name"', 2, "class 1", Not(("class 0", "class 2"))):
         read(FOUND, lambda *_: {"category_id": 1}, split)
 
 

@@ -4,9 +4,9 @@ import json
 import numpy as np
 import pytest
 
-from detr.errors import InputError
 from detr.evaluation.results import ResultsFile, write_results
 from detr.structures.detections import DetectionTable
+from tests.data.naming import Not, names, refused, warned
 from tests.evaluation.cases import make_split, random_case
 
 SPLIT = make_split([], images=2, names=("cat", "狗"), ids=[7, 2**40], files=["x/a.jpg", "x/0012.jpg"])
@@ -59,32 +59,34 @@ def test_other_spellings_mean_the_same(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("content", "facts"),
     [
-        (b"", "results.json is empty"),
-        (b'{"a": 1}\n{"a": 1}\n{"a"}', "line 3"),
-        (b'[{"image_id": 7,', "not valid JSON"),
-        (b"\x89PNG\r\n", "not UTF-8"),
-        ({"AP": 1}, "holds no detections"),
-        ([ROW, [1, 2]], "detection 2 is"),
-        ([ROW, {"image_id": 7, "category_id": 1, "bbox": [1, 2, 3, 4]}], "detection 2 has no score"),
-        ([ROW, ROW | {"score": float("nan")}], "score of detection 2 is NaN"),
-        ([ROW, ROW | {"bbox": [1, 2, 3]}], "bbox of detection 2"),
-        ([ROW, ROW | {"image_id": 8}], 'val does not have, such as "8"'),
-        ([ROW | {"image_id": 12}], 'such as "12"'),
-        ([ROW | {"category_id": 0}], "only classes that the dataset lacks"),
-        ([ROW | {"bbox": [0.1, 0.1, 0.5, 0.5]}], "fractions"),
-        ([ROW | {"bbox": [400, 300, 500, 400]}] * 10, "corners"),
+        (b"", ["empty"]),
+        (b'{"a": 1}\n{"a": 1}\n{"a"}', [json.JSONDecodeError, 3]),
+        (b'[{"image_id": 7,', [json.JSONDecodeError, "JSON"]),
+        (b"\x89PNG\r\n", [UnicodeDecodeError, "UTF-8"]),
+        ({"AP": 1}, ["image_id", "bbox", Not(1)]),
+        ([ROW, [1, 2]], ["[1, 2]", "image_id"]),
+        ([ROW, {"image_id": 7, "category_id": 1, "bbox": [1, 2, 3, 4]}], [2, "score", Not("null")]),
+        ([ROW, ROW | {"score": float("nan")}], [2, "score", "NaN"]),
+        ([ROW, ROW | {"bbox": [1, 2, 3]}], ["bbox", "[1, 2, 3]"]),
+        ([ROW, ROW | {"image_id": 8}], ["val", '"8"']),
+        ([ROW | {"image_id": 12}], ["val", '"12"']),
+        ([ROW | {"category_id": 0}], [0, "cat", "狗"]),
+        ([ROW | {"bbox": [0.1, 0.1, 0.5, 0.5]}], ["bbox", Not("x1, y1, x2, y2")]),
+        ([ROW | {"bbox": [400, 300, 500, 400]}] * 10, ["bbox", "x1, y1, x2, y2"]),
     ],
 )
-def test_a_bad_file_is_refused_with_the_cause(tmp_path, content, message):
-    with pytest.raises(InputError, match=message):
+def test_a_bad_file_is_refused_with_the_cause(tmp_path, content, facts):
+    with refused("results.json", *facts):
         read(tmp_path, content)
 
 
-def test_an_unknown_category_is_reported(tmp_path, capsys):
-    assert len(read(tmp_path, [ROW, ROW | {"category_id": 0}])) == 1
-    assert "left out 1 detections of classes that the dataset lacks (0)" in capsys.readouterr().out
+def test_an_unknown_category_is_reported(tmp_path):
+    with warned() as warnings:
+        assert len(read(tmp_path, [ROW, *[ROW | {"category_id": 9}] * 3])) == 1
+    (warning,) = warnings
+    assert names(warning, "results.json", 3, 9)
 
 
 def test_file_names_outrank_ids(tmp_path, capsys):
@@ -98,6 +100,6 @@ def test_file_names_outrank_ids(tmp_path, capsys):
     table = read(tmp_path, document)
     assert (table.images.tolist(), table.labels.tolist(), capsys.readouterr().out) == ([1], [1], "")
     assert read(tmp_path, [ROW | {"file_name": "renamed.jpg"}]).images.tolist() == [1]
-    assert "such as renamed.jpg, so it is joined by image_id" in capsys.readouterr().out
-    with pytest.raises(InputError, match=r'by names that val does not have, such as "b\.jpg"'):
+    assert names(capsys.readouterr().out, "renamed.jpg", "image_id")
+    with refused("val", '"b.jpg"'):
         read(tmp_path, [ROW | {"image_id": 1, "file_name": "b.jpg"}])

@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from detr.evaluation.bootstrap import why_rough
 from detr.evaluation.metrics import score
+from tests.data.naming import names
 from tests.evaluation.cases import make_split, make_table
 
 
@@ -69,9 +70,11 @@ def test_few_images_or_boxes_are_called_rough():
     def split(images, each):
         return make_split([(image, 0, 20 * n, 0, 10, 10) for image in range(images) for n in range(each)])
 
-    assert "600 boxes on 2 images" in why_rough(split(2, 300))
-    assert "40 boxes on 40 images" in why_rough(split(40, 1))
+    assert names(why_rough(split(2, 300)), 600, 2)
+    assert names(why_rough(split(40, 2)), 80, 40)
     enough = split(40, 3)
     assert why_rough(enough) is None and why_rough(make_split([], images=3)) is None
     labels = (np.arange(120) < 4).astype(int)
-    assert "1 of 2: b" in why_rough(replace(enough, annotations=replace(enough.annotations, labels=labels)))
+    assert names(
+        why_rough(replace(enough, annotations=replace(enough.annotations, labels=labels))), 1, 2, "b"
+    )

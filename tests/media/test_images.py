@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from detr.data.headers import read_header
 from detr.data.preprocessing import normalise, pad_batch, resize
@@ -11,6 +11,7 @@ from detr.media.images import read_image, read_reduced
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
 from tests.data.files import picture
+from tests.data.naming import refused
 
 ORANGE = (200, 100, 50)
 
@@ -95,13 +96,13 @@ def test_too_many_pixels_are_refused_before_decoding(tmp_path):
     frame = path.read_bytes().index(b"\xff\xc0") + 5
     path.write_bytes(path.read_bytes()[:frame] + b"\xf0\x00\xf0\x00" + path.read_bytes()[frame + 4 :])
     for read in (read_image, read_header):
-        with pytest.raises(InputError, match=rf"huge\.jpg.*{images.MAX_PIXELS:,} pixels"):
+        with refused("huge.jpg", images.MAX_PIXELS):
             read(str(path))
 
 
 def test_postscript_is_no_image(tmp_path):
     plain("RGB").save(tmp_path / "program.jpg", "EPS")
-    with pytest.raises(InputError, match="no known image format"):
+    with refused("program.jpg", UnidentifiedImageError):
         read_image(tmp_path / "program.jpg")
 
 

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from detr import InputError
 from detr.data.formats import reader
 from detr.data.formats.detect import has_labels
 from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
 from tests.data.files import load, picture, write, write_coco, write_voc, write_yolo
+from tests.data.naming import refused
 
 
 @pytest.mark.parametrize("write_dataset", [write_coco, write_voc, write_yolo])
@@ -24,9 +24,7 @@ def test_photos_beside_other_files_have_no_labels(tmp_path):
     for name, text in {"a.txt": "a cat", "a.json": "{}", "a.xml": "<exif/>", "a.yaml": "iso: 100"}.items():
         write(tmp_path / name, text)
     assert not has_labels(tmp_path)
-    with pytest.raises(
-        InputError, match=r"no labels in COCO JSON, YOLO, Pascal VOC, labelme, .* form\. Export"
-    ):
+    with refused(tmp_path, "COCO JSON", "YOLO", "Pascal VOC", "labelme", "detr label"):
         load(tmp_path)
 
 

@@ -20,7 +20,7 @@ from tests.data.files import (
     write,
     write_coco,
 )
-from tests.data.test_labelling_tools import cvat, dataset
+from tests.data.formats.test_labelling_tools import cvat, dataset
 
 FORMATS = ["coco", "yolo", "voc", "label_studio"]
 STEMS = [

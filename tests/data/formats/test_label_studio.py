@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from detr import InputError
 from tests.data.files import CLEAN, HEIGHT, WIDTH, assert_clean, content, kinds, load, masks, picture, write
-from tests.data.test_labelling_tools import corners, dataset, region
+from tests.data.formats.test_labelling_tools import corners, dataset, region
+from tests.data.naming import refused
 
 OLD = ("old", 1, 1, 5, 5)
 
@@ -63,7 +63,7 @@ def test_a_task_with_a_list_of_images(tmp_path):
         dataset(tmp_path, {"export.json": [task({"pages": pages}, *regions_on("item_index", 0, 2))]})
     )
     assert (content(found.splits["train"]), found.problems) == (CLEAN | {"c": []}, [])
-    with pytest.raises(InputError, match=r"list of images.*not JSON-MIN"):
+    with refused("export.json", "JSON-MIN"):
         load(write(tmp_path / "export.json", [short(CLEAN["a"], pages=pages)]))
 
 
@@ -73,7 +73,7 @@ def test_a_task_with_two_images_side_by_side(tmp_path):
         load(dataset(tmp_path, {"export.json": [task(data, *regions_on("to_name", "image", "right"))]}))
     )
     write(tmp_path / "export.json", [task(data, *regions_on("to_name", "one", "two"))])
-    with pytest.raises(InputError, match=r"image and right.*label_config\.xml"):
+    with refused("export.json", "image", "right", "label_config.xml"):
         load(tmp_path)
     write(
         tmp_path / "label_config.xml",
@@ -86,7 +86,7 @@ def test_video_tracks_are_named(tmp_path):
     track = {
         "value": {"labels": ["cat"], "sequence": [{"frame": 1, "x": 1, "y": 1, "width": 9, "height": 9}]}
     }
-    with pytest.raises(InputError, match="tracks of a video"):
+    with refused("export.json", "detr label"):
         load(write(tmp_path / "export.json", [task({"video": "clip.mp4"}, track)]))
 
 

@@ -10,10 +10,11 @@ from detr.config import DataConfig
 from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms import libraries, presets
 from detr.data.transforms.presets import PRESETS, build_augmentation
-from detr.errors import InputError
+from detr.errors import did_you_mean
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import ShortSide
 from tests.data.files import load, write
+from tests.data.naming import Not, refused
 
 SIZE = Preprocessing(ShortSide(160, 266))
 # Height, width and the boxes, as fractions. Class n is painted in channel n, on black.
@@ -195,18 +196,18 @@ def test_own_torchvision_transform(painted):
 
 
 @pytest.mark.parametrize(
-    ("keys", "message"),
+    ("keys", "facts"),
     [
-        ({"preset": "mosiac"}, "Did you mean mosaic"),
-        ({"albumentations": [{"name": "Blurr"}]}, "Did you mean Blur"),
-        ({"albumentations": [{"p": 1}]}, "name: Blur"),
-        ({"albumentations": [{"name": "GaussNoise", "var_limit": 3}]}, "var_limit"),
-        ({"albumentations": [{"name": "RandomCrop"}]}, "RandomCrop"),
-        ({"albumentations": [{"name": "Normalize"}]}, "Remove Normalize"),
-        ({"transforms": ["no_such_module:step"]}, "no_such_module"),
-        ({"transforms": ["math:pi"]}, "cannot be called"),
+        ({"preset": "mosiac"}, ["data.preset", did_you_mean("mosiac", ["mosaic"]).strip()]),
+        ({"albumentations": [{"name": "Blurr"}]}, ["data.albumentations", "Blurr", "Blur"]),
+        ({"albumentations": [{"p": 1}]}, ["data.albumentations", "name", {"p": 1}]),
+        ({"albumentations": [{"name": "GaussNoise", "var_limit": 3}]}, ["var_limit"]),
+        ({"albumentations": [{"name": "RandomCrop"}]}, ["RandomCrop"]),
+        ({"albumentations": [{"name": "Normalize"}]}, ["data.albumentations", "Normalize"]),
+        ({"transforms": ["no_such_module:step"]}, ["no_such_module"]),
+        ({"transforms": ["math:pi"]}, ["data.transforms", "math:pi", Not(AttributeError)]),
     ],
 )
-def test_mistakes_show_at_once(keys, message):
-    with pytest.raises(InputError, match=message):
+def test_mistakes_show_at_once(keys, facts):
+    with refused(*facts):
         augmentation_of(**keys)

@@ -13,9 +13,9 @@ import detr
 from detr import InputError
 from detr.cli import main
 from detr.config import DataConfig
-from detr.data.datasets import training_splits
 from detr.data.splitting import identifying
-from tests.data.files import write
+from tests.data.files import training_splits, write
+from tests.data.naming import names
 
 
 def photo(seed, width=96):
@@ -90,7 +90,7 @@ def test_copies_of_validation_and_test_images_do_not_train(tmp_path, messages):
     dataset(tmp_path, photos([20]), split="test")
     train, val = sides(tmp_path)
     assert (stems(train), len(val)) == ({Path(name).stem for name in others}, 7)
-    assert any("copies" in line and ": 7," in line for line in messages)
+    assert any(names(line, 7, "renamed.png") for line in messages)
 
 
 def test_a_validation_split_that_is_the_training_split_again_is_replaced_by_a_hold_out(tmp_path):
@@ -162,9 +162,9 @@ def test_copies_and_near_copies_stay_on_one_side(tmp_path):
         "mirrored": lambda picture: picture.transpose(Image.FLIP_LEFT_RIGHT),
         "cropped": lambda picture: picture.crop((2, 2, 96, 95)),
     }
-    names = iter(np.random.default_rng(0).permutation(1000))
+    numbers = iter(np.random.default_rng(0).permutation(1000))
     pictures = {
-        f"{next(names)}-{seed}.jpg": form(photo(seed)) for seed in range(25) for form in forms.values()
+        f"{next(numbers)}-{seed}.jpg": form(photo(seed)) for seed in range(25) for form in forms.values()
     }
     train, val = (
         {stem.partition("-")[2] for stem in stems(side)} for side in sides(dataset(tmp_path, pictures))
@@ -195,11 +195,11 @@ def test_of_a_single_clip_one_stretch_is_held_out(tmp_path, kind):
             frame.putpixel((number, 0), (0, 0, 0))
     if kind == "shuffled":  # a fade, so that its ends are plain
         frames = [Image.blend(photo(0), photo(1), number / 59) for number in range(60)]
-    names = np.random.default_rng(0).permutation(60) if kind == "shuffled" else np.arange(60)
+    numbers = np.random.default_rng(0).permutation(60) if kind == "shuffled" else np.arange(60)
     train, val = sides(
-        dataset(tmp_path, {f"{name}.png": frame for name, frame in zip(names, frames, strict=True)})
+        dataset(tmp_path, {f"{name}.png": frame for name, frame in zip(numbers, frames, strict=True)})
     )
-    held = np.flatnonzero(np.isin(names, list(map(int, stems(val))))).tolist()
+    held = np.flatnonzero(np.isin(numbers, list(map(int, stems(val))))).tolist()
     assert held in (list(range(10)), list(range(50, 60))) and len(train) >= 40
 
 

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from detr.cli import main
 from detr.config import DataConfig
-from detr.data.datasets import open_dataset
+from detr.data.datasets import read_dataset
 from detr.data.formats import coco
-from detr.errors import InputError
+from detr.data.scored_split import open_split
+from detr.structures.identity import Lineage
 from detr.tasks import SHAPE_TASKS
 from tests.data.files import (
     CLEAN,
@@ -24,6 +25,7 @@ from tests.data.files import (
     write,
     write_coco,
 )
+from tests.data.naming import refused
 
 
 def changed(section, change):
@@ -146,6 +148,8 @@ def test_splits_are_joined_by_class_name(tmp_path):
     assert (dataset.classes.names, dataset.classes.ids) == (("cat", "dog"), (1, 2))
     assert content(dataset.split("val")) == CLEAN
     assert set(kinds(dataset)) == {"renumbered_class"}
+    scored = open_split(DataConfig(root=str(tmp_path)), "val", False, Lineage())
+    assert (scored.classes.names, scored.classes.ids) == (("cat", "dog"), (2, 1))
 
 
 @pytest.mark.parametrize("parent", ["pets", "cat"])
@@ -203,7 +207,7 @@ def test_every_box_ends_inside_its_image_or_is_reported(tmp_path_factory, boxes)
     document, boxes = coco_document(), [*boxes, [5, 5, 9, 9]]
     document["annotations"] = [{"image_id": 1, "category_id": 1, "bbox": box} for box in boxes]
     path = write(tmp_path_factory.mktemp("boxes") / "labels.json", document)
-    dataset = open_dataset(DataConfig(root=str(path)), need_images=False)
+    dataset = read_dataset(DataConfig(root=str(path)), labels_of="val")
     kept = dataset.split("val").boxes
     assert (kept[:, 2:] > 0).all() and (kept[:, :2] >= -0.02).all()
     assert (kept[:, :2] + kept[:, 2:] <= (80.02, 40.02)).all()
@@ -258,7 +262,7 @@ def test_file_names_from_elsewhere(tmp_path, spelling, case):
 def test_a_name_that_fits_two_files_is_refused(tmp_path):
     write_coco(tmp_path, images="monday")
     picture(tmp_path / "tuesday/a.jpg")
-    with pytest.raises(InputError, match=r"a\.jpg may be .*monday.* or .*tuesday"):
+    with refused(tmp_path / "monday/a.jpg", tmp_path / "tuesday/a.jpg"):
         load(tmp_path).split("train")
 
 
@@ -294,31 +298,34 @@ def test_a_split_without_labels_loads(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
+    ("text", "facts"),
     [
-        (json.dumps(coco_document())[:-9], "line 1, column .*not valid JSON"),
-        ('{"images": [' + "[" * 100_000, "nested"),
-        ('{"images": [{"file_name": "a.jpg"}]}', 'entry 1 of "images" has no "id"'),
-        ('{"images": [], "annotations": [{"bbox": []}]}', "image_id"),
-        ('{"images": [], "annotations": [{"image_id": []}]}', "an id that is a list"),
-        (" ", "is empty"),
-        ('{"annotations": []}', "not a COCO annotation file"),
-        (changed("images", lambda entry: entry.update(id=1)), "id 1 to both a.jpg and b.jpg"),
-        (changed("categories", lambda entry: entry.update(id=1)), "id 1 to both cat and dog"),
-        ('{"images": [], "categories": [{"id": 1, "name": "汽车和狗"}]}'.encode("gbk"), "Save it as UTF-8"),
+        (json.dumps(coco_document())[:-9], [json.JSONDecodeError, "JSON", 1]),
+        ('{"images": [' + "[" * 100_000, [RecursionError]),
+        ('{"images": [{"file_name": "a.jpg"}]}', [1, '"images"', '"id"']),
+        ('{"images": [], "annotations": [{"bbox": []}]}', ["image_id"]),
+        ('{"images": [], "annotations": [{"image_id": []}]}', [TypeError, "id"]),
+        (" ", ["empty"]),
+        ('{"annotations": []}', ["COCO", '"images"', "YOLO"]),
+        (changed("images", lambda entry: entry.update(id=1)), [1, "a.jpg", "b.jpg"]),
+        (changed("categories", lambda entry: entry.update(id=1)), [1, "cat", "dog"]),
+        (
+            '{"images": [], "categories": [{"id": 1, "name": "汽车和狗"}]}'.encode("gbk"),
+            [UnicodeDecodeError, "UTF-8"],
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 36 else "",
 )
-def test_a_broken_file_is_named_with_the_cause(tmp_path, text, cause):
+def test_a_broken_file_is_named_with_the_cause(tmp_path, text, facts):
     write_coco(tmp_path, text)
-    with pytest.raises(InputError, match=f"instances_train2017.json.*{cause}"):
+    with refused("instances_train2017.json", *facts):
         load(tmp_path)
 
 
 def test_a_file_beyond_the_size_limit_is_refused(tmp_path, monkeypatch):
-    write_coco(tmp_path)
-    monkeypatch.setattr(coco, "MAX_JSON_BYTES", 100)
-    with pytest.raises(InputError, match="larger than"):
+    path = write_coco(tmp_path, json.dumps(coco_document()) + " " * 3 * 2**20)
+    monkeypatch.setattr(coco, "MAX_JSON_BYTES", 3 * 2**20)
+    with refused(path, 3, "MiB"):
         load(tmp_path)
 
 
@@ -332,7 +339,7 @@ def test_a_file_of_no_split_is_named(tmp_path):
 def test_two_candidates_need_explicit_paths(tmp_path):
     write_coco(tmp_path, labels="train_old.json", images="one")
     write_coco(tmp_path, labels="train_new.json", images="two")
-    with pytest.raises(InputError, match=r"train_new\.json.*train_old\.json.*data\.train_annotations"):
+    with refused("train_new.json", "train_old.json", "data.train_annotations"):
         load(tmp_path)
     keys = {"train_annotations": "train_new.json", "train_images": "two"}
     dataset = load(tmp_path, **keys, val_annotations="train_old.json", val_images="one")
@@ -343,7 +350,7 @@ def test_two_candidates_need_explicit_paths(tmp_path):
 
 def test_real_labels_equal_their_file(shared_data):
     path = shared_data / "coco_eval" / "instances_val2014_100.json"
-    split = open_dataset(DataConfig(root=str(path)), need_images=False).split("val")
+    split = read_dataset(DataConfig(root=str(path)), labels_of="val").split("val")
     document = json.loads(path.read_bytes())
     order = {image["id"]: place for place, image in enumerate(document["images"])}
     expected = sorted(document["annotations"], key=lambda entry: order[entry["image_id"]])
@@ -385,7 +392,7 @@ def test_cvats_brush_masks_are_objects_and_crowds_stay_crowds(tmp_path, more, cr
 
 def test_no_real_outline_is_taken_for_a_bad_one(shared_data):
     path = shared_data / "coco_eval" / "instances_val2014_100.json"
-    dataset = open_dataset(DataConfig(root=str(path)), need_images=False, tasks=SHAPE_TASKS)
+    dataset = read_dataset(DataConfig(root=str(path)), labels_of="val", tasks=SHAPE_TASKS)
     assert dataset.problems == [] and dataset.split("val").annotations.by_task["masks"].counts.all()
 
 

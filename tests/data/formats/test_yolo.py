@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from yaml import YAMLError
 
 from detr.errors import InputError
 from tests.data.files import (
@@ -16,6 +17,7 @@ from tests.data.files import (
     write_coco,
     write_yolo,
 )
+from tests.data.naming import Not, refused
 
 NAMES = "names: [cat, dog]\n"
 
@@ -135,16 +137,16 @@ def test_keypoints_are_passed_over(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("row", "cause"),
+    ("row", "facts"),
     [
-        ("0 40 20 10 10", "pixels"),
-        ("2 .5 .5 .1 .1", "no class 2"),
-        ("0 .5 .5 .1", "no YOLO row"),
-        ("0.5 .5 .5 .1 .1", "no YOLO row"),
+        ("0 40 20 10 10", ["0 40 20 10 10", "pixels"]),
+        ("2 .5 .5 .1 .1", [2, 0, 1, Not("2 .5")]),
+        ("0 .5 .5 .1", ["0 .5 .5 .1", Not("pixels")]),
+        ("0.5 .5 .5 .1 .1", ["0.5 .5 .5 .1 .1", Not("pixels")]),
     ],
 )
-def test_a_wrong_row_is_refused_with_file_and_line(tmp_path, row, cause):
-    with pytest.raises(InputError, match=rf"a\.txt, line 4: .*{cause}"):
+def test_a_wrong_row_is_refused_with_file_and_line(tmp_path, row, facts):
+    with refused("a.txt", 4, *facts):
         load(described(tmp_path, change=lambda text: f"{text}\n{row}"))
 
 
@@ -194,27 +196,27 @@ def test_rows_are_on_the_upright_photo(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
+    ("text", "facts"),
     [
-        ("nc: 3\n" + NAMES, "nc is 3"),
-        ("names: [cat, dog", "not valid YAML"),
-        ("names:\n  0: cat\n  0: dog", "repeats the key 0"),
-        ("names: [[cat], [dog]]", "names must be"),
-        ("names: " + "[" * 40 + "]" * 40, "levels"),
-        ("names: " + "[" * 5000, "(levels|nesting depth)"),  # some versions of libyaml stop first
-        ("a: &a [x]\nnames: [" + "*a," * 2000 + "]", "aliases"),
+        ("nc: 3\n" + NAMES, ["nc", 3, 2]),
+        ("names: [cat, dog", [YAMLError, "YAML"]),
+        ("names:\n  0: cat\n  0: dog", [YAMLError, 4, 0]),
+        ("names: [[cat], [dog]]", ["names", Not("train")]),
+        ("names: " + "[" * 40 + "]" * 40, [32]),
+        ("names: " + "[" * 5000, [(32, YAMLError)]),  # some versions of libyaml stop first
+        ("a: &a [x]\nnames: [" + "*a," * 2000 + "]", [1000]),
         (
             "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n},' * 9 if n else 'x'}]\n" for n in range(30))
             + "names: *k30",
-            "names must be",
+            ["names", Not("train")],
         ),
-        (NAMES + "#" * 5_000_000, "larger than"),
-        (NAMES + "x: [" + "a," * 1_900_000 + "]", "more than 100,000 values"),
+        (NAMES + "#" * 5_000_000, [4, "MiB"]),
+        (NAMES + "x: [" + "a," * 1_900_000 + "]", [100_000]),
     ],
-    ids=lambda value: value if len(value) < 18 else "",
+    ids=lambda value: value if isinstance(value, str) and len(value) < 18 else "",
 )
-def test_a_broken_yaml_is_named_with_the_cause(tmp_path, text, cause):
-    with pytest.raises(InputError, match=rf"data\.yaml.*{cause}"):
+def test_a_broken_yaml_is_named_with_the_cause(tmp_path, text, facts):
+    with refused("data.yaml", *facts):
         load(described(tmp_path, text))
 
 
@@ -227,7 +229,7 @@ def test_names_files_that_disagree_are_refused(tmp_path):
     write_yolo(tmp_path)
     write(tmp_path / "classes.txt", "cat\ndog")
     write(tmp_path / "labels/classes.txt", "dog\ncat")
-    with pytest.raises(InputError, match="number the classes differently"):
+    with refused(tmp_path / "classes.txt", tmp_path / "labels/classes.txt"):
         load(tmp_path)
 
 
@@ -316,7 +318,7 @@ def test_ndjson(tmp_path, task, key, name, place):
 
 
 def test_ndjson_without_its_images_or_without_boxes_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"a\.jpg is not under .* never fetched"):
+    with refused("a.jpg", "url", "images/SPLIT"):
         load(ndjson(tmp_path, "detect", {"boxes": [[0, 0.5, 0.5, 0.1, 0.1]]})).split("train")
     with pytest.raises(InputError, match="classify"):
         load(ndjson(tmp_path, "classify", {"classification": [0]}))

@@ -21,6 +21,7 @@ from tests.data.files import (
     write_voc,
     write_yolo,
 )
+from tests.data.naming import Not, names, refused, warned
 
 BAR = np.zeros((HEIGHT, WIDTH), np.uint8, order="F")
 BAR[10:20, 10:30] = 1
@@ -67,7 +68,7 @@ def test_cvat_rotations_in_coco_and_voc(tmp_path):
 
 
 def test_fractions_in_a_coco_file_are_refused(tmp_path):
-    with pytest.raises(InputError, match="look like fractions"):
+    with refused("instances_train2017.json", "bbox", Not("x1, y1, x2, y2")):
         coco_with(tmp_path, lambda entry: entry | {"bbox": [0.125, 0.25, 0.25, 0.25]})
 
 
@@ -76,10 +77,11 @@ def test_corners_in_a_coco_file_are_named(tmp_path, count):
     corners = [{"image_id": 1, "category_id": 1, "bbox": [40 + n, 20, 60 + n, 35]} for n in range(count)]
     write_coco(tmp_path, coco_document() | {"annotations": corners})
     if count == 12:
-        with pytest.raises(InputError, match="look like corners"):
+        with refused("instances_train2017.json", "bbox", "x1, y1, x2, y2"):
             load(tmp_path)
     else:
-        assert "may be corners x1, y1, x2, y2" in str(load(tmp_path).problems[0])
+        problem = load(tmp_path).problems[0]
+        assert problem.kind == "guessed_columns" and names(problem, "x1, y1, x2, y2")
 
 
 def test_rounding_at_the_border_is_clipped_without_a_word(tmp_path):
@@ -93,7 +95,8 @@ def test_keypoints_are_no_polygon(tmp_path, points):
 
 def test_keypoints_without_visibility_are_named(tmp_path):
     dataset = yolo_with(tmp_path, lambda c, x, y, w, h: f"{c} {x} {y} {w} {h}" + f" {x} {y}" * 3)
-    assert "if they are keypoints" in str(dataset.problems[0])
+    assert dataset.problems[0].kind == "guessed_columns" and names(dataset.problems[0], "kpt_shape")
+    assert content(dataset.splits["train"]) != CLEAN  # they are read as polygons
 
 
 @pytest.mark.parametrize("row", ["{0} 0.95 {1} {2} {3} {4}", "{0} {1} {2} {3} {4} 0.95"])
@@ -104,7 +107,8 @@ def test_a_confidence_is_dropped_with_a_note(tmp_path, row):
 
 def test_a_confidence_that_could_be_a_coordinate_is_at_least_named(tmp_path):
     dataset = yolo_with(tmp_path, lambda *_: "0 0.61 0.5 0.5 0.4 0.25")
-    assert "six columns" in str(dataset.problems[0])
+    assert dataset.problems[0].kind == "guessed_columns"
+    assert content(dataset.splits["train"])["b"] == [("cat", 28.8, 12, 40, 16)]  # without the last number
 
 
 def test_cvat_yolo_labels_find_images_put_beside_them(tmp_path):
@@ -144,7 +148,7 @@ def test_lvis_is_found_and_scored_only_where_a_class_was_looked_for(tmp_path):
     assert detr.evaluate(results=results, data=tmp_path)["AP"] == pytest.approx(0.75)
 
 
-def test_ultralytics_predictions_are_scored(tmp_path, capsys):
+def test_ultralytics_predictions_are_scored(tmp_path):
     for split, stem in (("train", "000006"), ("val", "000007")):
         picture(tmp_path / "images" / split / f"{stem}.png")
         write(tmp_path / "labels" / split / f"{stem}.txt", "0 0.5 0.5 0.5 0.5\n1 0.125 0.25 0.25 0.5\n")
@@ -154,7 +158,7 @@ def test_ultralytics_predictions_are_scored(tmp_path, capsys):
         rows = [
             {"image_id": 7, "category_id": n, "bbox": box, "score": 0.9} for n, box in enumerate(boxes, first)
         ]
-        assert detr.evaluate(results=write(tmp_path / "p.json", rows), data=tmp_path)["AP"] == pytest.approx(
-            1
-        )
-        assert ("1 higher" in capsys.readouterr().out) == bool(first)
+        with warned() as warnings:
+            figures = detr.evaluate(results=write(tmp_path / "p.json", rows), data=tmp_path)
+        assert figures["AP"] == pytest.approx(1)
+        assert [names(line, "p.json", 1) for line in warnings] == [True] * first

@@ -18,6 +18,7 @@ from detr.errors import InputError
 from detr.media.images import read_image, read_pages
 from detr.media.levels import to_rgb
 from tests.data.files import content, kinds, load, picture, write
+from tests.data.naming import Not, names, refused
 
 ROW = "0 0.5 0.5 0.4 0.25\n"
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "onnx_predict.py"))
@@ -101,7 +102,7 @@ def test_a_tiff_of_three_float_bands_is_read(tmp_path):
 def test_a_tiff_of_many_bands_is_named_as_such(tmp_path):
     whole = picture(tmp_path / "a.tif").read_bytes()
     three, five = (struct.pack("<HHIH", 277, 3, 1, bands) for bands in (3, 5))
-    with pytest.raises(InputError, match="5 bands is not supported"):
+    with refused("a.tif", 5):
         read_image(write(tmp_path / "a.tif", whole.replace(three, five)))
 
 
@@ -151,7 +152,7 @@ def test_heic_photos_are_read_or_named(tmp_path, capsys):
     assert content(dataset.splits["train"]) == {stem: [("bar", 30, 30, 40, 20)] for stem in "ab"}
     assert np.allclose(levels(dataset.splits["train"].picture(0)), [(30, 40, 50), (220, 70, 50)], atol=4)
     assert main(["data", "check", str(tmp_path)]) == 2
-    assert "c.heic: it is a HEIC photo that is damaged" in capsys.readouterr().err
+    assert names(capsys.readouterr().err, "c.heic", "HEIC", Not("pip"))
 
 
 def test_heic_without_its_package_gives_the_command(tmp_path, monkeypatch):

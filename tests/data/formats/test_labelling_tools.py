@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from detr import InputError
 from detr.cli import main
+from detr.data.problems import MEANINGS
 from tests.data.files import (
     CLEAN,
     HEIGHT,
@@ -23,6 +24,7 @@ from tests.data.files import (
     picture,
     write,
 )
+from tests.data.naming import Not, names, refused
 
 
 def labelme(name, shapes=None):
@@ -263,22 +265,22 @@ def test_numbered_classes_take_their_names_from_a_list(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("file", "text", "message"),
+    ("file", "text", "facts"),
     [
-        ("a.xml", '<annotations><track label="cat"/></annotations>', "CVAT for video.*CVAT for images"),
-        ("a.json", [{"image": "a.jpg", "annotations": [{"coordinates": {"x": 1}}]}], "Create ML.*Export"),
-        ("via.json", {"a.jpg1": {"regions": [{"shape_attributes": {}}]}}, "VGG Image Annotator.*Export"),
-        ("a.txt", "Car 0.0 0 -1.5 1 2 30 20 1.5 1.6 3.9 0.6 1.7 46.7 -1.6\n", "KITTI"),
-        ("a.txt", "1 2 9 2 9 8 1 8 plane 0\n", "DOTA"),
-        ("train.tfrecord", "\0\1", "TFRecord"),
-        ("train.parquet", "PAR1", "train_data="),
-        ("boxes.csv", "", "is empty"),
-        ("boxes.xlsx", "PK", "Save it as CSV"),
-        ("boxes.csv", "a.jpg,1,2,30,20,cat\n", "without a header"),
+        ("a.xml", '<annotations><track label="cat"/></annotations>', ["CVAT for video", "CVAT for images"]),
+        ("a.json", [{"image": "a.jpg", "annotations": [{"coordinates": {"x": 1}}]}], ["Create ML", "COCO"]),
+        ("via.json", {"a.jpg1": {"regions": [{"shape_attributes": {}}]}}, ["VGG Image Annotator", "COCO"]),
+        ("a.txt", "Car 0.0 0 -1.5 1 2 30 20 1.5 1.6 3.9 0.6 1.7 46.7 -1.6\n", ["KITTI"]),
+        ("a.txt", "1 2 9 2 9 8 1 8 plane 0\n", ["DOTA"]),
+        ("train.tfrecord", "\0\1", ["TFRecord"]),
+        ("train.parquet", "PAR1", ["train_data"]),
+        ("boxes.csv", "", ["empty"]),
+        ("boxes.xlsx", "PK", ["CSV", "UTF-8"]),
+        ("boxes.csv", "a.jpg,1,2,30,20,cat\n", ["filename,xmin,ymin,xmax,ymax,class"]),
     ],
 )
-def test_a_format_that_is_not_read_is_named(tmp_path, file, text, message):
-    with pytest.raises(InputError, match=f"{file}.*{message}"):
+def test_a_format_that_is_not_read_is_named(tmp_path, file, text, facts):
+    with refused(file, *facts):
         load(dataset(tmp_path, {file: text}))
 
 
@@ -286,7 +288,8 @@ def test_a_check_that_finds_no_boxes_fails(tmp_path, capsys):
     dataset(tmp_path, {"annotations.xml": cvat('<points label="nose" points="1,2"/>')})
     assert main(["data", "check", str(tmp_path)]) == 2
     printed = capsys.readouterr()
-    assert "points and lines" in printed.out and "no boxes at all" in printed.err
+    assert names(printed.out, MEANINGS["unread_shape"], MEANINGS["empty_split"])
+    assert names(printed.err, tmp_path, Not("data.skip_unreadable"))
 
 
 @pytest.mark.parametrize("naming", ["folder", "file", "annotations"])

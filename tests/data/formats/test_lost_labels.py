@@ -17,7 +17,7 @@ from tests.data.files import (
     write_yolo,
     yolo_text,
 )
-from tests.data.test_labelling_tools import FORMATS, cvat, dataset, labelme, metadata, table, tasks
+from tests.data.formats.test_labelling_tools import FORMATS, cvat, dataset, labelme, metadata, table, tasks
 
 
 def spoilt_files(name, image):

@@ -1,12 +1,13 @@
 import re
 from itertools import compress
+from xml.etree.ElementTree import ParseError
 
 import pytest
 
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
-from detr.errors import InputError
 from tests.data.files import CLEAN, assert_clean, content, kinds, load, picture, voc_text, write, write_voc
+from tests.data.naming import refused
 
 
 @pytest.mark.parametrize(
@@ -118,18 +119,18 @@ def test_difficult_is_crowd(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"),
+    ("change", "facts"),
     [
-        (lambda text: text[:-20], "not valid XML"),
-        (lambda text: '<!DOCTYPE annotation [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]>' + text, "entities"),
-        (lambda text: ('<!DOCTYPE annotation [<!ENTITY a "aa">]>' + text).encode("utf-16"), "entities"),
-        (lambda text: text.replace("<xmin>10", "<xmin>1,234"), "decimals or thousands"),
-        (lambda text: text.replace("cat", "café").encode("cp1252"), "Save it as UTF-8"),
+        (lambda text: text[:-20], [ParseError, "XML"]),
+        (lambda text: '<!DOCTYPE annotation [<!ENTITY a "aa"><!ENTITY b "&a;&a;">]>' + text, ["<!ENTITY"]),
+        (lambda text: ('<!DOCTYPE annotation [<!ENTITY a "aa">]>' + text).encode("utf-16"), ["<!ENTITY"]),
+        (lambda text: text.replace("<xmin>10", "<xmin>1,234"), ["1,234"]),
+        (lambda text: text.replace("cat", "café").encode("cp1252"), [UnicodeDecodeError, "UTF-8"]),
     ],
 )
-def test_a_broken_file_is_named_with_the_cause(tmp_path, change, cause):
+def test_a_broken_file_is_named_with_the_cause(tmp_path, change, facts):
     write_voc(tmp_path, change)
-    with pytest.raises(InputError, match=rf"a\.xml.*{cause}"):
+    with refused("a.xml", *facts):
         load(tmp_path)
 
 
@@ -143,7 +144,7 @@ def test_ten_thousand_objects_on_an_image_are_read_and_a_larger_file_is_refused(
     write_voc(tmp_path, repeated(5000))
     assert len(load(tmp_path).splits["train"].boxes) == 15_000
     write_voc(tmp_path, repeated(40_000))
-    with pytest.raises(InputError, match=r"a\.xml is larger than"):
+    with refused("a.xml", 8, "MiB"):
         load(tmp_path)
 
 

@@ -32,7 +32,8 @@ class Source:
 def find_sources(names: Paths) -> list[Source]:
     """Each file once, in the order named. A folder is searched with all those below it."""
     found: dict[str, Source] = {}
-    for name in map(os.fspath, [names] if isinstance(names, str | os.PathLike) else names):
+    for given in [names] if isinstance(names, str | os.PathLike) else names:
+        name = os.fspath(given)
         sources = list(_expand(name))
         unread = {each.path for each in sources if each.path.suffix.lower() in UNREAD_SUFFIXES} - {Path(name)}
         if unread:

@@ -83,14 +83,9 @@ def seeded_dataset(root, seed):
                 low, high = np.concatenate(parts).min(0), np.concatenate(parts).max(0)
                 polygons = [part.ravel().tolist() for part in parts] * bool(rng.integers(3))
                 box = [*low.tolist(), *(high - low).tolist()]
-                objects.append(
-                    {
-                        "image_id": image,
-                        "category_id": int(rng.integers(4)),
-                        "bbox": box,
-                        "segmentation": polygons,
-                    }
-                )
+                entry = {"image_id": image, "category_id": int(rng.integers(4)), "bbox": box}
+                if not any(entry.items() <= other.items() for other in objects):  # it would count once
+                    objects.append(entry | {"segmentation": polygons})
         write(root / f"{split}.json", {"images": images, "annotations": objects, "categories": categories})
 
 

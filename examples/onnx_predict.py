@@ -111,7 +111,15 @@ def main(model: str, photo: str, threshold: str | None = None) -> None:
         name = metadata["classes"]["names"][label]
         least = float(threshold) if threshold else metadata["class_thresholds"].get(name, usual)
         if name and score >= least:  # a row with no name is no class
-            print(json.dumps({"name": name, "score": round(float(score), 4), "box": box.astype(float).round(2).tolist()}))
+            print(
+                json.dumps(
+                    {
+                        "name": name,
+                        "score": round(float(score), 4),
+                        "box": box.astype(float).round(2).tolist(),
+                    }
+                )
+            )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What is measured: a model with random weights, on a batch of noise with random boxes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from detr.errors import InputError
 from detr.losses import LOSS_PREFIX, Criterion, Totals
 from detr.models import build_model
 from detr.runtime.precision import HALF_TYPES, autocast
-from detr.structures.batch import Batch, Targets
+from detr.structures.batch import Batch
 from detr.structures.detections import Decoded
 from detr.tasks import tasks_of
 from detr.training.planning.initial_model import freeze
@@ -47,16 +47,9 @@ class Case:
         return HALF_TYPES.get(self.config.train.precision, torch.float32)
 
     def batch(self, pad_multiple: int) -> Batch:
-        count, random = int(self.config.train.batch_size), torch.Generator().manual_seed(0)
-        images = torch.randn(count, 3, *(side + -side % pad_multiple for side in self.size), generator=random)
-        sides = 0.02 + 0.3 * torch.rand(count, self.boxes, 2, generator=random)
-        centres = sides / 2 + (1 - sides) * torch.rand(sides.shape, generator=random)
-        labels = torch.randint(CLASSES, (count, self.boxes), generator=random)
-        targets = [
-            Targets(boxes=boxes, labels=own).with_made_up_shapes(tasks_of(self.config.model))
-            for boxes, own in zip(torch.cat([centres, sides], -1), labels, strict=True)
-        ]
-        return Batch(images, torch.tensor([self.size] * count), targets).to(self.device)
+        count, (height, width) = int(self.config.train.batch_size), (n + -n % pad_multiple for n in self.size)
+        batch = Batch.of_noise(count, (height, width), self.boxes, tasks_of(self.config.model))
+        return replace(batch, sizes=torch.tensor([self.size] * count)).to(self.device)
 
 
 class Workload:

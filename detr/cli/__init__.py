@@ -1,4 +1,4 @@
-"""The `detr` command. Each subcommand's module has `add_to(commands)`, and imports torch only when it runs."""
+"""The `detr` command. No module here imports torch before a command runs."""
 
 import argparse
 import errno
@@ -6,13 +6,12 @@ import sys
 from collections.abc import Sequence
 
 from detr import __version__
-from detr.cli import bench, data, demo, doctor, eval, export, label, models, predict, quantize, resume, train
+from detr.cli import data, detecting, listing, shipping, training
 from detr.cli.printer import print_events, printable, use_utf8
 from detr.errors import InputError, RunError
 from detr.io.files import DISK_FULL
 from detr.runtime import accelerate_internals
 
-COMMANDS: tuple = (demo, train, resume, eval, predict, label, export, quantize, data, models, bench, doctor)
 # What any command can meet at any file. Other system errors keep their traceback.
 _FILE_REMEDIES = {
     errno.EACCES: "Check its permissions, close any program that holds it, or name another place.",
@@ -28,8 +27,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"relation-detr {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in COMMANDS:
-        command.add_to(commands)
+    for module in (training, detecting, shipping, data, listing):
+        module.add_to(commands)
     return parser
 
 

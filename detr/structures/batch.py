@@ -51,6 +51,16 @@ class Batch:
     views: list[tuple[float, ...]] = field(default_factory=list)
     context: Tensor | None = None  # (B, C, H/16, W/16) the backbone's frozen features, if they were cached
 
+    @staticmethod
+    def of_noise(count: int, size: tuple[int, int], boxes: int, tasks: Sequence["ShapeTask"]) -> "Batch":
+        """To try or to measure a step: `count` images, each with so many random objects of class 0."""
+        sides = 0.02 + 0.3 * torch.rand(count, boxes, 2)
+        places = torch.cat([sides / 2 + (1 - sides) * torch.rand(sides.shape), sides], -1)
+        targets = [
+            Targets(own, torch.zeros(boxes, dtype=torch.int64)).with_made_up_shapes(tasks) for own in places
+        ]
+        return Batch(torch.randn(count, 3, *size), torch.tensor([size] * count), targets)
+
     def __len__(self) -> int:
         return len(self.images)
 

@@ -106,11 +106,8 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         )
         origin = Origin(checkpoint.classes, old_classes)
     else:
-        earlier = (
-            (source.lineage or lineage_of_source(choices.config.train.init_from, source.classes, pool))
-            if source
-            else None
-        )
+        named = choices.config.train.init_from
+        earlier = source.lineage or lineage_of_source(named, source.classes, pool) if source else None
         train, val = to_train_on(pool.divide(earlier), choices.config.data)
         roster = Roster.of(train, val, pool)
         choices, origin = _chosen(request, choices, source, train, val, state)
@@ -168,15 +165,10 @@ def _on_one_scale(choices: Choices, pool: Pool, source: TrainedModel | None) -> 
     """`data.contrast=auto` is what was measured on the dataset, or the source's own scale if that suits it."""
     if choices.config.data.contrast == "auto":
         scale = pool.train.contrast
-        scale = (
-            source.preprocessing.contrast if source and suits(source.preprocessing.contrast, scale) else scale
-        )
-        reason = (
-            "Images of more than 8 bits get these values as black and white."
-            if isinstance(scale, tuple)
-            else None
-        )
-        choices = choices.choose({"data.contrast": scale}, reason)
+        if source and suits(source.preprocessing.contrast, scale):
+            scale = source.preprocessing.contrast
+        reason = "Images of more than 8 bits get these values as black and white."
+        choices = choices.choose({"data.contrast": scale}, reason if isinstance(scale, tuple) else None)
     return choices, pool.with_each(lambda split: replace(split, contrast=choices.config.data.contrast_rule))
 
 

@@ -19,7 +19,7 @@ from detr.losses import Criterion, total_loss
 from detr.models import Detector
 from detr.optimization import build_optimizer
 from detr.runtime.devices import is_checked_first
-from detr.structures.batch import Batch, Targets
+from detr.structures.batch import Batch
 
 _SIDE, _BOXES = 256, 5
 # Rounding may swap two proposals whose scores are nearly tied, which moves the gradient a little.
@@ -61,7 +61,9 @@ def _step(
             part.eval()
     with torch.random.fork_rng(devices=[]), _DrawingOnTheHost():
         torch.default_generator.manual_seed(seed)
-        batch = _batch(module).to(device)
+        side = _SIDE + -_SIDE % module.pad_multiple
+        batch = Batch.of_noise(2, (side, side), _BOXES, module.tasks).to(device)
+        batch.sizes[1, 1] -= 40  # so that one image is padded
         loss = total_loss(Criterion(config.model.loss)(module(batch), batch.targets))
     loss.backward()
     with torch.no_grad():  # validation's operators must be there too
@@ -74,19 +76,6 @@ def _step(
     before = _joined(trained)
     build_optimizer(module, config.train).step()
     return {"loss": loss.detach().cpu(), "gradient": _joined(own), "update": _joined(trained) - before}, own
-
-
-def _batch(module: Detector) -> Batch:
-    """Two images of noise, one of them padded."""
-    targets = [
-        Targets(torch.rand(_BOXES, 4) / 3 + 0.2, torch.zeros(_BOXES, dtype=torch.int64)) for _ in range(2)
-    ]
-    side = _SIDE + -_SIDE % module.pad_multiple
-    return Batch(
-        torch.randn(2, 3, side, side),
-        torch.tensor([[side, side], [side, side - 40]]),
-        [each.with_made_up_shapes(module.tasks) for each in targets],
-    )
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:

@@ -11,7 +11,7 @@ from detr.losses import Criterion, total_loss
 from detr.models import Detector
 from detr.runtime.memory import host_memory
 from detr.runtime.precision import autocast
-from detr.structures.batch import Batch, Targets
+from detr.structures.batch import Batch
 from detr.training.stepping.batch_norm import running_statistics, unchanged
 
 REMEDIES = (
@@ -89,10 +89,7 @@ class MemoryProbe:
         return peak + later < _GPU_SHARE * room
 
     def _batch(self, images: int, size: tuple[int, int]) -> Batch:
-        targets = Targets(torch.rand(self.boxes, 4) / 2 + 0.1, torch.zeros(self.boxes, dtype=torch.int64))
-        targets = targets.with_made_up_shapes(self.module.tasks)
-        batch = Batch(torch.randn(images, 3, *size), torch.tensor([size] * images), [targets] * images)
-        return batch.to(self.device)
+        return Batch.of_noise(images, size, self.boxes, self.module.tasks).to(self.device)
 
 
 def largest_fitting(fits: Callable[[int], bool], limit: int) -> int:

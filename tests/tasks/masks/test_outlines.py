@@ -19,7 +19,7 @@ import detr
 from detr.cli import main
 from detr.config import DataConfig
 from detr.data.collate import Pad, with_shapes
-from detr.data.datasets import open_dataset, training_splits
+from detr.data.datasets import open_dataset
 from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms.presets import PRESETS, build_augmentation
 from detr.structures.preprocessing import Preprocessing
@@ -27,7 +27,17 @@ from detr.tasks import SHAPE_TASKS
 from detr.tasks.masks.polygons import rle_of, traced
 from detr.tasks.masks.rle import bitmap_of, checked_rle, for_json, patch_of, rle_of_patch, runs_of
 from tests.data import files
-from tests.data.files import HEIGHT, WIDTH, coco_document, kinds, load, picture, write, write_coco
+from tests.data.files import (
+    HEIGHT,
+    WIDTH,
+    coco_document,
+    kinds,
+    load,
+    picture,
+    training_splits,
+    write,
+    write_coco,
+)
 
 bitmaps = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=14))
 CORNER = [10, 5, 50, 5, 50, 15, 20, 15, 20, 35, 10, 35]  # an L

@@ -1,8 +1,9 @@
-"""`detr models`: what there is to train and to start from."""
+"""`detr models` and `doctor`: what there is to train, to start from, and to run on."""
 
 import argparse
 from typing import Any
 
+from detr.cli.command import Command, calling
 from detr.config import read_config
 from detr.config.catalogue import PUBLISHED, SIZES
 from detr.io.events import command, log, show_table
@@ -10,10 +11,12 @@ from detr.io.events import command, log, show_table
 
 def add_to(commands: Any) -> None:
     summary = "List the shipped configs and the published weights, with their size, cost, licence and AP."
-    commands.add_parser("models", help=summary, description=summary).set_defaults(run=run)
+    Command(commands, "models", _models, summary)
+    summary = "Show what this machine will train on, and what to install for more."
+    Command(commands, "doctor", calling("doctor"), summary).json("the findings")
 
 
-def run(arguments: argparse.Namespace) -> None:
+def _models(arguments: argparse.Namespace) -> None:
     configs = []
     for name, size in SIZES.items():
         config = read_config(name)

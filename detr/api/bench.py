@@ -19,6 +19,7 @@ from detr.io.events import log
 from detr.io.files import write_json
 from detr.io.outputs import LATENCY, STEP_TIMES, check_outputs
 from detr.runtime.devices import choose_device
+from detr.runtime.processes import refuse_unguarded_script
 from detr.weights import load_model
 
 _LARGEST_SIDE = 30_000
@@ -66,6 +67,7 @@ def _names_a_model(source: str) -> bool:
 
 
 def _of_a_step(case: Case, runs: int, reference: bool, json: str | Path | None) -> dict[str, Any]:
+    refuse_unguarded_script()
     if runs < 1:
         raise InputError(f"--runs is {runs}. Give 1 or more.")
     check_outputs([(json, STEP_TIMES)])

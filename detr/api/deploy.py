@@ -106,7 +106,7 @@ def export(
             log.info("%d of %d images tried have another shape, and are stretched.", count, len(images))
             _report_stretching(trained, path, scored_images(data_config(data, overrides), _IMAGES_FOR_COST))
     if not raw and (tiling or trained.settings.nms is not None):
-        log.info(
+        log.warning(
             "This model predicts with %s, outside the graph. `detr predict` follows the file's metadata. "
             "For your own app, export with --raw, which does it all in the graph.",
             f"tiles of {tiling.side} pixels" if tiling else "NMS",

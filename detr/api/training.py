@@ -44,7 +44,7 @@ def train(
     datasets = {split: data for split, data in (("train", train_data), ("val", val_data)) if data is not None}
     listeners, keys = Callbacks(callbacks), frozenset(key for key, _ in override_pairs(overrides))
     name = "run" if isinstance(config, Config) else Path(config).stem
-    if run := _run_named_by(config):
+    if run := _run_named_by(config, overrides, keys):
         name, config = run.path.name, _to_resume(run, Path(str(config)).expanduser(), overrides, keys)
         if processes is None and "WORLD_SIZE" not in os.environ:
             processes = run.read_record().processes
@@ -66,10 +66,15 @@ def train(
         return launch(processes, _run, request, listener) if processes > 1 else _run(request, listener)
 
 
-def _run_named_by(source: str | Path | Config) -> RunFolder | None:
+def _run_named_by(
+    source: str | Path | Config, overrides: Overrides, keys: frozenset[str]
+) -> RunFolder | None:
     if isinstance(source, Config) or source in shipped_configs():
         return None
     path, run = Path(source).expanduser(), RunFolder.of(source)
+    # Or its train.output_dir, read from here, could lead to another run.
+    if path.name == "config.yaml" and "train.output_dir" not in keys and RunFolder(path.parent).checkpoints():
+        return RunFolder(path.parent) if load_config(path, overrides).train.resume is True else None
     if path.is_dir() and run is None:
         raise no_run(source)
     return run if path.is_dir() or path.parent.name == "checkpoints" else None
@@ -99,7 +104,8 @@ def _to_resume(run: RunFolder, named: Path, overrides: Overrides, keys: frozense
 
 def _possible_tasks(config: Config) -> list[ShapeTask]:
     """The model of `train.init_from` may bring its own. The plan drops those that it does not."""
-    model, inherits = config.model, config.train.init_from
+    model, train = config.model, config.train
+    inherits = (train.init_from or train.resume) and (train.auto or train.init_mode == "architecture")
     return [
         task
         for task in SHAPE_TASKS

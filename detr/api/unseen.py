@@ -74,7 +74,7 @@ def unseen_images(
     if usual_name(name).startswith("train") or not split.box_counts()[~dropped].any():
         dropped[:] = False
     if dropped.any():
-        log.info(
+        log.warning(
             "%d of the %d images are left out, since a model has trained on them.", dropped.sum(), len(split)
         )
     return np.flatnonzero(~dropped), int((trained & ~dropped).sum())

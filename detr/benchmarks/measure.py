@@ -24,7 +24,9 @@ def in_fresh_process(function: Callable[..., T], *arguments: Any) -> T:
     try:
         return launch(1, _as_in_training, function, arguments)
     except ProcessDied as error:
-        raise RunError(f"The measuring process died, most likely for lack of memory. {_USE_LESS}") from error
+        raise RunError(
+            f"The measuring process died. If it gave no reason, memory ran out. {_USE_LESS}"
+        ) from error
 
 
 def _as_in_training(function: Callable[..., T], arguments: tuple) -> T:

@@ -57,6 +57,8 @@ def _resume(arguments: argparse.Namespace) -> None:
     from detr.api.training import no_run
     from detr.runs.folder import RunFolder
 
-    if not RunFolder.of(arguments.config):
+    if not (run := RunFolder.of(arguments.config)):
         raise no_run(arguments.config)
+    if arguments.config.parent.name != "checkpoints":
+        arguments.config = run.path
     calling("train")(arguments)

@@ -20,7 +20,7 @@ from rich.text import Text
 T = TypeVar("T")
 
 log = logging.getLogger("detr")
-log.setLevel(logging.INFO)
+log.setLevel(log.level or logging.INFO)
 bars = logging.getLogger("detr.bars")  # at the level INFO, it gets the changes of a `Progress`
 bars.setLevel(logging.WARNING)
 bars.propagate = False

@@ -15,6 +15,10 @@ from detr.io.outputs import Kind
 from detr.structures.settings_schema import Schema, validated
 
 _RECORD, _LOG = Kind("a run's record", b'{"started_in": '), Kind("a run's log", b" INFO Run folder: ")
+_CONFIG, _METRICS = (
+    Kind("a run's config", b"  root:", b"\nmodel:", b"\ntrain:"),
+    Kind("its metrics", b'{"step": '),
+)
 _INSIDE_THE_ROOT = [
     f"data.{split}_{what}" for split in ("train", "val") for what in ("annotations", "images")
 ]
@@ -84,6 +88,17 @@ class RunFolder:
 
     def holds_weights(self) -> bool:
         return bool(self.checkpoints()) or self.best.exists() or self.last.exists()
+
+    def foreign_files(self) -> list[Path]:
+        """Those that a run here would replace, and that no run here has written."""
+        kinds = {self.config: _CONFIG, self.metrics: _METRICS, self.record: _RECORD}
+        if not self.has_had_a_run():
+            return list(filter(os.path.lexists, (*kinds, self.curves, self.log)))
+        return [
+            path
+            for path, kind in kinds.items()
+            if path.exists() and path.stat().st_size and not kind.describes(path)
+        ]
 
     def has_had_a_run(self) -> bool:
         """However early that stopped."""

@@ -137,9 +137,7 @@ class Run:
 
 
 def _refuse_foreign_files(folder: RunFolder) -> None:
-    """A run replaces files only where a run has been before."""
-    own = (folder.config, folder.curves, folder.metrics, folder.record, folder.log)
-    for path in () if folder.has_had_a_run() else filter(os.path.lexists, own):
+    for path in folder.foreign_files():
         raise InputError(
             f"{path} would be lost, and is not from a run in this folder. Set another train.output_dir."
         )

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import math
 import multiprocessing
 import os
 import re
@@ -9,6 +10,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -96,10 +98,10 @@ def _outcomes(children: dict[Any, Any]) -> dict[int, Any]:
     """Each rank's result or error. Once one has failed, the others have a few seconds."""
     ranks = {receiver: rank for rank, receiver in enumerate(children)}
     outcomes: dict[int, Any] = {}
-    while waiting := [receiver for receiver, rank in ranks.items() if rank not in outcomes]:
-        failed = any(isinstance(outcome, BaseException) for outcome in outcomes.values())
+    give_up = math.inf
+    while time.monotonic() < give_up and (waiting := [each for each in ranks if ranks[each] not in outcomes]):
         # By turns, since a dead process's workers may hold its pipe open, and Windows sees no Ctrl-C in a wait.
-        ready = wait(waiting, _GRACE_SECONDS if failed else 1)
+        ready = wait(waiting, 1)
         for receiver in waiting:
             child = children[receiver]
             if receiver in ready or not child.is_alive():
@@ -116,8 +118,8 @@ def _outcomes(children: dict[Any, Any]) -> dict[int, Any]:
                         f"Process {ranks[receiver]} died (exit status {child.exitcode}), so the others were ended. "
                         "If it gave no reason, memory may have run out. `detr resume RUN` goes on with a run."
                     )
-        if failed and not ready:
-            break
+        if any(isinstance(outcome, BaseException) for outcome in outcomes.values()):
+            give_up = min(give_up, time.monotonic() + _GRACE_SECONDS)
     return outcomes
 
 

@@ -109,7 +109,9 @@ def test_a_dataset_that_has_moved_is_named_by_its_key(project):
     "words",
     [
         "resume {run}",
+        "resume {run}/last.safetensors",
         "train {run}",
+        "train {run}/config.yaml train.resume=true",
     ],
 )
 def test_a_resume_from_its_folder_is_exact_from_anywhere(project, monkeypatch, capsys, words):
@@ -261,6 +263,14 @@ def test_training_replaces_no_one_elses_file(few_shapes, tmp_path, files, resume
     with pytest.raises(detr.InputError, match=r"train\.output_dir"):
         train(few_shapes, tmp_path, {"train.resume": resume})
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "metrics.jsonl"])
+def test_nor_one_that_was_put_where_a_run_has_been(project, name):
+    (file := Path("runs/relation_detr", name)).write_text("mine: 1\n", encoding="utf-8")
+    with pytest.raises(detr.InputError, match=name):
+        train(LABELS, file.parent, SETTINGS | {"train.resume": True})
+    assert file.read_text(encoding="utf-8") == "mine: 1\n"
 
 
 @pytest.mark.parametrize("resume", [False, True])

@@ -113,7 +113,7 @@ class Pool:
             return self, copies or {}
         rest = self.val.select(np.flatnonzero(originals(self.val, self.train) < 0))
         is_of_use = rest.box_counts().any() and len(rest) > (1 - _NEARLY_ALL) * len(self.val)
-        log.info(
+        log.warning(
             "The validation split repeats the training split, so %s.",
             f"only its {len(rest):,} other images are used" if is_of_use else "it is not used",
         )

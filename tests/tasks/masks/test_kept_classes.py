@@ -8,7 +8,7 @@ from detr.tasks.masks.polygons import rle_of
 from detr.training import session
 from detr.weights import save_weights
 from tests.tiny import tiny_model
-from tests.training.runs import assert_same_end, entries, train
+from tests.training.runs import assert_same_end, entries, train, train_auto
 
 
 def test_the_old_models_masks_are_trained_on_and_outlast_a_resume(few_shapes, tmp_path, monkeypatch):
@@ -33,12 +33,6 @@ def test_the_old_models_masks_are_trained_on_and_outlast_a_resume(few_shapes, tm
 
 def test_a_run_that_inherited_masks_resumes_with_them_where_its_source_is_not_named(few_shapes, tmp_path):
     save_weights(tiny_model(overrides={"model.masks": True}), source := tmp_path / "source.safetensors")
-    keys = {
-        "data.root": few_shapes,
-        "data.workers": 0,
-        "train.output_dir": tmp_path / "run",
-        "train.trackers": [],
-    }
-    detr.train("finetune", keys | {"train.init_from": source, "train.max_steps": 1})
-    detr.train("finetune", keys | {"train.resume": True, "train.max_steps": 2})
+    train_auto(few_shapes, tmp_path / "run", {"train.init_from": source, "train.max_steps": 1})
+    train_auto(few_shapes, tmp_path / "run", {"train.resume": True, "train.max_steps": 2})
     assert [entry["step"] for entry in entries(tmp_path / "run", "loss_mask")] == [1, 2]

@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from detr.benchmarks.workload import CLASSES, Case
 from detr.models import build_model
-from detr.ops.layers import as_on
+from detr.ops.products import as_on, product
 from detr.training.planning.initial_model import freeze
 
 _MATRIX_SIDE = 4096
@@ -62,14 +62,15 @@ def peak_memory(device: torch.device) -> int:
 
 
 def product_rate(device: torch.device, dtype: torch.dtype, runs: int) -> float:
-    """FLOP/s in multiplying two large square matrices."""
-    a, b, out = torch.rand(3, _MATRIX_SIDE, _MATRIX_SIDE, device=device, dtype=dtype)
-    return 2 * _MATRIX_SIDE**3 / seconds(lambda: torch.mm(a, b, out=out), device, runs)
+    """FLOP/s in multiplying two large square matrices, by the faster of torch's way and ours."""
+    a, b = torch.rand(2, _MATRIX_SIDE, _MATRIX_SIDE, device=device, dtype=dtype)
+    least = min(seconds(partial(multiply, a, b), device, runs) for multiply in (torch.mm, product))
+    return 2 * _MATRIX_SIDE**3 / least
 
 
 def count_operators(work: Callable[[], object]) -> int:
     """How many operators `work` would launch on a GPU, where each costs the host some microseconds."""
-    with as_on("cuda"), profile() as trace:
+    with as_on("cuda"), profile(use_kineto=False) as trace:  # which would write to the terminal
         work()
     return _outermost(event for event in trace.function_events if event.cpu_parent is None)
 

@@ -6,6 +6,7 @@ from detr.models.deformable import DeformableDetector
 from detr.models.dense import DenseDetector
 from detr.models.detector import Detector
 from detr.models.roles import Role
+from detr.ops.products import use_fast_products
 
 __all__ = ["Backbone", "Detector", "Role", "build_backbone", "build_model"]
 
@@ -15,4 +16,6 @@ _ARCHITECTURES = {"deformable": DeformableDetector, "dense": DenseDetector}
 def build_model(config: ModelConfig, classes: int, *, pretrained: bool = False) -> Detector:
     """A new detector. Only `pretrained`, which loads the backbone's published weights, may download."""
     backbone = build_backbone(config.backbone, pretrained)
-    return _ARCHITECTURES[config.architecture](config, classes, backbone)
+    model = _ARCHITECTURES[config.architecture](config, classes, backbone)
+    use_fast_products(model)
+    return model

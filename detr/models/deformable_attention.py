@@ -12,6 +12,7 @@ from detr.models.grid import Grid
 from detr.models.roles import Role
 from detr.ops.deformable_attention import deformable_attention
 from detr.ops.layers import linear
+from detr.ops.products import runs_on_cpu
 
 
 class DeformableAttention(nn.Module):
@@ -45,7 +46,10 @@ class DeformableAttention(nn.Module):
 
     def values(self, tokens: Tensor, grid: Grid) -> Tensor:
         """(B, S, heads, D). Apart from `forward`, so that several layers can share them."""
-        return (self.value(tokens) * ~grid.padding[..., None]).unflatten(-1, (self.heads, -1))
+        values = self.value(tokens)
+        if not (runs_on_cpu(values) and values.is_cpu) or grid.padding.any():  # asking would stall a GPU
+            values = values * ~grid.padding[..., None]
+        return values.unflatten(-1, (self.heads, -1))
 
     def forward(self, queries: Tensor, references: Tensor, values: Tensor, grid: Grid) -> Tensor:
         """queries (B, Q, C) look around `references`, which are points (B, Q, 2) or boxes (B, Q, 4)."""

@@ -14,7 +14,9 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.grid import Grid
 from detr.ops.boxes import to_centres, to_corners
+from detr.ops.deformable_attention import deformable_attention
 from detr.ops.layers import conv_norm
+from detr.ops.products import runs_on_cpu
 from detr.runtime.devices import send
 from detr.structures.batch import Targets
 from detr.structures.predictions import DenoisingMatching, EdgeDistributions, Outputs
@@ -35,6 +37,7 @@ class EdgeSearch(nn.Module):
     def __init__(self, config: ModelConfig, finest_channels: int) -> None:
         super().__init__()
         self.rounds, self.doubt = config.edge_search, config.edge_doubt
+        self.kernels: str = config.kernels
         self.projection = nn.Linear(config.width, _CHANNELS)
         self.detail = conv_norm(finest_channels, _CHANNELS, kernel=1) if config.edge_detail else None
         self.identity = nn.Linear(_CHANNELS, _CHANNELS)
@@ -78,12 +81,11 @@ class EdgeSearch(nn.Module):
         """Better boxes (B, N, 4) for `boxes`, both as cx, cy, w, h; and the distributions whose means they are."""
         centres, sides = boxes[..., :2], torch.maximum(boxes[..., 2:], grid.least_sides())
         locations = (centres[:, :, None] + self.offsets * sides[:, :, None]) * grid.ratios[:, None, :1]
-        samples = F.grid_sample(features, 2 * locations - 1, align_corners=False)  # (B, channels, N, points)
-        samples = samples.permute(0, 2, 3, 1).reshape(-1, 2, _POSITIONS, _LINES, _CHANNELS)
+        samples = self._sample(features, locations).reshape(-1, 2, _POSITIONS, _LINES, _CHANNELS)
 
         # The middle of the box tells its object from a neighbour of the same class.
         middle = samples[:, :, _POSITIONS // 2 - 3 : _POSITIONS // 2 + 3, 1:-1].mean((2, 3))
-        samples = (samples + self.identity(middle)[:, :, None, None]).relu()
+        samples = (samples + self.identity(middle)[:, :, None, None]).relu_()
         # (B·N, axes, ·, positions)
         profiles = torch.cat([samples.amax(3), samples.mean(3)], -1).transpose(2, 3)
         x, y = (head(profiles[:, axis]).float() for axis, head in enumerate(self.axes))
@@ -96,6 +98,15 @@ class EdgeSearch(nn.Module):
             units=sides,
         )
         return to_centres(edges.corners()[0]), edges
+
+    def _sample(self, features: Tensor, locations: Tensor) -> Tensor:
+        """The channels at `locations` (B, N, points, 2), on the last axis."""
+        if self.kernels == "reference" or not runs_on_cpu(features):
+            return F.grid_sample(features, 2 * locations - 1, align_corners=False).permute(0, 2, 3, 1)
+        # The same as attention with one point, whose kernel reads all channels at once.
+        values = features.flatten(2).mT[:, :, None]
+        points = locations.reshape(len(locations), -1, 1, 1, 1, 2)
+        return deformable_attention(values, [features.shape[2:]], points, torch.ones_like(points[..., 0]))
 
     def denoise(self, targets: Sequence[Targets], memory: Tensor, finest: Tensor, grid: Grid) -> Outputs:
         """What it learns from: true boxes with noise on their edges. On the training images, the proposals soon

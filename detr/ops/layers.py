@@ -2,20 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from detr.ops.dispatch import is_exporting
+from detr.ops.attention import attention
+from detr.ops.products import FeedForward, is_convolved, runs_on_cpu
 
-_CACHED_VALUES = 2_400_000
-_IMITATED: ContextVar[str | None] = ContextVar("imitated_device", default=None)
+_CACHED_VALUES = 2**21
 
 
 def checkpointed(function: Callable, *inputs: Any, when: bool) -> Any:
@@ -42,25 +39,8 @@ class TransformerLayer(nn.Module):
             y = norm(x)
             return y + self.feedforward(y)
 
-        saves_memory = self.training and x.requires_grad and not self.recompute and not _runs_on_cpu(x)
+        saves_memory = self.training and x.requires_grad and not self.recompute and not runs_on_cpu(x)
         return checkpointed(block, x, when=saves_memory)
-
-
-def _runs_on_cpu(x: Tensor) -> bool:
-    """Whether operators run one by one on a CPU, with no exporter or compiler to rearrange them."""
-    if is_exporting() or torch.compiler.is_compiling():
-        return False
-    return (_IMITATED.get() or x.device.type) == "cpu"
-
-
-@contextmanager
-def as_on(device_type: str) -> Iterator[None]:
-    """Within it, layers run the operators that they would on this type of device, so that those can be counted."""
-    token = _IMITATED.set(device_type)
-    try:
-        yield
-    finally:
-        _IMITATED.reset(token)
 
 
 def take(tokens: Tensor, indices: Tensor) -> Tensor:
@@ -85,11 +65,20 @@ class MLP(nn.Module):
         self._widest = max(widths)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not _runs_on_cpu(x):
+        if not runs_on_cpu(x):
             return self._layers(x, torch.relu)
         # A few rows at a time, so that the hidden values are still in the cache when they are next read.
         rows = max(1, _CACHED_VALUES // self._widest)
-        parts = [self._layers(part, torch.relu_) for part in x.flatten(0, -2).split(rows)]
+        flat, first, last = x.flatten(0, -2), self.layers[0], self.layers[-1]
+        if (
+            len(self.layers) == 2
+            and not self.dropout.p
+            and len(flat) > rows
+            and is_convolved(x, first.weight)
+        ):
+            y = FeedForward.apply(flat, rows, first.weight, first.bias, last.weight, last.bias)
+            return y.unflatten(0, x.shape[:-1])
+        parts = [self._layers(part, torch.relu_) for part in flat.split(rows)]
         return (torch.cat(parts) if len(parts) > 1 else parts[0]).unflatten(0, x.shape[:-1])
 
     def _layers(self, x: Tensor, relu: Callable[[Tensor], Tensor]) -> Tensor:
@@ -143,12 +132,12 @@ class Attention(nn.Module):
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
     """From (B, heads, ·, D) to (B, I, heads, D)."""
-    if bias is not None and bias.requires_grad and _runs_on_cpu(q):
+    if bias is not None and bias.requires_grad and runs_on_cpu(q):
         # Torch's fused kernel gives a bias no gradient, and its fallback makes more passes over the logits.
         q, k, bias = (x.flatten(0, 1) for x in (q, k, bias))
         logits = torch.baddbmm(bias, q, k.mT, alpha=q.shape[-1] ** -0.5)
         return (logits.softmax(-1).unflatten(0, v.shape[:2]) @ v).transpose(1, 2)
-    return F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2)
+    return attention(q, k, v, bias).transpose(1, 2)
 
 
 def conv_norm(

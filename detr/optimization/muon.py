@@ -1,7 +1,7 @@
 """Muon (Jordan et al., 2024): momentum, with each matrix's update made nearly orthogonal.
 
 Every direction of a layer then learns at about the same pace, which counts most in a short run. torch's own Muon
-takes no convolutions, and computes in bfloat16, which most CPUs only emulate.
+takes no convolutions, and always computes in bfloat16, which most CPUs only emulate.
 """
 
 from typing import Any
@@ -17,9 +17,10 @@ _A, _B, _C = 3.4445, -4.775, 2.0315  # of the quintic that drives every singular
 class MuonWithAdamW(torch.optim.AdamW):
     """The groups that have `"muon": True` follow Muon, and the others AdamW."""
 
-    def __init__(self, groups: list[dict[str, Any]]) -> None:
-        # Not fused: a gradient scaler leaves it to a fused optimizer to skip a step that overflowed.
-        super().__init__(groups, betas=(0.9, 0.99), foreach=True)
+    def __init__(self, groups: list[dict[str, Any]], precision: str) -> None:
+        # With fp16 there is a gradient scaler, which would leave it to a fused optimizer to skip an overflowed step.
+        super().__init__(groups, betas=(0.9, 0.99), **{"foreach" if precision == "fp16" else "fused": True})
+        self._dtype = torch.bfloat16 if precision == "bf16" else torch.float32
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -35,7 +36,9 @@ class MuonWithAdamW(torch.optim.AdamW):
     def _update(self, parameters: list[Tensor], learning_rate: float, weight_decay: float) -> None:
         """Of parameters of one shape."""
         # Input channels last, as a convolution's weights lie in memory. The columns' order does not matter.
-        directions = torch.stack([self._direction(parameter).movedim(1, -1) for parameter in parameters])
+        directions = torch.stack(
+            [self._direction(each).movedim(1, -1).to(self._dtype) for each in parameters]
+        )
         matrices = orthogonalised(directions.flatten(2))
         step = learning_rate * max(1, matrices.shape[1] / matrices.shape[2]) ** 0.5
         for parameter, update in zip(parameters, matrices.reshape(directions.shape), strict=True):
@@ -55,7 +58,8 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalised(matrices.mT).mT
     x = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)
-    at_once = _ITERATIONS if x.is_cpu else 1  # a GPU may round to TF32, which only single iterations bear
+    # Only single iterations bear being rounded to bf16, or to a GPU's TF32.
+    at_once = _ITERATIONS if x.is_cpu and x.dtype == torch.float32 else 1
     for _ in range(_ITERATIONS // at_once):
         x = _product_of_factors(x @ x.mT, at_once) @ x
     return x

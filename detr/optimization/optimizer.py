@@ -11,7 +11,7 @@ from detr.optimization.muon import MuonWithAdamW
 _LEAST_MUON_SIDE = 64  # thinner matrices are heads and embeddings, which Muon does not suit
 
 
-def build_optimizer(module: Detector, config: TrainConfig) -> torch.optim.AdamW:
+def build_optimizer(module: Detector, config: TrainConfig, precision: str = "auto") -> torch.optim.AdamW:
     """Each group keeps its multiplier of the learning rate under "factor", and its parameters' names."""
     factors = {
         Role.PRETRAINED: config.backbone_lr_factor,
@@ -32,7 +32,7 @@ def build_optimizer(module: Detector, config: TrainConfig) -> torch.optim.AdamW:
         {"params": named, "factor": factor, "lr": config.lr * factor, "weight_decay": decay, "muon": muon}
         for (factor, decay, muon), named in groups.items()
     ]
-    return MuonWithAdamW(settings) if config.muon_lr else torch.optim.AdamW(settings, fused=True)
+    return MuonWithAdamW(settings, precision) if config.muon_lr else torch.optim.AdamW(settings, fused=True)
 
 
 def _is_wide_matrix(parameter: nn.Parameter) -> bool:

@@ -1,7 +1,7 @@
 """The precisions in which a model can compute, for training and prediction alike."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
@@ -41,13 +41,15 @@ def fast_precision(device: torch.device) -> str | None:
     return next((name for name in names if matrix_rate(device, side, HALF_TYPES[name]) > least), None)
 
 
-def matrix_rate(device: torch.device, side: int, dtype: torch.dtype = torch.float32) -> float:
+def matrix_rate(
+    device: torch.device, side: int, dtype: torch.dtype = torch.float32, multiply: Callable = torch.mm
+) -> float:
     """FLOP/s in multiplying square matrices; in float32, without TF32."""
     matrix, times = torch.ones(side, side, device=device, dtype=dtype), []
     with tensor_cores(device, "fp32"):
         for _ in range(8):
             started = time.perf_counter()
-            (matrix @ matrix)[0, 0].item()  # which waits for a GPU
+            multiply(matrix, matrix)[0, 0].item()  # which waits for a GPU
             times.append(time.perf_counter() - started)
     return 2 * side**3 / min(times)
 

@@ -15,7 +15,7 @@ from detr.models import build_model
 from detr.models.grid import Grid, unpadded_cells
 from detr.models.proposals import Candidates
 from detr.ops.boxes import logit
-from detr.ops.layers import as_on
+from detr.ops.products import as_on
 from detr.structures.batch import Batch
 from detr.weights.transfer import transfer
 from tests.tiny import REAL_TIME, lively_model, random_batch, tiny_model

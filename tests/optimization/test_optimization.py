@@ -55,6 +55,14 @@ def test_orthogonalising_keeps_the_singular_vectors_and_applies_the_quintic_to_t
     torch.testing.assert_close(orthogonalised(matrices), (u * values[:, None] @ v).float(), atol=2e-3, rtol=0)
 
 
+@pytest.mark.parametrize("shape", [(64, 64), (64, 576), (384, 96)])
+def test_orthogonalising_in_bf16_gives_nearly_the_same_direction(shape):
+    torch.manual_seed(0)
+    matrices = torch.randn(2, *shape) * torch.logspace(0, -2, shape[1])
+    exact, rounded = orthogonalised(matrices), orthogonalised(matrices.bfloat16()).float()
+    assert (exact - rounded).norm() < 0.1 * exact.norm()
+
+
 def test_muon_steps_along_the_orthogonalised_gradient_and_leaves_the_rest_to_adamw():
     torch.manual_seed(0)
     kernel, bias = torch.nn.Parameter(torch.zeros(8, 4, 3, 3)), torch.nn.Parameter(torch.zeros(8))
@@ -64,7 +72,7 @@ def test_muon_steps_along_the_orthogonalised_gradient_and_leaves_the_rest_to_ada
     ]
     gradients = torch.randn_like(kernel), torch.randn_like(bias)
     kernel.grad, bias.grad = (gradient.clone() for gradient in gradients)
-    MuonWithAdamW(groups).step()
+    MuonWithAdamW(groups, "fp32").step()
     expected = -0.1 * orthogonalised(gradients[0].flatten(1)[None]).view_as(kernel)
     torch.testing.assert_close(kernel.detach(), expected, atol=1e-4, rtol=0)
     torch.testing.assert_close(bias.detach(), -0.1 * gradients[1].sign())

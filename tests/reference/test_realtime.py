@@ -171,3 +171,13 @@ def test_the_class_names_of_rf_detr(arguments, names, tmp_path):
     )
     assert load_model(tmp_path / "m.pth").classes.names == names
     (tmp_path / "m.pth").unlink()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "antialias"),
+    [(Namespace(lr=1e-4), True), (Namespace(aug_config=None), False), ({"aug_config": {}}, False)],
+)
+def test_an_rf_detr_resizes_as_the_release_that_trained_it(tmp_path, arguments, antialias):
+    tensors = formula.state_dict(formula.load(CASES / "rf_detr_n.json"))
+    torch.save({"model": tensors, "args": arguments}, tmp_path / "checkpoint.pth")
+    assert load_model(tmp_path / "checkpoint.pth").preprocessing.antialias == antialias

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from detr.io.events import log
 from detr.models.roles import Role
+from detr.ops.attention import fast_attention
 from detr.structures.batch import Batch
 from detr.structures.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 
@@ -26,7 +27,8 @@ class Backbone(nn.Module):
     std: Sequence[float] = IMAGENET_STD
 
     def maps_of(self, batch: Batch) -> list[Tensor]:
-        return self(batch.images)
+        with fast_attention(batch.images):
+            return self(batch.images)
 
     def depths(self) -> dict[str, int]:
         """For the layer-wise decay of the learning rate: by a module's or tensor's path, the blocks that follow it."""

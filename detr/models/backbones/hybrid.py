@@ -15,6 +15,7 @@ from detr.errors import InputError
 from detr.models.backbones.base import Backbone
 from detr.models.backbones.vit import is_plain_vit, plain_vit
 from detr.models.roles import Role
+from detr.ops.attention import fast_attention
 from detr.ops.layers import conv_norm
 from detr.structures.batch import CONTEXT_STRIDE, Batch, context_cells
 
@@ -57,9 +58,10 @@ class Context(nn.Module):
         patches = [(side + self._pixels_a_patch - 1) // self._pixels_a_patch for side in (height, width)]
         size = [count * side for count, side in zip(patches, self.vit.patch_embed.patch_size, strict=True)]
         images = F.interpolate(images, size, mode="bilinear") * self.gain + self.shift
-        maps = self.vit.forward_intermediates(
-            images, [block - 1 for block in self._blocks], intermediates_only=True
-        )
+        with fast_attention(images):
+            maps = self.vit.forward_intermediates(
+                images, [block - 1 for block in self._blocks], intermediates_only=True
+            )
         tokens = [F.layer_norm(x.permute(0, 2, 3, 1), [self.vit.embed_dim]) for x in maps]
         features = torch.cat(tokens, -1).permute(0, 3, 1, 2)
         if self._pixels_a_patch == CONTEXT_STRIDE:

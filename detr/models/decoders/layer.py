@@ -96,7 +96,7 @@ def attention_bias(relation: Relation | None, boxes: list[Tensor], mask: Tensor 
     if relation is None or len(boxes) < 2:
         return mask
     bias = relation(boxes[-2], boxes[-1])
-    return bias if mask is None else bias + mask
+    return bias if mask is None else bias.add_(mask)
 
 
 def box_sines(references: Tensor, grid: Grid, width: int) -> Tensor:

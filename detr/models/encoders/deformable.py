@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
 from detr.models.deformable_attention import DeformableAttention
 from detr.models.grid import Grid, cell_positions, to_tokens
 from detr.ops.layers import MLP, TransformerLayer, linear
+from detr.ops.products import product
 
 
 class EncoderLayer(TransformerLayer):
@@ -36,10 +36,10 @@ class MemoryFusion(nn.Module):
 
     def forward(self, stages: Sequence[Tensor]) -> Tensor:
         # A sum over slices of the weight is the same product, with no joined copy.
-        products = map(F.linear, stages, self.mix.weight.chunk(len(stages), 1))
-        mixed = self.mix.bias + next(products)
-        for product in products:
-            mixed += product
+        terms = map(product, stages, self.mix.weight.chunk(len(stages), 1))
+        mixed = self.mix.bias + next(terms)
+        for term in terms:
+            mixed += term
         return self.norm(self.output(mixed.relu_()))
 
 

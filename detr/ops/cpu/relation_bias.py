@@ -13,7 +13,7 @@ from numpy import float32, int32, ndarray
 from torch import Tensor
 
 from detr.ops.cpu.runtime import helper, kernel, run_tasks
-from detr.ops.cpu.vectors import LANES, aligned_zeros, load, spread, store, total
+from detr.ops.cpu.vectors import LANES, aligned_zeros, load, nearest_whole, spread, store, total
 from detr.ops.definitions.relation_bias import EPS, FEATURES, FREQUENCIES, size_embedding
 
 INPUTS = 4 * FEATURES + 1  # the last is a constant 1, which the bias multiplies
@@ -79,21 +79,16 @@ def _log(x: float32) -> float32:
 
 
 @helper
-def _nearest_whole(x: Any) -> Any:
-    return x + 1.5 * 2**23 - 1.5 * 2**23  # at that size a float32 has no fraction
-
-
-@helper
 def _sin_and_cos(angle: Any) -> tuple[Any, Any]:
     """Taylor series about the nearest multiple of π, which is taken off in parts so that none rounds."""
-    turns = _nearest_whole(angle * (1 / math.pi))
+    turns = nearest_whole(angle * (1 / math.pi))
     x = angle - turns * 3.140625 - turns * 2.0**-10 - turns * (math.pi - 3.140625 - 2.0**-10)
     y = x * x
     sin = ((((y * (-1 / 39916800) + 1 / 362880) * y - 1 / 5040) * y + 1 / 120) * y - 1 / 6) * y + 1
     cos = (
         ((((y * (1 / 479001600) - 1 / 3628800) * y + 1 / 40320) * y - 1 / 720) * y + 1 / 24) * y - 0.5
     ) * y + 1
-    odd = turns - _nearest_whole(turns * 0.5) * 2
+    odd = turns - nearest_whole(turns * 0.5) * 2
     sign = odd * odd * -2 + 1
     return sign * x * sin, sign * cos
 

@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
@@ -18,6 +18,7 @@ intrinsic: Any = extending.intrinsic  # its own type hints count the context as 
 
 LANES = 16
 _LLVM = ir.VectorType(ir.FloatType(), LANES)
+_WORDS = ir.VectorType(ir.IntType(32), LANES)
 _FLOATS = types.Array(types.float32, 1, "C")
 
 
@@ -49,6 +50,12 @@ def _pointer(context: Any, builder: Any, array: Any, start: Any) -> Any:
 
 def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
+
+
+def _spread(builder: Any, number: Any) -> Any:
+    return _shuffle(
+        builder, builder.insert_element(_LLVM(ir.Undefined), number, ir.IntType(32)(0)), [0] * LANES
+    )
 
 
 @intrinsic
@@ -90,8 +97,7 @@ def spread(_: Any, number: Any) -> Any:
     """A number in every lane."""
 
     def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        first = builder.insert_element(_LLVM(ir.Undefined), arguments[0], ir.IntType(32)(0))
-        return _shuffle(builder, first, [0] * LANES)
+        return _spread(builder, arguments[0])
 
     return _VECTOR(types.float32), emit
 
@@ -108,6 +114,60 @@ def total(_: Any, vector: Any) -> Any:
         return builder.extract_element(vector, ir.IntType(32)(0))
 
     return types.float32(_VECTOR), emit
+
+
+@intrinsic
+def larger(_: Any, a: Any, b: Any) -> Any:
+    """In each lane; `b` where either is not a number."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
+
+    return _VECTOR(_VECTOR, _VECTOR), emit
+
+
+@intrinsic
+def power_of_two(_: Any, exponents: Any) -> Any:
+    """For whole numbers from -126 to 127."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        biased = builder.add(builder.fptosi(arguments[0], _WORDS), _WORDS([127] * LANES))
+        return builder.bitcast(builder.shl(biased, _WORDS([23] * LANES)), _LLVM)
+
+    return _VECTOR(_VECTOR), emit
+
+
+@intrinsic
+def pairs_of(_: Any, first: Any, second: Any) -> Any:
+    """Each lane holds the bits of two numbers, rounded to bf16."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        low, high = (builder.add(builder.bitcast(x, _WORDS), _WORDS([0x8000] * LANES)) for x in arguments)
+        both = builder.lshr(low, _WORDS([16] * LANES)), builder.and_(high, _WORDS([-0x10000] * LANES))
+        return builder.bitcast(builder.or_(*both), _LLVM)
+
+    return _VECTOR(_VECTOR, _VECTOR), emit
+
+
+@intrinsic
+def multiply_add(_: Any, sums: Any, vector: Any, factor: Any) -> Any:
+    """sums + vector · factor. An int32 factor is a pair, as the lanes then are; that needs AVX512-BF16."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        start, lanes, number = arguments
+        spread = _spread(builder, builder.bitcast(number, ir.FloatType()))
+        if factor == types.int32:  # as assembly, since LLVM's name for it has changed its types
+            binding.initialize_native_asmparser()
+            signature = ir.FunctionType(_LLVM, [_LLVM] * 3)
+            return builder.asm(signature, "vdpbf16ps $3, $2, $0", "=v,0,v,v", [start, lanes, spread], False)
+        return builder.fadd(start, builder.fmul(lanes, spread, flags=["contract"]), flags=["contract"])
+
+    return _VECTOR(_VECTOR, _VECTOR, factor), emit
+
+
+@helper
+def nearest_whole(x: Any) -> Any:
+    return x + 1.5 * 2**23 - 1.5 * 2**23  # at that size a float32 has no fraction
 
 
 def _define(operation: Any, instruction: str) -> None:

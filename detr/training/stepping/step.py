@@ -83,7 +83,8 @@ class Stepper:
             synchronise_batch_norms(module)
         if config.compile and _can_compile(accelerator.device):
             module.compile_layers()
-        self._model, self.optimizer = accelerator.prepare(module, build_optimizer(module, config))
+        optimizer = build_optimizer(module, config, accelerator.mixed_precision)
+        self._model, self.optimizer = accelerator.prepare(module, optimizer)
 
     def __call__(self, micro_batches: Sequence[Batch], totals: Totals, step: int) -> dict[str, Tensor] | None:
         """Each loss term and the gradient's norm, the same on every process; or None if the step was skipped."""

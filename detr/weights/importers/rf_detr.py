@@ -116,19 +116,28 @@ def convert(foreign: Foreign) -> Converted:
         tensors=tensors,
         rows=rows,
         preprocessing=Preprocessing(
-            Stretch((side, side)), pad_multiple=patch * backbone.windows, antialias=False
+            Stretch((side, side)),
+            pad_multiple=patch * backbone.windows,
+            antialias=_predates_albumentations(foreign),
         ),
         names=foreign.labels or _names(stated, rows),
     )
 
 
+def _saved(foreign: Foreign, key: str) -> Mapping[str, Any]:
+    saved = foreign.settings.get(key) or {}
+    return vars(saved) if isinstance(saved, Namespace | SimpleNamespace) else saved
+
+
+def _predates_albumentations(foreign: Foreign) -> bool:
+    """Before release 1.5, which brought this argument, the authors' code resized with antialiasing."""
+    return bool(arguments := _saved(foreign, "args")) and "aug_config" not in arguments
+
+
 def _stated(foreign: Foreign) -> dict[str, Any]:
     """What no tensor tells, under the authors' names. Their files have it in one of two places, or nowhere."""
     settings, inner = foreign.settings, foreign.settings.get("backbone_config") or {}
-    saved = (settings.get(key) or {} for key in ("args", "model_config"))
-    arguments, model = (
-        vars(each) if isinstance(each, Namespace | SimpleNamespace) else each for each in saved
-    )
+    arguments, model = (_saved(foreign, key) for key in ("args", "model_config"))
     from_transformers = {
         "sa_nheads": settings.get("decoder_self_attention_heads"),
         "ca_nheads": settings.get("decoder_cross_attention_heads"),

@@ -104,9 +104,9 @@ class EdgeSearch(nn.Module):
         if self.kernels == "reference" or not runs_on_cpu(features):
             return F.grid_sample(features, 2 * locations - 1, align_corners=False).permute(0, 2, 3, 1)
         # The same as attention with one point, whose kernel reads all channels at once.
-        values = features.flatten(2).mT[:, :, None]
+        values, (height, width) = features.flatten(2).mT[:, :, None], features.shape[2:]
         points = locations.reshape(len(locations), -1, 1, 1, 1, 2)
-        return deformable_attention(values, [features.shape[2:]], points, torch.ones_like(points[..., 0]))
+        return deformable_attention(values, [(height, width)], points, torch.ones_like(points[..., 0]))
 
     def denoise(self, targets: Sequence[Targets], memory: Tensor, finest: Tensor, grid: Grid) -> Outputs:
         """What it learns from: true boxes with noise on their edges. On the training images, the proposals soon

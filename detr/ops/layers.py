@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -69,7 +69,7 @@ class MLP(nn.Module):
             return self._layers(x, torch.relu)
         # A few rows at a time, so that the hidden values are still in the cache when they are next read.
         rows = max(1, _CACHED_VALUES // self._widest)
-        flat, first, last = x.flatten(0, -2), self.layers[0], self.layers[-1]
+        flat, first, last = x.flatten(0, -2), cast(nn.Linear, self.layers[0]), self.layers[-1]
         if (
             len(self.layers) == 2
             and not self.dropout.p

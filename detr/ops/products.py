@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from llvmlite.binding import get_host_cpu_features
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_weight
 
 from detr.ops.dispatch import is_exporting
 
@@ -125,9 +126,7 @@ def _weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     if grad.shape[-1] < x.shape[-1]:  # oneDNN is faster with the wider one as the output
         return _weight_gradient(x, grad).T
     shape = (grad.shape[-1], x.shape[-1], 1, 1)
-    return torch.nn.grad.conv2d_weight(_as_picture(x), shape, _as_picture(grad), dilation=_DILATION).flatten(
-        1
-    )
+    return conv2d_weight(_as_picture(x), shape, _as_picture(grad), dilation=_DILATION).flatten(1)
 
 
 def _as_picture(rows: Tensor) -> Tensor:

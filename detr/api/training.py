@@ -90,7 +90,7 @@ def _to_resume(run: RunFolder, named: Path, overrides: Overrides, keys: frozense
     """The run's own config, with `train.resume` set."""
     config = load_config(run.read_config(), {"train.output_dir": run.path, "train.resume": True})
     # Naming a folder is not the same as trusting the code that a file in it asks for.
-    if unconfirmed := own_code(config).keys() - keys:
+    if named != run.config and (unconfirmed := own_code(config).keys() - keys):
         raise InputError(
             f"{run.config} imports code through {' and '.join(sorted(unconfirmed))}. If you trust it, "
             f"name it yourself:\n  {resume_command(run, config)}"

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from detr.api.evaluation import evaluate
     from detr.api.inference import load
     from detr.api.labelling import label
-    from detr.api.prediction import predict
+    from detr.api.prediction import draw, predict
+    from detr.api.thresholding import thresholds
+    from detr.api.tracking import track
     from detr.api.training import train
     from detr.cli.printer import print_events
     from detr.errors import InputError, RunError
@@ -39,6 +41,9 @@ _HOMES = {
     "load": "api.inference",
     "label": "api.labelling",
     "predict": "api.prediction",
+    "draw": "api.prediction",
+    "thresholds": "api.thresholding",
+    "track": "api.tracking",
     "train": "api.training",
     "print_events": "cli.printer",
     "InputError": "errors",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -24,6 +25,7 @@ from detr.io.events import log
 from detr.io.files import replacing, write_json
 from detr.io.outputs import FLOAT_EXPORT, INT8_EXPORT, QUANTIZATION, check_outputs
 from detr.structures.resize import Stretch
+from detr.structures.settings import Threshold
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
 from detr.weights import TrainedModel, load_model
@@ -47,6 +49,7 @@ def export(
     backbone: str | None = None,
     overrides: Overrides = (),
     stretch: bool = False,
+    threshold: Threshold = None,
 ) -> Path:
     """Write `model` as one ONNX file, once that has been checked against PyTorch, and return its path.
 
@@ -73,6 +76,7 @@ def export(
     count = _IMAGES_FOR_SIZE if keep_aspect or stretch or portable else _CHECKED_IMAGES
     images = None if data is None else any_images(data_config(data, overrides), count)
     trained = load_model(model, backbone=backbone)
+    trained = replace(trained, settings=trained.settings.with_thresholds(threshold))
     if trained.preprocessing.size and dynamic:
         raise InputError(
             "This model was trained at one size, and resizes every image to it. Leave out --dynamic."
@@ -93,7 +97,7 @@ def export(
     pictures = [model_view(images, image, tiling, contrast) for image in range(checked)] if images else []
     options = ExportOptions(rule, (height, width), dynamic=dynamic, fp16=fp16, portable=portable, raw=raw)
     graph = export_model(trained, options, pictures)
-    _write(path, graph.SerializeToString())
+    write_export(path, graph.SerializeToString())
     if not fp16:  # which is for a GPU
         picture = (
             dearest_picture(images, InputScale(rule, tiling.side if tiling else None)) if images else None
@@ -156,7 +160,7 @@ def quantize(
             f"The most exact int8 model tried loses {result.loss:.2f} points; the limit is {max_ap_drop:g}. "
             f"{path} was not written. Raise --max-ap-drop, give more images, or export with --fp16."
         )
-    _write(path, content)
+    write_export(path, content)
     if symmetric:
         log.info("This form is for TensorRT, but has not been run there: the figures are ONNX Runtime's.")
     return result
@@ -226,7 +230,7 @@ def _onnx_path(output: str | Path) -> Path:
     return path
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_export(path: Path, content: bytes) -> None:
     try:
         with replacing(path) as partial:
             partial.write_bytes(content)

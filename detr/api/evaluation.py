@@ -24,13 +24,15 @@ from detr.evaluation.analysis import Evaluation, analyse, warn_of_missing_shapes
 from detr.evaluation.comparison import Comparison
 from detr.evaluation.metrics import COCO_CAP
 from detr.evaluation.report import ReadPicture, write_class_table, write_page
+from detr.evaluation.report.spreadsheet import write_counts
 from detr.evaluation.results import ResultsFile, write_results
 from detr.io.events import log, silenced
 from detr.io.files import write_json
-from detr.io.outputs import CLASS_TABLE, COMPARISON, EVALUATION, REPORT_PAGE, RESULTS, check_outputs
+from detr.io.outputs import CLASS_TABLE, COMPARISON, COUNTS, EVALUATION, REPORT_PAGE, RESULTS, check_outputs
 from detr.runs.folder import RunFolder
 from detr.runtime.processes import refuse_unguarded_script
 from detr.structures.identity import Lineage
+from detr.structures.settings import Threshold
 from detr.structures.split import Split
 from detr.tasks import ShapeTask, tasks_named
 
@@ -51,6 +53,8 @@ def evaluate(
     json: str | Path | None = None,
     output: str | Path | None = None,
     save_results: str | Path | None = None,
+    counts: str | Path | None = None,
+    threshold: Threshold = None,
     max_detections: int | None = None,
     overrides: Overrides = (),
     processes: int = 1,
@@ -60,12 +64,13 @@ def evaluate(
     tile: int | None = None,
     nms: float | None = None,
     precision: str = "auto",
+    show: bool = True,
 ) -> Any:
     """Score `model`, or the COCO results file `results`, on a split of `data`.
 
     `model` is what `load` takes or returns. Without `data`, it must be of a run, whose own dataset is
     then read as the run read it. `data` may be a list of paths, or a map-style dataset. The other arguments are
-    the options of `detr eval`.
+    the options of `detr eval`; `show` logs its tables.
 
     The result is an `Evaluation`; or a `Comparison`, for a list of several models or results files.
     """
@@ -86,10 +91,9 @@ def evaluate(
         raise InputError(
             "A precision is chosen when a model is loaded. Leave it out, or give it to detr.load."
         )
-    if save_results and len(subjects) > 1:
-        raise InputError(
-            "--save-results holds one model's detections. Evaluate each model by itself to save them."
-        )
+    if (save_results or counts) and len(subjects) > 1:
+        option = "--save-results" if save_results else "--counts"
+        raise InputError(f"{option} holds what one model finds. Evaluate each model by itself to save that.")
     for name, value in (
         ("max-detections", max_detections),
         ("processes", processes),
@@ -101,7 +105,7 @@ def evaluate(
     main = os.environ.get("RANK", "0") == "0"  # under a launcher, every process comes through here
 
     with silenced(not main):
-        check_outputs([*outputs.kinds.items(), (save_results, RESULTS)], files)
+        check_outputs([*outputs.kinds.items(), (save_results, RESULTS), (counts, COUNTS)], files)
         histories, stored = list(map(History.of, models)), [ResultsFile(Path(file)) for file in files]
         tasks = tasks_named(task.name for each in histories or stored for task in each.tasks)
         config, whole = _open(histories[0] if models else None, data, split, overrides, tasks)
@@ -124,6 +128,7 @@ def evaluate(
                 limit=max_detections or COCO_CAP,
                 tile=tile,
                 nms=nms,
+                threshold=threshold,
             ).run(processes)
         else:
             labels = whole.classes.labels_in(scored.classes)
@@ -138,18 +143,26 @@ def evaluate(
         scored = scored.select(images)
         evaluations = {
             name: analyse(
-                scored, each.table.on_images(images), max_detections=max_detections, model=each.model
+                scored,
+                each.table.on_images(images),
+                max_detections=max_detections,
+                model=each.model,
+                threshold=threshold,
             )
             for name, each in zip(subjects, detected, strict=True)
         }
         outcome = Comparison(evaluations) if len(evaluations) > 1 else next(iter(evaluations.values()))
-        outcome.show()
+        if show:
+            outcome.show()
         if trained_on:  # after the figures, where it is read
             log.warning(
                 "A model has trained on %d of these %d images, so the figures are too good.",
                 trained_on,
                 len(scored),
             )
+    if main and counts and isinstance(outcome, Evaluation):
+        write_counts(Path(counts), outcome)
+        log.info("Wrote %s.", counts)
     if main:
         titles = [
             f"{_name(subject)} on {' + '.join(map(_name, config.roots))}" for subject in subjects.values()

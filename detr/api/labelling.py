@@ -1,7 +1,7 @@
 """A model labels images and videos: a dataset, with the images that it is least sure of first."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from detr.media.images import opened
 from detr.media.sources import Paths, Source, find_sources
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections, corners_to_xywh
+from detr.structures.settings import Threshold
 from detr.structures.split import Annotations, Split
 
 _SPLIT = "train"
@@ -47,7 +48,7 @@ def label(
     *,
     format: str = "coco",
     every: float = 1.0,
-    threshold: float | Mapping[str, float] | None = None,
+    threshold: Threshold = None,
     classes: Sequence[str] | None = None,
     nms: float | None = None,
     tile: int | None = None,
@@ -128,7 +129,7 @@ class _Labeller:
         )
         return _Labelled(
             file=_keep_image(found, picture, images),
-            origin=f"{found.file}" if found.frame is None else f"{found.file}, frame {found.frame}",
+            origin=found.origin,
             size=(picture.height, picture.width),
             objects=objects,
             doubt=doubt(found.scores, least),

@@ -1,8 +1,8 @@
-"""`detr.predict`: images and videos in; drawn copies and JSON out; a batch in memory at a time."""
+"""`detr.predict` and `detr.draw`: images and videos in; drawn copies and tables out; a batch in memory at a time."""
 
 import os
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,16 +13,21 @@ from typing import Any
 from detr.api.inference import loaded
 from detr.errors import InputError, RunError
 from detr.inference.predictor import Predictor
+from detr.inference.saved import SavedDetections
+from detr.inference.selection import wanted_names
 from detr.io.events import log, track
-from detr.io.files import DISK_FULL, writing_json_list
-from detr.io.outputs import PREDICTIONS, check_outputs
+from detr.io.files import DISK_FULL
+from detr.io.outputs import COUNTS, DETECTION_TABLE, PREDICTIONS, check_outputs
 from detr.media.drawn_files import Drawings, was_drawn
 from detr.media.frames import Frame, frames_of, video_frames
 from detr.media.levels import Contrast
 from detr.media.read_ahead import one_ahead
-from detr.media.sources import Paths, Source, find_sources
+from detr.media.sources import Paths, Source, find_sources, named_sources
+from detr.media.styles import Style, check_style
 from detr.media.video import UnreadableVideo, Video
 from detr.structures.detections import Detections
+from detr.structures.settings import Threshold
+from detr.structures.tables import writing_counts, writing_detections
 
 Stream = Callable[[Iterable[Frame]], Iterator[Detections]]
 _IMAGES_WITH_A_LINE_EACH = 20
@@ -43,45 +48,107 @@ def predict(
     output: str | Path | None = None,
     *,
     json: str | Path | None = None,
+    csv: str | Path | None = None,
+    counts: str | Path | None = None,
     captions: bool = True,
-    threshold: float | Mapping[str, float] | None = None,
+    legend: bool = True,
+    style: Style = "boxes",
+    threshold: Threshold = None,
     classes: Sequence[str] | None = None,
     nms: float | None = None,
     tile: int | None = None,
     batch_size: int | None = None,
     **loading: Any,
 ) -> Tally:
-    """Find objects in images, videos, folders or patterns. Drawn copies go to `output`, and detections to `json`.
+    """Find objects in images, videos, folders or patterns.
 
-    With neither, `output` is `predictions`. If a file cannot be read, the rest are done before InputError is raised.
-    The others are as for `Predictor.predict`, and `loading` as for `load`.
+    Drawn copies go to `output`, a row for each detection to `json` and `csv`, and one for each picture to `counts`.
+    With none of them, `output` is `predictions`. If a file cannot be read, the rest are done before InputError is
+    raised. The others are as for `Detections.draw` and `Predictor.predict`, and `loading` as for `load`.
     """
-    listing, folder = (
-        Path(json) if json else None,
-        Path(output or "predictions") if output or not json else None,
-    )
+    check_style(style)
     files = find_sources(sources)
+    folder, tables = checked_places(output, json, csv, counts)
     files = _without_earlier_outputs(files, folder) if folder else files
-    if listing and listing == folder:
-        raise InputError(f"--json and --output are both {json}. Name a file and a folder.")
-    check_outputs([(json, PREDICTIONS)])
     predictor = loaded(model, **loading)
     stream = partial(
         predictor.stream, threshold=threshold, classes=classes, nms=nms, tile=tile, batch_size=batch_size
     )
     stream([])  # checks the options before anything is written
-    tally = _predict_files(
-        stream, files, folder, listing, predictor.settings.preprocessing.contrast, captions
-    )
+    drawings = Drawings(folder, files, tables) if folder else None
+    with (
+        writing_detections(json, csv) as add_detections,
+        writing_counts(counts, wanted_names(predictor.settings, classes)) as add_counts,
+    ):
 
+        def record(found: Detections) -> None:
+            add_detections(found)
+            add_counts(found.origin, Counter(found.names))
+
+        tally = _Files(
+            stream=stream,
+            drawings=drawings,
+            record=record,
+            contrast=predictor.settings.preprocessing.contrast,
+            look={"captions": captions, "legend": legend, "style": style},
+        ).run(files)
+    if tally.images + tally.frames and not tally.found:
+        log.info("A lower --threshold shows less certain detections.")
+    return _concluded(tally, len(files), [folder, *tables])
+
+
+def draw(
+    detections: str | Path,
+    output: str | Path = "predictions",
+    *,
+    captions: bool = True,
+    legend: bool = True,
+    style: Style = "boxes",
+    threshold: Threshold = None,
+    classes: Sequence[str] | None = None,
+) -> Tally:
+    """Draw the JSON of `predict` or `track` on the files that it names, without a model.
+
+    The other arguments are as for `predict`. By default every detection is drawn.
+    """
+    check_style(style)
+    saved = SavedDetections(Path(detections), threshold, classes)
+    files = named_sources(saved.files)
+    tally = _Files(
+        stream=saved.stream,
+        drawings=Drawings(Path(output), files, [Path(detections)]),
+        record=lambda _: None,
+        contrast="stretch",
+        look={"captions": captions, "legend": legend, "style": style},
+    ).run(files)
+    return _concluded(tally, len(files), [Path(output)])
+
+
+def checked_places(
+    output: str | Path | None, json: str | Path | None, csv: str | Path | None, counts: str | Path | None
+) -> tuple[Path | None, list[Path]]:
+    """The folder for drawings, if any are wanted, and the tables' files."""
+    tables = [Path(each) for each in (json, csv, counts) if each]
+    folder = Path(output or "predictions") if output or not tables else None
+    if folder in tables:
+        raise InputError(f"--output and a table are both {folder}. Name a folder and a file.")
+    check_outputs([(json, PREDICTIONS), (csv, DETECTION_TABLE), (counts, COUNTS)])
+    return folder, tables
+
+
+def _concluded(tally: Tally, files: int, written: Sequence[Path | None]) -> Tally:
     amounts = ((tally.images, "image"), (tally.frames, "frame"))
     if seen := " and ".join(f"{count:,} {noun}{'s' * (count > 1)}" for count, noun in amounts if count):
-        hint = "" if tally.found else " A lower --threshold shows less certain detections."
-        log.info("Found %s in %s.%s", counted(tally.found), seen, hint)
-        log.info("Wrote %s.", " and ".join(str(path) for path in (folder, listing) if path))
+        if tally.frames and tally.found:
+            log.info(
+                "Detections in %s: %s. `detr track` counts each object once.", seen, counted(tally.found)
+            )
+        else:
+            log.info("Found %s in %s.", counted(tally.found), seen)
+        log.info("Wrote %s.", " and ".join(str(path) for path in written if path))
     if tally.unreadable:
         raise InputError(
-            f"Could not read {len(tally.unreadable):,} of {len(files):,} files, "
+            f"Could not read {len(tally.unreadable):,} of {files:,} files, "
             f"first {tally.unreadable[0]}. Replace them or leave them out."
         )
     if tally.undrawn:
@@ -103,32 +170,6 @@ def _without_earlier_outputs(sources: Sequence[Source], output: Path) -> list[So
     return fresh or list(sources)
 
 
-def _predict_files(
-    stream: Stream,
-    sources: Sequence[Source],
-    output: Path | None,
-    json: Path | None,
-    contrast: Contrast,
-    captions: bool,
-) -> Tally:
-    drawings = Drawings(output, sources, [json] if json else []) if output else None
-    with ExitStack() as stack:
-        add_to_json = stack.enter_context(writing_json_list(json)) if json else None
-        files = _FilePredictor(
-            stream=stream,
-            drawings=drawings,
-            add_to_json=add_to_json,
-            contrast=contrast,
-            captions=captions,
-            tally=Tally(),
-        )
-        files.run_images([source for source in sources if not source.is_video])
-        for source in sources:
-            if source.is_video:
-                files.run_video(source)
-    return files.tally
-
-
 def counted(names: Counter[str], most: int = 8) -> str:
     """Such as "3 cat, 1 dog"."""
     parts = [f"{count:,} {name}" for name, count in names.most_common(most)]
@@ -137,13 +178,20 @@ def counted(names: Counter[str], most: int = 8) -> str:
 
 
 @dataclass
-class _FilePredictor:
+class _Files:
     stream: Stream
     drawings: Drawings | None
-    add_to_json: Callable[[dict[str, Any]], None] | None
+    record: Callable[[Detections], None]
     contrast: Contrast
-    captions: bool
-    tally: Tally
+    look: dict[str, Any]  # for `Detections.draw`
+    tally: Tally = field(default_factory=Tally)
+
+    def run(self, sources: Sequence[Source]) -> Tally:
+        self.run_images([source for source in sources if not source.is_video])
+        for source in sources:
+            if source.is_video:
+                self.run_video(source)
+        return self.tally
 
     def run_images(self, sources: list[Source]) -> None:
         waiting: deque[tuple[Source, Frame]] = deque()
@@ -180,7 +228,7 @@ class _FilePredictor:
                     self.tally.frames += 1
                     self._record(found)
                     if film:
-                        film(found.draw(captions=self.captions), found.time, video.pixel_shape)
+                        film(found.draw(**self.look), found.time, video.pixel_shape)
         except UnreadableVideo as error:
             self._skip(source, error)
 
@@ -193,7 +241,7 @@ class _FilePredictor:
 
     def _draw(self, drawings: Drawings, source: Source, frame: Frame, found: Detections) -> None:
         try:
-            drawings.save(source, found.draw(frame.picture, captions=self.captions), frame.number)
+            drawings.save(source, found.draw(frame.picture, **self.look), frame.number)
         except OSError as error:
             if error.errno in DISK_FULL:  # the next one would fail too
                 raise
@@ -202,10 +250,7 @@ class _FilePredictor:
 
     def _record(self, found: Detections) -> None:
         self.tally.found.update(found.names)
-        if self.add_to_json:
-            origin = {"file": str(found.file), "frame": found.frame, "time": found.time}
-            for item in found.to_list():
-                self.add_to_json({key: value for key, value in origin.items() if value is not None} | item)
+        self.record(found)
 
     def _skip(self, source: Source, error: InputError) -> None:
         log.warning("%s", error)

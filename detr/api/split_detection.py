@@ -12,7 +12,7 @@ from detr.errors import InputError
 from detr.io.events import silenced
 from detr.runtime.processes import join, launch
 from detr.structures.detections import DetectionTable
-from detr.structures.settings import InferenceSettings
+from detr.structures.settings import InferenceSettings, Threshold
 from detr.structures.split import Split
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ class SplitDetection:
     limit: int
     tile: int | None
     nms: float | None
+    threshold: Threshold  # only checked here, before the work
 
     def run(self, processes: int) -> list[Detected]:
         from detr.weights import locate
@@ -88,6 +89,7 @@ class SplitDetection:
             else model
         )
         compare_classes(predictor.classes, self.split)
+        predictor.settings.with_thresholds(self.threshold)
         count = predictor.checked_batch_size(self.batch_size)
         settings = predictor.settings_with(nms=self.nms, tile=self.tile)
         table = detect_split(

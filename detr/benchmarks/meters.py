@@ -1,5 +1,6 @@
 """Time, memory, operators and arithmetic."""
 
+import os
 import re
 import sys
 import time
@@ -70,7 +71,8 @@ def product_rate(device: torch.device, dtype: torch.dtype, runs: int) -> float:
 
 def count_operators(work: Callable[[], object]) -> int:
     """How many operators `work` would launch on a GPU, where each costs the host some microseconds."""
-    with as_on("cuda"), profile(use_kineto=False) as trace:  # which would write to the terminal
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler writes to the terminal
+    with as_on("cuda"), profile() as trace:
         work()
     return _outermost(event for event in trace.function_events if event.cpu_parent is None)
 

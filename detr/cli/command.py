@@ -22,6 +22,15 @@ def calling(function: str, *but: str) -> Runner:
     return run
 
 
+class _Thresholds(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, word: Any, option: Any = None) -> None:
+        name, _, number = word.rpartition("=")
+        try:
+            namespace.threshold = (namespace.threshold or {}) | {name or None: float(number)}
+        except ValueError:
+            parser.error(f"--threshold takes a number such as 0.4, or NAME=0.4, and not {word!r}")
+
+
 class Command:
     def __init__(self, commands: Any, name: str, run: Runner, summary: str, **options: Any) -> None:
         self._parser = commands.add_parser(name, help=summary, description=summary, **options)
@@ -63,6 +72,10 @@ class Command:
             default=[],
         )
         self._parser.set_defaults(overrides=[])
+
+    def threshold(self, default: str) -> None:
+        meaning = f"the least score, for all classes or for one; repeat it for several (default: {default})"
+        self.add("--threshold", "[NAME=]T", meaning, action=_Thresholds)
 
     def backbone(self) -> None:
         self.add("--backbone", "IMPORT_PATH", "your own backbone, if the model was trained with one")

@@ -1,4 +1,4 @@
-"""`detr eval`, `predict` and `label`."""
+"""`detr eval`, `thresholds`, `predict`, `track`, `draw` and `label`."""
 
 import argparse
 import os
@@ -20,20 +20,55 @@ def add_to(commands: Any) -> None:
     score.json()
     score.output("DIR", "write report.html, per_class.csv and metrics.json here")
     score.add("--save-results", "FILE", "write the detections in COCO's results format", type=Path)
+    score.add("--counts", "FILE", "write a spreadsheet of the objects found on each image", type=Path)
+    score.threshold("the model's own; AP does not depend on it")
     meaning = "how many of a class on an image count in the COCO figures"
     score.count("--max-detections", f"{meaning} (default: 100, or more if the labels need it)")
     score.set_option()
     score.count("--processes", "share the images among N processes, one a GPU", 1)
     _add_running(score)
 
+    summary = "Write a model with the thresholds for a precision, a recall, or the best counts."
+    choose = Command(commands, "thresholds", calling("thresholds"), summary)
+    choose.add("model", "MODEL", f"{MODEL}, or an export")
+    choose.add("--min-precision", "P", "the most recall at this precision, such as 0.9", type=float)
+    choose.add("--min-recall", "R", "the most precision at this recall", type=float)
+    choose.switch("--counts", "the least error in the number of objects on an image")
+    choose.output("NEW_MODEL", "a .safetensors or .onnx file", required=True)
+    choose.add("--data", "PATH", f"{DATASET} (default: a run's own)")
+    choose.add("--split", None, "the split to choose on (default: val)", default="val")
+    choose.json()
+    choose.set_option()
+    _add_loading(choose)
+
     predict = Command(commands, "predict", calling("predict"), "Find objects in images and videos.")
     _add_sources(predict)
-    predict.output(
-        "DIR", "the folder for drawn images and videos (default: predictions; none if --json is given)"
-    )
-    predict.json("the detections")
-    predict.switch("--no-captions", "draw boxes without names and scores")
+    _add_results(predict, "each picture")
     _add_running(predict)
+
+    track = Command(
+        commands, "track", calling("track"), "Follow the objects of a video, and count each once."
+    )
+    track.add("model", "MODEL", MODEL)
+    track.add(
+        "video", "VIDEO", "a file, a camera's number such as 0, or an rtsp://, rtmp:// or http(s):// stream"
+    )
+    for name, form, meaning in (
+        ("line", "X1,Y1,X2,Y2", "count the crossings of this line, in each direction"),
+        ("zone", "X1,Y1,X2,Y2,...", "count the visits to this polygon, or to the rectangle of two corners"),
+    ):
+        track.add(
+            f"--{name}", form, f"{meaning}; repeat it for more", dest=f"{name}s", action="append", default=[]
+        )
+    _add_selection(track, "the model's own, or 0.5")
+    _add_results(track, "the video, each line's two directions and each zone")
+    _add_running(track)
+
+    draw = Command(commands, "draw", calling("draw"), "Draw saved detections again, without the model.")
+    draw.add("detections", "FILE.json", "from `detr predict --json` or `detr track --json`")
+    draw.output("DIR", "the folder for the drawings (default: predictions)", default="predictions")
+    _add_selection(draw, "0")
+    _add_look(draw)
 
     summary = "Have a model label images and videos, as a dataset to correct and train on."
     label = Command(commands, "label", calling("label"), summary)
@@ -48,8 +83,27 @@ def add_to(commands: Any) -> None:
 def _add_sources(command: Command) -> None:
     command.add("model", "MODEL", MODEL)
     command.add("sources", "SOURCE", "an image, a video, a folder, or a pattern like 'a/*.jpg'", nargs="+")
-    command.add("--threshold", "T", "the least score (default: the model's own, or 0.5)", type=float)
+    _add_selection(command, "the model's own, or 0.5")
+
+
+def _add_selection(command: Command, threshold: str) -> None:
+    command.threshold(threshold)
     command.add("--classes", "NAME", "keep only these classes", nargs="+", action="extend")
+
+
+def _add_results(command: Command, counted: str) -> None:
+    command.output("DIR", "the folder for drawings (default: predictions; none if a table is written)")
+    command.json("the detections")
+    command.add("--csv", "FILE", "write the detections as a spreadsheet", type=Path)
+    command.add("--counts", "FILE", f"write a spreadsheet with a row for {counted}", type=Path)
+    _add_look(command)
+
+
+def _add_look(command: Command) -> None:
+    meaning = "how objects are marked; blur hides them (default: boxes)"
+    command.add("--style", None, meaning, choices=["boxes", "dots", "blur"], default="boxes")
+    command.switch("--no-captions", "draw boxes without names and scores")
+    command.switch("--no-legend", "draw no legend of the counts")
 
 
 def _add_running(command: Command) -> None:
@@ -59,6 +113,10 @@ def _add_running(command: Command) -> None:
     command.add("--nms", "IOU", meaning, type=float)
     meaning = "look at tiles of SIZE pixels, to find small objects (default: the model's own; 0 is none)"
     command.add("--tile", "SIZE", meaning, type=int)
+    _add_loading(command)
+
+
+def _add_loading(command: Command) -> None:
     command.count("--batch-size", "images at once (default: 1 on a CPU, 4 on a GPU)")
     meaning = "cpu, cuda:N or mps; for an export also tensorrt or openvino (default: a GPU if there is one)"
     command.add("--device", None, meaning)

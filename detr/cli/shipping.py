@@ -23,6 +23,7 @@ def add_to(commands: Any) -> None:
     export.switch("--fp16", "compute the features in half precision, for a GPU")
     export.switch("--portable", "opset 13 and simple operators, for PPQ and NPU tool chains")
     export.add("--data", "PATH", "a dataset or a folder of photos on which to check the file")
+    export.threshold("the model's own")
     export.backbone()
     export.set_option()
 

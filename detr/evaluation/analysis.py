@@ -10,11 +10,12 @@ from detr.evaluation.advice import advise
 from detr.evaluation.bootstrap import bootstrap, interval_around, why_rough
 from detr.evaluation.causes import Cost, costs
 from detr.evaluation.confusion import Confusion, confusion_at
+from detr.evaluation.counts import COUNT_HEADINGS, Counts
 from detr.evaluation.matching import Matches, match
 from detr.evaluation.metrics import Metrics, points, score_shapes, summarise
 from detr.io.events import log, show_table
 from detr.structures.detections import DetectionTable
-from detr.structures.settings import DEFAULT_THRESHOLD, InferenceSettings, thresholds_of
+from detr.structures.settings import DEFAULT_THRESHOLD, InferenceSettings, Threshold, overruled, thresholds_of
 from detr.structures.split import Split
 from detr.tasks import ShapeTask, tasks_named
 
@@ -31,7 +32,9 @@ class Evaluation:
     resampled: np.ndarray | None  # the AP on each resample of the images
     causes: dict[str, Cost]
     confusion: Confusion
+    counts: Counts
     model: InferenceSettings | None  # None for a results file
+    is_overruled: bool  # whether the user gave thresholds
     by_task: dict[str, Metrics]  # of the further shapes that both the detections and the split have
 
     @property
@@ -48,6 +51,8 @@ class Evaluation:
 
     @property
     def thresholds_meant(self) -> str:
+        if self.is_overruled:
+            return "that were given"
         return "that predict uses" if self.model else "that a model with these detections would be saved with"
 
     def to_dict(self) -> dict[str, Any]:
@@ -58,6 +63,7 @@ class Evaluation:
             "images": len(self.split),
             "rough": why_rough(self.split),
             "causes": {cause: asdict(cost) for cause, cost in self.causes.items()},
+            "counts": self.counts.to_dict(),
             **self.metrics.to_dict(),
         } | {task: metrics.to_dict() for task, metrics in self.by_task.items()}
 
@@ -82,6 +88,7 @@ class Evaluation:
             return
         title = f"Precision, recall and F1 at IoU 0.5 and the thresholds {self.thresholds_meant}"
         show_table(CLASS_HEADINGS, map(self.class_cells, self.metrics.curves), title)
+        show_table(COUNT_HEADINGS, self.counts.rows(), "Objects on an image, at those thresholds")
         rows = [[cause.replace("_", " "), points(cost.AP50)] for cause, cost in self.causes.items()]
         show_table(("cause", "AP50 lost"), rows)
         for sentence in self.advice():
@@ -121,14 +128,23 @@ def analyse(
     *,
     max_detections: int | None = None,
     model: InferenceSettings | None = None,
+    threshold: Threshold = None,
 ) -> Evaluation:
     matches = match(split, table)
     metrics = summarise(matches, max_detections)
     if model:
-        own = dict(zip(model.classes.labels_in(split.classes), model.thresholds(), strict=True))
+        own = dict(
+            zip(
+                model.classes.labels_in(split.classes),
+                model.with_thresholds(threshold).thresholds(),
+                strict=True,
+            )
+        )
         thresholds = [own.get(label, DEFAULT_THRESHOLD) for label in range(len(split.classes))]
     else:
         thresholds = thresholds_of(split.classes, metrics.threshold, metrics.class_thresholds)
+        thresholds = overruled(thresholds, split.classes, threshold)
+    confusion = confusion_at(matches, np.array(thresholds))
     has_boxes = metrics.figures["AP"] is not None
     return Evaluation(
         split=split,
@@ -136,7 +152,9 @@ def analyse(
         metrics=metrics,
         resampled=bootstrap(matches.capped(metrics.max_detections)),
         causes=costs(matches) if has_boxes else {},
-        confusion=confusion_at(matches, np.array(thresholds)),
+        confusion=confusion,
+        counts=Counts.of(matches, confusion),
+        is_overruled=threshold is not None,
         model=model,
         by_task=score_shapes(split, table, max_detections=max_detections),
     )

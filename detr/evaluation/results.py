@@ -51,7 +51,7 @@ class ResultsFile:
     """A results file, or what `detr predict --json` wrote."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._rows = path, _load(path)
+        self._path, self._rows = path, load_rows(path)
         for number, row in enumerate(self._rows, 1):
             if not isinstance(row, dict):
                 raise InputError(f"{path}: detection {number} is {_short(row)}. The file should be {_FORM}.")
@@ -110,7 +110,7 @@ class ResultsFile:
         return by_task
 
 
-def _load(path: Path) -> list[Any]:
+def load_rows(path: Path) -> list[Any]:
     try:
         data = path.read_bytes()
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data

@@ -1,7 +1,7 @@
 """From pictures to detections."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -16,15 +16,15 @@ from torch import Tensor
 from detr.data.preprocessing import resize_for
 from detr.errors import InputError, RunError
 from detr.inference.backends import Backend, TorchBackend
-from detr.inference.selection import check_fraction, least_scores, suppress
+from detr.inference.selection import least_scores, suppress
 from detr.inference.tiling import merge
 from detr.media.frames import Frame, as_frames, frames_in, holds_many
 from detr.media.images import read_image
-from detr.media.pictures import Picture
+from detr.media.pictures import Picture, is_encoded, is_picture
 from detr.media.sources import find_sources
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Decoded, Detections
-from detr.structures.settings import InferenceSettings
+from detr.structures.settings import InferenceSettings, Threshold, check_fraction
 from detr.structures.tiling import SMALLEST_TILE, Tiling
 from detr.tasks.interface import Window
 from detr.weights import TrainedModel
@@ -91,7 +91,7 @@ class Predictor:
         self,
         images: Picture | Iterable[Picture],
         *,
-        threshold: float | Mapping[str, float] | None = None,
+        threshold: Threshold = None,
         classes: Sequence[str] | str | None = None,
         nms: float | None = None,
         tile: int | None = None,
@@ -99,7 +99,8 @@ class Predictor:
     ) -> Any:
         """The `Detections` on one image; or a list of them, for a list of images or a 4-D batch.
 
-        An image is a path, a PIL image, or an RGB array or tensor with values from 0 to 255 or 0 to 1.
+        An image is a path, the bytes of an image file or an open one, a PIL image, or an RGB array or tensor with
+        values from 0 to 255 or 0 to 1.
 
         threshold: the least score, or a dict of them by class name. By default the model's own for each class,
             or 0.5 if it has none.
@@ -110,7 +111,7 @@ class Predictor:
             trained; 0 looks at the whole picture alone.
         """
         is_batch = isinstance(images, np.ndarray | Tensor) and images.ndim == 4
-        many: Any = is_batch or (isinstance(images, Iterable) and not isinstance(images, Picture))
+        many: Any = is_batch or (isinstance(images, Iterable) and not is_picture(images))
         values: Any = images if many else [images]
         results = self.stream(
             map(_single, values),
@@ -126,7 +127,7 @@ class Predictor:
         self,
         images: str | os.PathLike | Iterable[Picture | Frame],
         *,
-        threshold: float | Mapping[str, float] | None = None,
+        threshold: Threshold = None,
         classes: Sequence[str] | str | None = None,
         nms: float | None = None,
         tile: int | None = None,
@@ -143,7 +144,7 @@ class Predictor:
         if isinstance(images, str | os.PathLike):
             frames = frames_in(find_sources(images), contrast)
         else:
-            frames = as_frames(images, contrast)
+            frames = as_frames([images] if is_encoded(images) else images, contrast)  # type: ignore[list-item]
 
         def results() -> Iterator[Detections]:
             for batch in _batches(frames, 1 if settings.tiling else count):
@@ -251,7 +252,7 @@ class Predictor:
 
 def _single(image: Picture) -> Picture:
     if holds_many(image):
-        raise InputError(f"predict takes images. For the video or folder {image}, loop over stream(path).")
+        raise InputError(f"predict takes images. For the video or folder {image!s}, loop over stream(path).")
     return image
 
 

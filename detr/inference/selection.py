@@ -1,46 +1,40 @@
 """Which of a model's detections the user gets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torchvision.ops import batched_nms
 
-from detr.errors import InputError, did_you_mean
 from detr.evaluation.neighbours import overlapping
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections, corners_to_xywh
-from detr.structures.settings import InferenceSettings
+from detr.structures.settings import InferenceSettings, Threshold, overruled
 
 _SUPPRESSED_AT_ONCE = 2000  # torchvision's NMS compares each box with every other
 
 
 def least_scores(
-    settings: InferenceSettings,
-    threshold: float | Mapping[str, float] | None = None,
-    names: Sequence[str] | str | None = None,
+    settings: InferenceSettings, threshold: Threshold = None, names: Sequence[str] | str | None = None
 ) -> np.ndarray:
-    """(classes,) the score that a detection needs: infinite for a class that is not among `names`.
+    """(classes,) the score that a detection needs: infinite for a class that is not among `names`."""
+    return least_among(settings.classes, settings.thresholds(), threshold, names)
 
-    A class that a dict of thresholds leaves out keeps the model's own.
-    """
-    if threshold is None or isinstance(threshold, Mapping):
-        least = np.array(settings.thresholds(), float)
-        for name, value in (threshold or {}).items():
-            check_fraction(f"The threshold of {name}", value)
-            least[_label(name, settings.classes)] = value
-    else:
-        check_fraction("The threshold", threshold)
-        least = np.full(len(settings.classes), float(threshold))
+
+def least_among(
+    classes: Classes, own: Sequence[float], threshold: Threshold, names: Sequence[str] | str | None
+) -> np.ndarray:
+    least = np.array(overruled(own, classes, threshold), float)
     if names is not None:
-        chosen = [_label(name, settings.classes) for name in ([names] if isinstance(names, str) else names)]
+        chosen = list(map(classes.label_of, [names] if isinstance(names, str) else names))
         least[~np.isin(np.arange(len(least)), chosen)] = np.inf
     return least
 
 
-def check_fraction(what: str, value: float) -> None:
-    if not 0 <= value <= 1:
-        raise InputError(f"{what} is {value:g}. Give a number from 0 to 1, such as 0.5.")
+def wanted_names(settings: InferenceSettings, names: Sequence[str] | str | None) -> list[str]:
+    """In the model's own order and spelling."""
+    pairs = zip(settings.classes.names, least_scores(settings, None, names), strict=True)
+    return [name for name, least in pairs if name != UNUSED and np.isfinite(least)]
 
 
 def suppress(found: Detections, iou: float) -> Detections:
@@ -55,12 +49,3 @@ def suppress(found: Detections, iou: float) -> Detections:
     ranks = torch.arange(len(found), 0, -1, dtype=torch.float64)
     kept = batched_nms(torch.tensor(found.boxes, dtype=torch.float64), ranks, torch.tensor(found.labels), iou)
     return found[kept.numpy()]
-
-
-def _label(name: str, classes: Classes) -> int:
-    (label,) = Classes((str(name),), (0,)).labels_in(classes)
-    if label < 0:
-        known = [known for known in classes.names if known != UNUSED]
-        hint = did_you_mean(str(name), known) or f" It has: {', '.join(known)}."
-        raise InputError(f"The model has no class named {name}.{hint}")
-    return label

@@ -97,13 +97,28 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with writing_csv(path, header) as add:
+        for row in rows:
+            add(row)
+
+
+@contextmanager
+def writing_csv(path: Path, header: Sequence[str]) -> Iterator[Callable[[Sequence[object]], None]]:
     """For a spreadsheet: with the mark by which Excel knows UTF-8, and an apostrophe before a would-be formula."""
 
     def cell(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
-    csv.writer(text := io.StringIO()).writerows([header, *(map(cell, row) for row in rows)])
-    write_text(path, "\ufeff" + text.getvalue())
+    def add(row: Sequence[object]) -> None:
+        writer.writerow(map(cell, row))
+
+    with (
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        add(header)
+        yield add
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:

@@ -1,22 +1,18 @@
 """Boxes and captions on a picture."""
 
 import colorsys
-import unicodedata
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
-from itertools import chain
-from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
-from detr.io.events import log
+from detr.media.lettering import font_for, one_line
 
 Colour = tuple[int, int, int]
 Rectangle = tuple[int, int, int, int]
 
 _MASK_OPACITY = 110  # of 255
-_LONGEST_CAPTION = 48
+_SIDES_A_STROKE = 12
 _SMALL_BOX = 4  # times the area of a caption, which would then hide a good part of it
 _GOLDEN_TURN = 0.381966  # of the colour wheel: however many labels there are, neighbours stay far apart
 
@@ -25,6 +21,20 @@ def colour_of(label: int) -> Colour:
     saturation, value = ((0.85, 1.0), (0.9, 0.78), (0.55, 1.0))[label // 5 % 3]
     red, green, blue = colorsys.hsv_to_rgb((0.58 + label * _GOLDEN_TURN) % 1, saturation, value)
     return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def stroke_for(picture: Image.Image) -> int:
+    return max(1, round((picture.width * picture.height) ** 0.5 / 300))
+
+
+def text_size_for(picture: Image.Image) -> int:
+    return max(10, round((picture.width * picture.height) ** 0.5 / 48))
+
+
+def inside(picture: Image.Image, corners: np.ndarray) -> np.ndarray:
+    """(n, 4) as pixels of the picture, whatever the values and their order."""
+    points = np.sort(np.nan_to_num(np.asarray(corners, float)).reshape(-1, 2, 2), axis=1)
+    return points.clip(0, (picture.width - 1, picture.height - 1)).round().astype(int).reshape(-1, 4)
 
 
 def draw_masks(
@@ -55,23 +65,24 @@ def draw_boxes(
     """
     picture = image.convert("RGB")
     pen = ImageDraw.Draw(picture, "RGBA")
-    scale = (picture.width * picture.height) ** 0.5
-    stroke, text_size = stroke or max(1, round(scale / 300)), max(10, round(scale / 48))
-    limits = (picture.width - 1, picture.height - 1)
-    points = np.nan_to_num(np.asarray(corners, float)).reshape(-1, 2, 2)
-    boxes = np.sort(points, axis=1).clip(0, limits).round().astype(int).reshape(-1, 4).tolist()
+    corners = inside(picture, corners)
+    boxes, sides = corners.tolist(), (corners[:, 2:] - corners[:, :2]).min(1)
     colours = [palette[label] if palette else colour_of(int(label)) for label in labels]
+    # In proportion to the picture, unless the objects are too small for that.
+    strokes = (sides / _SIDES_A_STROKE).round().clip(1, stroke_for(picture)).astype(int).tolist()
+    typical = float(np.median(sides)) if len(sides) else 0
+    text_size = max(10, round(min(text_size_for(picture), max(0.6 * typical, text_size_for(picture) / 3))))
 
-    for box, colour in reversed(list(zip(boxes, colours, strict=True))):
-        pen.rectangle(box, outline=colour, width=stroke)
+    for box, colour, width in reversed(list(zip(boxes, colours, strokes, strict=True))):
+        pen.rectangle(box, outline=colour, width=stroke or width)
 
     spans = np.reshape(boxes, (-1, 4)) + np.array([0, 0, 1, 1])  # to past the last pixel, as a tag's do
     areas = (spans[:, 2:] - spans[:, :2]).prod(1)
     tags = np.zeros((0, 4), int)
     for box, colour, caption in zip(boxes, colours, captions, strict=True):
-        if not (text := _one_line(caption)):
+        if not (text := one_line(caption)):
             continue
-        font = _font(_font_file(frozenset(letter for letter in text if not letter.isascii())), text_size)
+        font = font_for(text, text_size)
         margin = text_size // 4
         size = round(font.getlength(text)) + 2 * margin, round(text_size * 1.35)
         taken = np.vstack([tags, spans[areas < _SMALL_BOX * size[0] * size[1]]])
@@ -81,12 +92,6 @@ def draw_boxes(
             ink = "black" if np.dot(colour, (0.299, 0.587, 0.114)) > 140 else "white"
             pen.text((tag[0] + margin, tag[1] + text_size), text, fill=ink, font=font, anchor="ls")
     return picture
-
-
-def _one_line(caption: str) -> str:
-    text = "".join(" " if unicodedata.category(letter) in ("Cc", "Cs") else letter for letter in caption)
-    text = " ".join(text.split())
-    return text if len(text) <= _LONGEST_CAPTION else f"{text[: _LONGEST_CAPTION - 9]}…{text[-8:]}"
 
 
 def _free_place(
@@ -101,45 +106,3 @@ def _free_place(
             if not ((taken[:, :2] < (right, bottom)) & (taken[:, 2:] > (left, top))).all(1).any():
                 return left, top, right, bottom
     return None
-
-
-@lru_cache(maxsize=32)
-def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(file, size)
-
-
-@cache
-def _font_file(letters: frozenset[str]) -> str:
-    """The font that comes with matplotlib; or, if that lacks some of `letters`, an installed one with all."""
-    import matplotlib
-
-    usual = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
-    if not letters:
-        return usual
-    from matplotlib.ft2font import FT2Font
-
-    for file in chain([usual], _installed_fonts()):
-        try:
-            face = FT2Font(file)
-            if all(face.get_char_index(ord(letter)) for letter in letters):
-                _font(file, 11)  # a bitmap font opens at its own sizes only
-                return file
-        except (OSError, RuntimeError):
-            continue
-    _warn_of_missing_font()
-    return usual
-
-
-@cache
-def _installed_fonts() -> list[str]:
-    from matplotlib.font_manager import findSystemFonts
-
-    return sorted(findSystemFonts(), key=lambda file: ("regular" not in file.lower(), file))
-
-
-@cache
-def _warn_of_missing_font() -> None:
-    log.warning(
-        "No installed font has the letters of some class names, which are drawn as empty squares. "
-        "Install one for that script, such as Noto Sans CJK."
-    )

@@ -1,5 +1,6 @@
 """The one image decoder."""
 
+import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -91,6 +92,14 @@ class StoredImage:
 def read_image(path: Path | str, upright: bool = True, contrast: Contrast = "stretch") -> Image.Image:
     """The first page in RGB: turned as its EXIF data says, or with `upright=False` as it is stored."""
     return read_reduced(path, upright, 1, contrast)[0]
+
+
+def decode_image(content: bytes, contrast: Contrast) -> Image.Image:
+    """As `read_image` reads a file with this content."""
+    with _explained(f"of {len(content):,} bytes"):
+        picture = _open(io.BytesIO(content)).picture(contrast)
+    picture.info = {}
+    return picture
 
 
 def read_reduced(

@@ -1,23 +1,37 @@
-"""From a path, a PIL image, an array or a tensor to an upright RGB picture."""
+"""From a path, an encoded file, a PIL image, an array or a tensor to an upright RGB picture."""
 
+import io
 import os
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 
 from detr.errors import InputError
-from detr.media.images import orientation, read_image
+from detr.media.images import decode_image, orientation, read_image
 from detr.media.levels import Contrast, from_values, to_rgb
 
-Picture = str | os.PathLike | Image.Image | np.ndarray | torch.Tensor
+_Decoded = Image.Image | np.ndarray | torch.Tensor
+Picture = str | os.PathLike | bytes | bytearray | memoryview | IO[bytes] | _Decoded
 _CHANNELS = (1, 3, 4)
+
+
+def is_encoded(value: object) -> bool:
+    """The content of an image file, or something to read it from, such as a web framework's upload."""
+    return isinstance(value, bytes | bytearray | memoryview) or hasattr(value, "read")
+
+
+def is_picture(value: object) -> bool:
+    return isinstance(value, str | os.PathLike | _Decoded) or is_encoded(value)
 
 
 def as_picture(value: Picture, contrast: Contrast) -> Image.Image:
     if isinstance(value, str | os.PathLike):
         return read_image(Path(value), contrast=contrast)
+    if is_encoded(value):
+        return decode_image(_content(value), contrast)
     if isinstance(value, Image.Image):
         if not value.width or not value.height:
             raise InputError("The image has no pixels.")
@@ -30,8 +44,20 @@ def as_picture(value: Picture, contrast: Contrast) -> Image.Image:
     if isinstance(value, np.ndarray):
         return _from_array(value, contrast, usual_axis=2)
     raise InputError(
-        f"Cannot predict on a {type(value).__name__}. Give a path, PIL image, array, tensor or list."
+        f"Cannot predict on a {type(value).__name__}. Give a path, bytes, an open file, a PIL image, an array, "
+        "a tensor or a list."
     )
+
+
+def _content(value: Any) -> bytes:
+    if isinstance(value, io.TextIOBase):
+        raise InputError(f"{getattr(value, 'name', 'The file')} is open as text. Open it with the mode rb.")
+    content = value.read() if hasattr(value, "read") else value
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise InputError(f"Reading a {type(value).__name__} gives no bytes. Pass the image file's content.")
+    if not len(content) and content is not value:
+        raise InputError("The file is empty, or was read already. Call its seek(0) first.")
+    return bytes(content)
 
 
 def _from_array(array: np.ndarray, contrast: Contrast, usual_axis: int) -> Image.Image:

@@ -51,6 +51,15 @@ def find_sources(names: Paths) -> list[Source]:
     return list(found.values())
 
 
+def named_sources(files: Sequence[Path]) -> list[Source]:
+    """Exactly these, which need not exist. Their outputs keep the folders that tell them apart."""
+    shared = takewhile(
+        lambda parts: len(set(parts)) == 1, zip(*(file.parent.parts for file in files), strict=False)
+    )
+    root = Path(*(parts[0] for parts in shared))
+    return [Source(file, root if file.is_relative_to(root) else Path(file.anchor)) for file in files]
+
+
 def _expand(name: str) -> Iterator[Source]:
     path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises on a name like ~a.jpg)
     if name and path.is_dir():

@@ -29,7 +29,7 @@ VIDEO_SUFFIXES = frozenset(
 _CONTAINERS = (
     "mov,avi,matroska,mpeg,mpegts,mpegvideo,asf,flv,h264,hevc,m4v,mjpeg,ogg,gif,mxf,dv,dhav,yuv4mpegpipe"
 )
-_USUAL_RATE = 25.0
+USUAL_RATE = 25.0
 _TICK = Fraction(1, 90_000)  # seconds
 _BT601 = 6  # the matrix by which FFmpeg turns RGB into YUV. Untagged, a browser would assume another.
 
@@ -45,16 +45,12 @@ class UnreadableVideo(InputError):
 class Video:
     """An open video file."""
 
-    def __init__(self, path: Path, contrast: Contrast = "stretch") -> None:
+    def __init__(self, path: Path | str, contrast: Contrast = "stretch") -> None:
         import av
 
         self._path, self._contrast, self._stack = path, contrast, ExitStack()
         try:
-            file = self._stack.enter_context(path.open("rb"))
-            options = {"format_whitelist": _CONTAINERS}
-            self._container = self._stack.enter_context(
-                av.open(file, "r", container_options=options, metadata_errors="ignore")
-            )
+            self._container = self._stack.enter_context(self._open())
             stream: Any = self._container.streams.best("video")
             stream.codec_context.thread_type = "SLICE"  # with threads for frames, errors come late
         except (av.FFmpegError, OSError, AttributeError):  # the last if there is no stream, or no decoder
@@ -62,10 +58,18 @@ class Video:
             raise UnreadableVideo(self._path) from None
         self._stream = stream
         rate = float(stream.average_rate or stream.guessed_rate or 0)
-        self.rate = rate if 0 < rate < 1000 else _USUAL_RATE
+        self.rate = rate if 0 < rate < 1000 else USUAL_RATE
         self.length: int | None = self._stream.frames or None  # what the file declares
         # A pixel's width over its height, in the pictures given so far. Players stretch by it.
         self.pixel_shape = Fraction(1)
+
+    def _open(self) -> Any:
+        import av
+
+        file = self._stack.enter_context(Path(self._path).open("rb"))  # noqa: SIM115
+        return av.open(
+            file, "r", container_options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore"
+        )
 
     def __iter__(self) -> Iterator[tuple[int, float, Image.Image]]:
         """Each frame's number, its time in seconds, and its upright picture. Bad frames keep their numbers."""

@@ -18,7 +18,7 @@ from detr.runs.folder import RunFolder
 from detr.structures.detections import Detections, DetectionTable, xywh_to_corners
 from detr.structures.split import Split
 
-_SAMPLES, _SAMPLE_SIDE, _MOST_CAPTIONED = 4, 640, 100
+_SAMPLES, _SAMPLE_SIDE = 4, 640
 
 
 def read_entries(path: Path) -> list[dict[str, Any]]:
@@ -66,7 +66,7 @@ class Records:
                     corners = xywh_to_corners(found.boxes) * small.width / picture.width
                     drawn = Detections(
                         boxes=corners, scores=found.scores, labels=found.labels, classes=split.classes
-                    ).draw(small, captions=len(found) <= _MOST_CAPTIONED)
+                    ).draw(small)
                     tracker.writer.add_image(
                         f"predictions/{image}", np.asarray(drawn), step, dataformats="HWC"
                     )

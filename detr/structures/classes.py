@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from detr.errors import InputError, did_you_mean
+
 UNUSED = ""
 """The name of a row that stands for no class, as 11 of a published COCO model's 91 do."""
 
@@ -35,6 +37,15 @@ class Classes:
             return candidates[0] if len(candidates) == len(mine[name.casefold()]) == 1 else -1
 
         return [-1 if name == UNUSED else find(name) for name in self.names]
+
+    def label_of(self, name: str) -> int:
+        """Of a class that a user names."""
+        (label,) = Classes((str(name),), (0,)).labels_in(self)
+        if label < 0:
+            known = [known for known in self.names if known != UNUSED]
+            hint = did_you_mean(str(name), known) or f" There are: {', '.join(known)}."
+            raise InputError(f"There is no class named {name}.{hint}")
+        return label
 
     def joined(self, other: "Classes") -> "Classes":
         """These, then those of `other` that they lack, each with its own id where that is free."""

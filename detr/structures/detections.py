@@ -10,7 +10,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from detr.errors import InputError
-from detr.media.drawing import draw_boxes
+from detr.media.drawing import colour_of, draw_boxes
+from detr.media.legend import draw_legend
+from detr.media.styles import Style, blurred, check_style, draw_dots
 from detr.structures.classes import Classes
 from detr.structures.instances import Instances
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     import supervision
 
 Array = TypeVar("Array")
+_MOST_CAPTIONS = 30
 BOX_OUTPUTS = ("scores", "labels", "boxes")
 
 
@@ -62,6 +65,7 @@ class Detections(Instances):
     frame: int | None = None  # from 0, in a video or a file of several pages
     time: float | None = None  # seconds from a video's start
     size: tuple[int, int] = (0, 0)  # the picture's height and width
+    tracks: np.ndarray | None = None  # (n,) int64: each object's number in its video, from `detr.track`
 
     @property
     def masks(self) -> np.ndarray | None:
@@ -85,18 +89,53 @@ class Detections(Instances):
         """The class of each detection."""
         return [self.classes.names[label] for label in self.labels]
 
+    @property
+    def origin(self) -> str:
+        """The file, and any frame."""
+        return f"{self.file}" if self.frame is None else f"{self.file}, frame {self.frame}"
+
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in Counter(self.names).most_common())
         return f"Detections({counts or 'none'})"
 
-    def draw(self, image: Image.Image | None = None, *, captions: bool = True) -> Image.Image:
-        """A copy of the picture, or of `image`, with masks and boxes, and with `captions` names and scores."""
+    def draw(
+        self,
+        image: Image.Image | None = None,
+        *,
+        captions: bool = True,
+        legend: bool = True,
+        style: Style = "boxes",
+    ) -> Image.Image:
+        """A copy of the picture, or of `image`, with the objects marked.
+
+        captions: names and scores, or a track's number. A crowd gets none.
+        legend: each class's colour and count.
+        style: `boxes`, with any masks; `dots`; or `blur`, which hides the objects and adds nothing.
+        """
+        check_style(style)
         image = self.image if image is None else ImageOps.exif_transpose(image)  # as the predictor saw it
+        if style == "blur":
+            return blurred(image, self.boxes)
+        if style == "dots":
+            image = draw_dots(image, self.boxes, self.ids)
+        else:
+            for shapes in self.by_task.values():
+                image = shapes.drawn(image, self.ids)
+            image = draw_boxes(
+                image, self.boxes, self.ids, self._captions() if captions else [""] * len(self)
+            )
+        if legend:
+            counts = Counter(zip(self.ids.tolist(), self.names, strict=True)).most_common()
+            draw_legend(
+                image, [(colour_of(id), f"{name}  {count:,}") for (id, name), count in counts], self.boxes
+            )
+        return image
+
+    def _captions(self) -> list[str]:
+        if self.tracks is not None:
+            return [f"#{track}" for track in self.tracks]
         pairs = zip(self.names, self.scores, strict=True)
-        texts = [f"{name} {score:.2f}" if captions else "" for name, score in pairs]
-        for shapes in self.by_task.values():
-            image = shapes.drawn(image, self.labels)
-        return draw_boxes(image, self.boxes, self.labels, texts)
+        return [f"{name} {score:.2f}" if len(self) <= _MOST_CAPTIONS else "" for name, score in pairs]
 
     def to_supervision(self) -> "supervision.Detections":
         """For the annotators, zones and trackers of the `supervision` package. `class_id` holds the `labels`."""
@@ -109,6 +148,7 @@ class Detections(Instances):
             mask=self.masks,
             confidence=self.scores.copy(),
             class_id=self.labels.copy(),
+            tracker_id=None if self.tracks is None else self.tracks.copy(),
             data={"class_name": np.array(self.names, str)},
         )
 
@@ -121,6 +161,8 @@ class Detections(Instances):
             "score": self.scores.tolist(),
             "bbox": corners_to_xywh(self.boxes).tolist(),
         }
+        if self.tracks is not None:
+            columns["track"] = self.tracks.tolist()
         for shapes in self.by_task.values():
             columns |= shapes.to_json()
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

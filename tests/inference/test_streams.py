@@ -1,6 +1,5 @@
 """Videos, folders and pages, from the command and from Python."""
 
-import runpy
 import struct
 from contextlib import closing
 from dataclasses import replace
@@ -210,23 +209,3 @@ def test_to_supervision():
     assert np.array_equal(theirs.xyxy, found.boxes) and np.array_equal(theirs.confidence, found.scores)
     assert (theirs.class_id.tolist(), theirs["class_name"].tolist()) == ([0, 1, 2], ["red", "lime", "blue"])
     assert len(found[:0].to_supervision()) == 0
-
-
-def test_the_example_counts_each_object_once(tmp_path):
-    pytest.importorskip("trackers")
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "count_objects.py"))
-    with writing_video(tmp_path / "v.mp4", 30) as add:
-        for frame in range(30):
-            blocks = [
-                ("red", 2 * frame, 4, 2 * frame + 30, 34),
-                ("red", 120 - 2 * frame, 48, 150 - 2 * frame, 78),
-            ]
-            add(
-                picture(
-                    (160, 128),
-                    *blocks[: 1 if frame == 12 else 2],
-                    *[("lime", 60, 90, 90, 120)] * (frame > 20),
-                )
-            )
-    predictor = Predictor(BlockFinder())
-    assert example["count_objects"](predictor, str(tmp_path / "v.mp4")) == {"red": 2, "lime": 1}

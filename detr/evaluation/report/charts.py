@@ -1,4 +1,4 @@
-"""The geometry of the precision-recall curves and the cells of the confusion matrix, for `charts.html`."""
+"""The geometry of the curves and the plots of counts, and the cells of the confusion matrix, for `charts.html`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,6 +41,28 @@ class CurveChart:
         for curve in reversed(CURVES):
             pairs = zip(RECALLS, self.precision[curve.iou_index], strict=True)
             yield curve.style, " ".join(f"{self.x(recall)},{self.y(value)}" for recall, value in pairs)
+
+
+class CountChart:
+    """Found against labelled, on equal axes, in an SVG of `width` by `height`."""
+
+    width, height, left, top, right, bottom = 210, 200, 44, 10, 200, 166
+
+    def __init__(self, found: np.ndarray, labelled: np.ndarray) -> None:
+        self._pairs, self._images = np.unique(np.column_stack([labelled, found]), axis=0, return_counts=True)
+        self.most = max(2, int(self._pairs.max() + 1) // 2 * 2)
+        self.ticks = [0, self.most // 2, self.most]
+
+    def x(self, labelled: float) -> float:
+        return round(self.left + labelled / self.most * (self.right - self.left), 1)
+
+    def y(self, found: float) -> float:
+        return round(self.bottom - found / self.most * (self.bottom - self.top), 1)
+
+    def dots(self) -> Iterator[tuple[int, int, float]]:
+        """Labelled, found, and a radius that grows with the images that have this pair."""
+        for (labelled, found), images in zip(self._pairs.tolist(), self._images.tolist(), strict=True):
+            yield labelled, found, round(min(8, 2.2 * images**0.25), 1)
 
 
 @dataclass(frozen=True)

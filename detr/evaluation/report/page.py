@@ -10,9 +10,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from detr.evaluation.analysis import CLASS_HEADINGS, Evaluation
 from detr.evaluation.bootstrap import why_rough
 from detr.evaluation.causes import CAUSES
+from detr.evaluation.counts import COUNT_HEADINGS
 from detr.evaluation.metrics import points
 from detr.evaluation.mistakes import Mistake, Mistakes
-from detr.evaluation.report.charts import CURVES, CurveChart, confusion_matrix, mistake_text
+from detr.evaluation.report.charts import CURVES, CountChart, CurveChart, confusion_matrix, mistake_text
 from detr.evaluation.report.crops import crops_of
 from detr.evaluation.report.gallery import ReadPicture, worst_images
 from detr.io.files import write_text
@@ -55,6 +56,8 @@ def write_page(path: Path, evaluation: Evaluation, title: str, read: ReadPicture
         classes={name: metrics.per_class[name] for name in metrics.curves},
         curves=CURVES,
         Chart=CurveChart,
+        CountChart=CountChart,
+        count_headings=COUNT_HEADINGS,
         mean_curve=np.mean(list(metrics.curves.values()), axis=0),
         suspects=suspects,
         mistakes_by_class=by_class,

@@ -1,0 +1,48 @@
+"""Detections and their counts as JSON and as spreadsheets, written a picture at a time."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from detr.io.files import writing_csv, writing_json_list
+from detr.structures.classes import UNUSED
+from detr.structures.detections import Detections
+
+_COLUMNS = ("file", "frame", "time", "name", "category_id", "score", "x", "y", "width", "height")
+
+
+@contextmanager
+def writing_detections(
+    json: str | Path | None, csv: str | Path | None, further: Sequence[str] = ()
+) -> Iterator[Callable[[Detections], None]]:
+    """Yield a function that adds a row for each detection. The spreadsheet also gets the keys `further`."""
+    with ExitStack() as stack:
+        add_item = stack.enter_context(writing_json_list(Path(json))) if json else None
+        add_row = stack.enter_context(writing_csv(Path(csv), [*_COLUMNS, *further])) if csv else None
+
+        def add(found: Detections) -> None:
+            origin = {"file": str(found.file), "frame": found.frame, "time": found.time}
+            for item in found.to_list() if json or csv else ():
+                if add_item:
+                    add_item({key: value for key, value in origin.items() if value is not None} | item)
+                if add_row:
+                    figures = round(item["score"], 4), *(round(value, 2) for value in item["bbox"])
+                    own = item["name"], item["category_id"], *figures, *(item[key] for key in further)
+                    add_row([*origin.values(), *own])
+
+        yield add
+
+
+@contextmanager
+def writing_counts(
+    path: str | Path | None, names: Sequence[str]
+) -> Iterator[Callable[[str, Counter[str]], None]]:
+    """Yield a function that adds a row: what was counted in, and how many of each class."""
+    if not path:
+        yield lambda place, counts: None
+        return
+    names = [name for name in dict.fromkeys(names) if name != UNUSED]
+    headings = [f"{name} (class)" if name in ("file", "total") else name for name in names]
+    with writing_csv(Path(path), ["file", *headings, "total"]) as add:
+        yield lambda place, counts: add([place, *(counts[name] for name in names), counts.total()])

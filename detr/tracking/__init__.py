@@ -1,0 +1,1 @@
+"""Following the objects of a video from frame to frame, and counting them."""

@@ -68,7 +68,9 @@ def main(output: str) -> None:
         predictor.stream(folder / "0.mp4", threshold=dict(zip(NAMES, FAINTEST * least, strict=True)))
     )
     started = time.perf_counter()
-    objects = sum(map(len, ObjectTracker(least, RATE).follow(found))) / len(found)
+    objects = sum(np.count_nonzero(each.tracks) for each in ObjectTracker(least, RATE).follow(found)) / len(
+        found
+    )
     print(
         f"The tracker takes {1000 * (time.perf_counter() - started) / len(found):.1f} ms for {objects:.0f} objects."
     )

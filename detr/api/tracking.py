@@ -13,6 +13,8 @@ from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from detr.api.inference import loaded
 from detr.api.prediction import checked_places
 from detr.errors import InputError
@@ -108,11 +110,15 @@ def track(
         tracker = ObjectTracker(least, source.rate)
         census = Census(places, tracker.patience)
         detected = predictor.stream(takewhile(lambda _: not stop.is_set(), chain([first], frames)), **options)
-        for found in events.track(tracker.follow(detected), Path(name).name, source.length):
+        for seen in events.track(tracker.follow(detected), Path(name).name, source.length):
+            found = replace(seen[np.flatnonzero(np.asarray(seen.tracks))], file=name)  # type: ignore[arg-type]
             census.add(found)
-            add(found := replace(found, file=name))  # type: ignore[arg-type]
+            add(found)
             if film:
-                picture = draw_frame(found, census, captions=captions, legend=legend, style=style)
+                marked = (
+                    seen if style == "blur" else found
+                )  # a face that is seen only once must be hidden too
+                picture = draw_frame(marked, census, captions=captions, legend=legend, style=style)
                 film(picture, found.time, source.pixel_shape)
             if on_frame:
                 on_frame(found)
@@ -121,11 +127,11 @@ def track(
     with writing_counts(counts, names) as add_counts:
         for event, own_counts in result.items():
             add_counts(str(name) if event == OBJECTS else event, own_counts)
-    seen = [each for each in names if result[OBJECTS][each]]
+    present = [each for each in names if result[OBJECTS][each]]
     rows = [
-        [event, *(f"{own[each]:,}" for each in seen), f"{own.total():,}"] for event, own in result.items()
+        [event, *(f"{own[each]:,}" for each in present), f"{own.total():,}"] for event, own in result.items()
     ]
-    show_table(["", *seen, "total"], rows, f"In {census.frames:,} frames")
+    show_table(["", *present, "total"], rows, f"In {census.frames:,} frames")
     log.info("Wrote %s.", " and ".join(str(path) for path in (folder, *tables) if path))
     return result
 

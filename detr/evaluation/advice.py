@@ -26,12 +26,12 @@ def advise(
     if cost.AP50 >= _WORTH_MENDING:
         shortage = _shortage(matches, cost) if model and cause == "miss" else None
         remedy = shortage or _remedy(cause, metrics, confusion, model)
-        sentences.append(f"The largest cause is {cause.replace('_', ' ')}. {remedy}")
+        sentences.append(f"The largest cause of lost AP50 is {cause.replace('_', ' ')}. {remedy}")
     by_iou = np.mean(list(metrics.curves.values()), axis=(0, 2))
     ap, ap50 = by_iou.mean(), by_iou[0]
     if ap50 - ap > max(1 - ap50, _WORTH_MENDING):
         sentences.append(
-            f"More AP ({points(ap50 - ap)}) is lost on objects that are found, with a box that is not tight enough. "
+            f"AP is {points(ap50 - ap)} below AP50, since the boxes of objects that are found are not tight. "
             "A larger data.image_size or a longer run helps, as far as the labels themselves are tight."
         )
     return sentences

@@ -2,6 +2,7 @@
 
 A target counts as met where the lower end of the 95% interval meets it. The interval is Clopper and Pearson's, on the
 effective sample size (Korn and Graubard, 1998): the objects of one image tend to be found or missed together.
+That size is halved, since the next set of images has as much luck of its own as this one.
 """
 
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from scipy.stats import beta
 from detr.evaluation.matching import ANY_SIZE, HIT, IGNORED, Matches
 
 _TAIL = 0.025
+_SAMPLES = 2  # this one and the next
 _MOST_CANDIDATES = 600
 
 
@@ -76,17 +78,17 @@ def choose_for(matches: Matches, target: Target, own: np.ndarray) -> dict[str, C
 
 def fewest_for(least: float) -> int:
     """How many cases it takes to show this share, if every one goes well."""
-    return int(np.ceil(np.log(_TAIL) / np.log(least)))
+    return int(np.ceil(_SAMPLES * np.log(_TAIL) / np.log(least)))
 
 
 def interval(good: np.ndarray, tried: np.ndarray) -> np.ndarray:
-    """(K, 2) on the share of good cases, from their numbers (K, images)."""
+    """(K, 2) on the share of good cases in another such sample, from their numbers (K, images)."""
     total = tried.sum(1).astype(float)
     share = good.sum(1) / total.clip(1)
     scatter = ((good - share[:, None] * tried) ** 2).sum(1)
     independent = total * share * (1 - share)
     size = total / np.divide(scatter, independent, out=np.ones_like(total), where=independent > 0).clip(1)
-    yes, no = share * size, (1 - share) * size
+    yes, no = share * size / _SAMPLES, (1 - share) * size / _SAMPLES
     low, high = beta.ppf(_TAIL, yes, no + 1), beta.ppf(1 - _TAIL, yes + 1, no)
     return np.column_stack([np.where(yes > 0, low, 0), np.where(no > 0, high, 1)])
 

@@ -186,6 +186,4 @@ def _write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (av.FFmpegError, OSError) as error:
-        raise RunError(
-            f"Could not write a video in {path.parent} ({error.strerror}). Is the disk full?"
-        ) from None
+        raise RunError(f"Could not write a video in {path.parent}. Is the disk full?") from error

@@ -126,9 +126,8 @@ class Detections(Instances):
             )
         if legend:
             counts = Counter(zip(self.ids.tolist(), self.names, strict=True)).most_common()
-            draw_legend(
-                image, [(colour_of(id), f"{name}  {count:,}") for (id, name), count in counts], self.boxes
-            )
+            lines = [(colour_of(id), f"{name}: {count:,}") for (id, name), count in counts]
+            draw_legend(image, lines, self.boxes if self.time is None else None)  # in a video it stays put
         return image
 
     def _captions(self) -> list[str]:

@@ -30,8 +30,8 @@ def draw_frame(
     if legend:
         counts, ids = census.counts(), dict(zip(found.classes.names, found.classes.ids, strict=True))
         by_class = [
-            (colour_of(ids[name]), f"{name}  {count:,}") for name, count in counts.pop(OBJECTS).items()
+            (colour_of(ids[name]), f"{name}: {count:,}") for name, count in counts.pop(OBJECTS).items()
         ]
-        by_place = [(_PLACES, f"{event}  {own.total():,}") for event, own in counts.items()]
+        by_place = [(_PLACES, f"{event}: {own.total():,}") for event, own in counts.items()]
         draw_legend(picture, [*sorted(by_class, key=lambda line: line[1]), *by_place])
     return picture

@@ -23,7 +23,7 @@ _DELAY = 8  # frames that are held back, so that an object's first sightings sti
 _SAME_OBJECT = 0.8  # an IoU: two classes for one box
 # Distances are in sides of the box.
 _REACH, _REACH_OF_NEW, _REACH_A_SECOND = 0.9, 1.8, 1.0  # a new object's speed is not known yet
-_OTHER_CLASS, _FAINT, _FAR = 0.4, 0.3, 1e3
+_TURN, _RESIZING, _OTHER_CLASS, _FAINT, _FAR = 0.3, 0.3, 0.4, 0.3, 1e3
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,16 @@ class _Distances(Distance):
             np.array([each.sides for each in memories]),
             np.array([each.sides for each in seen])[:, None],
         )
-        gaps = np.array([each.points for each in candidates]) - [each.estimate[0] for each in objects]
-        distances = np.linalg.norm(gaps / np.maximum(own, sides), axis=2) + 0.3 * np.abs(
-            np.log(own / sides)
-        ).sum(2)
+        # An object goes on as it went; or, less likely, it has turned or stopped where it was last seen.
+        centres = np.array([each.points for each in candidates])
+        onward, turned = (
+            np.linalg.norm((centres - np.concatenate(expected)) / np.maximum(own, sides), axis=2)
+            for expected in (
+                [each.estimate for each in objects],
+                [each.last_detection.points for each in objects],
+            )
+        )
+        distances = np.minimum(onward, turned + _TURN) + _RESIZING * np.abs(np.log(own / sides)).sum(2)
         last = [each.last_detection.data for each in objects]
         distances += _OTHER_CLASS * np.not_equal.outer(
             [each.label for each in seen], [each.label for each in last]
@@ -100,13 +106,13 @@ class ObjectTracker:
         self._tracker.distance_function = _Distances(self._memories, rate)
 
     def follow(self, frames: Iterable[Detections]) -> Iterator[Detections]:
-        """Of each frame's detections, those that belong to an object, with its number in `tracks`."""
+        """Each frame's detections, with their object's number in `tracks`; or with 0, if they belong to none."""
         waiting: deque[Detections] = deque()
         for found in frames:
             waiting.append(self._update(found))
             if len(waiting) > _DELAY:
-                yield _numbered(waiting.popleft())
-        yield from map(_numbered, waiting)
+                yield waiting.popleft()
+        yield from waiting
 
     def _update(self, found: Detections) -> Detections:
         self._camera.update(found.image, found.boxes)
@@ -148,7 +154,3 @@ def _one_for_each_object(found: Detections, least: np.ndarray) -> Detections:
     rows = np.arange(len(found))
     kept = suppress(replace(found.for_tasks(), labels=0 * rows, tracks=rows), _SAME_OBJECT).tracks
     return (found := found[kept])[np.argsort(-found.scores, kind="stable")]
-
-
-def _numbered(found: Detections) -> Detections:
-    return found[np.flatnonzero(np.asarray(found.tracks))]

@@ -30,6 +30,7 @@ nav:
   - Use:
       - evaluation.md
       - prediction.md
+      - counting.md
       - deployment.md
       - troubleshooting.md
   - Reference:

@@ -8,6 +8,7 @@ Returned types are reached by calling, since their modules are not public.
 import argparse
 import inspect
 import json
+from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -136,8 +137,12 @@ def commands_of(name, parser):
             continue
         counts = {None: [1], "?": [0, 1], "*": [0, 1, 2], "+": [1, 2]}.get(action.nargs, [action.nargs])
         facts = [f"{count} values" for count in counts] + [f"takes {each}" for each in action.choices or ()]
-        if action.type in (int, float):
-            facts += ["takes integers"] + ["takes fractions"] * (action.type is float)
+        for kind, word in (
+            (("integers", "1"), ("fractions", "0.5")) if action.type not in (None, Path) else ()
+        ):
+            with suppress(ValueError):
+                action.type(word)
+                facts.append(f"takes {kind}")
         if isinstance(action, argparse._AppendAction):
             facts.append("repeats")
         if action.required and 0 not in counts:

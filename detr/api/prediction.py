@@ -92,8 +92,6 @@ def predict(
             contrast=predictor.settings.preprocessing.contrast,
             look={"captions": captions, "legend": legend, "style": style},
         ).run(files)
-    if tally.images + tally.frames and not tally.found:
-        log.info("A lower --threshold shows less certain detections.")
     return _concluded(tally, len(files), [folder, *tables])
 
 
@@ -130,8 +128,9 @@ def checked_places(
     """The folder for drawings, if any are wanted, and the tables' files."""
     tables = [Path(each) for each in (json, csv, counts) if each]
     folder = Path(output or "predictions") if output or not tables else None
-    if folder in tables:
-        raise InputError(f"--output and a table are both {folder}. Name a folder and a file.")
+    for option, path in (("--json", json), ("--csv", csv), ("--counts", counts)):
+        if path and Path(path) == folder:
+            raise InputError(f"{option} and --output are both {path}. Name a file and a folder.")
     check_outputs([(json, PREDICTIONS), (csv, DETECTION_TABLE), (counts, COUNTS)])
     return folder, tables
 
@@ -144,7 +143,8 @@ def _concluded(tally: Tally, files: int, written: Sequence[Path | None]) -> Tall
                 "Detections in %s: %s. `detr track` counts each object once.", seen, counted(tally.found)
             )
         else:
-            log.info("Found %s in %s.", counted(tally.found), seen)
+            hint = "" if tally.found else " A lower --threshold shows less certain detections."
+            log.info("Found %s in %s.%s", counted(tally.found), seen, hint)
         log.info("Wrote %s.", " and ".join(str(path) for path in written if path))
     if tally.unreadable:
         raise InputError(

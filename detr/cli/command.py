@@ -22,13 +22,19 @@ def calling(function: str, *but: str) -> Runner:
     return run
 
 
-class _Thresholds(argparse.Action):
-    def __call__(self, parser: Any, namespace: argparse.Namespace, word: Any, option: Any = None) -> None:
-        name, _, number = word.rpartition("=")
-        try:
-            namespace.threshold = (namespace.threshold or {}) | {name or None: float(number)}
-        except ValueError:
-            parser.error(f"--threshold takes a number such as 0.4, or NAME=0.4, and not {word!r}")
+def _threshold(word: str) -> dict[str | None, float]:
+    name, _, number = word.rpartition("=")
+    try:
+        return {name or None: float(number)}
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"give a number such as 0.4, or NAME=0.4, and not {word!r}"
+        ) from None
+
+
+class _Merged(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, option: Any = None) -> None:
+        setattr(namespace, self.dest, (getattr(namespace, self.dest) or {}) | value)
 
 
 class Command:
@@ -75,7 +81,7 @@ class Command:
 
     def threshold(self, default: str) -> None:
         meaning = f"the least score, for all classes or for one; repeat it for several (default: {default})"
-        self.add("--threshold", "[NAME=]T", meaning, action=_Thresholds)
+        self.add("--threshold", "[NAME=]T", meaning, type=_threshold, action=_Merged)
 
     def backbone(self) -> None:
         self.add("--backbone", "IMPORT_PATH", "your own backbone, if the model was trained with one")

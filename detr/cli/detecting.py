@@ -102,7 +102,7 @@ def _add_results(command: Command, counted: str) -> None:
 def _add_look(command: Command) -> None:
     meaning = "how objects are marked; blur hides them (default: boxes)"
     command.add("--style", None, meaning, choices=["boxes", "dots", "blur"], default="boxes")
-    command.switch("--no-captions", "draw boxes without names and scores")
+    command.switch("--no-captions", "draw no names, scores or legend")
     command.switch("--no-legend", "draw no legend of the counts")
 
 

@@ -108,7 +108,7 @@ class Detections(Instances):
     ) -> Image.Image:
         """A copy of the picture, or of `image`, with the objects marked.
 
-        captions: names and scores, or a track's number. A crowd gets none.
+        captions: names and scores, or a track's number. A crowd gets none. False leaves out the legend too.
         legend: each class's colour and count.
         style: `boxes`, with any masks; `dots`; or `blur`, which hides the objects and adds nothing.
         """
@@ -124,7 +124,7 @@ class Detections(Instances):
             image = draw_boxes(
                 image, self.boxes, self.ids, self._captions() if captions else [""] * len(self)
             )
-        if legend:
+        if legend and captions:
             counts = Counter(zip(self.ids.tolist(), self.names, strict=True)).most_common()
             lines = [(colour_of(id), f"{name}: {count:,}") for (id, name), count in counts]
             draw_legend(image, lines, self.boxes if self.time is None else None)  # in a video it stays put

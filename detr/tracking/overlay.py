@@ -27,7 +27,7 @@ def draw_frame(
         x, y = place.points.mean(0).clip(size, (picture.width - 4 * size, picture.height - size))
         font = font_for(place.name, size)
         pen.text((x + size / 3, y), place.name, _PLACES, font, "lm", stroke_width=1, stroke_fill="black")
-    if legend:
+    if legend and captions:
         counts, ids = census.counts(), dict(zip(found.classes.names, found.classes.ids, strict=True))
         by_class = [
             (colour_of(ids[name]), f"{name}: {count:,}") for name, count in counts.pop(OBJECTS).items()

@@ -98,9 +98,7 @@ def test_a_threshold_is_for_all_classes_or_for_one(blocks, given, counts):
     assert table("n.csv")[1][1:4] == list(counts)
 
 
-@pytest.mark.parametrize(
-    "look", [[], ["--style", "dots"], ["--style", "blur"], ["--no-captions", "--no-legend"]]
-)
+@pytest.mark.parametrize("look", [[], ["--style", "dots"], ["--style", "blur"], ["--no-legend"]])
 def test_saved_detections_are_drawn_as_they_were_wherever_both_have_moved(blocks, look):
     assert run("predict", "blocks", "in", "--json", "found.json", "-o", "first", *look) == 0
     Path("moved").mkdir()
@@ -152,7 +150,7 @@ def test_small_objects_in_a_crowd_stay_visible_and_get_a_legend():
     rows, columns = np.nonzero((plain != whole).any(2))
     assert rows.max() < 600 and columns.max() < 600 and (whole[rows, columns] == colour_of(3)).all(1).any()
     assert found.draw(photo, style="dots").getpixel((613, 613)) == colour_of(3)
-    assert insects(3).draw(photo) != insects(3).draw(photo, captions=False)
+    assert insects(3).draw(photo, legend=False) != insects(3).draw(photo, captions=False)
 
 
 def test_a_blur_leaves_no_detail_in_a_box_and_changes_nothing_far_from_it():

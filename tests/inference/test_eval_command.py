@@ -72,7 +72,7 @@ def test_a_results_file_needs_neither_images_nor_torch(tmp_path):
 
 def test_predict_and_eval_give_the_same_detections(weights, shapes, tmp_path):
     saved, predicted = tmp_path / "saved.json", tmp_path / "predicted.json"
-    direct = detr.evaluate(weights, shapes, save_results=saved)
+    direct = detr.evaluate(weights, shapes, save_results=saved, threshold=0.02)
     assert run("predict", weights, shapes / "val", "--threshold", 0, "--json", predicted) == 0
     one, other = (
         [(r["category_id"], r["score"], r["bbox"]) for r in read(file)] for file in (saved, predicted)
@@ -80,7 +80,10 @@ def test_predict_and_eval_give_the_same_detections(weights, shapes, tmp_path):
     assert direct["AP"] > 0.1
     assert one == other and len(one) == 5 * 36
     for file in (saved, predicted):
-        assert detr.evaluate(data=shapes, results=file, output=tmp_path).to_dict() == direct.to_dict()
+        assert (
+            detr.evaluate(data=shapes, results=file, output=tmp_path, threshold=0.02).to_dict()
+            == direct.to_dict()
+        )
         assert "could not be read" not in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 

@@ -13,6 +13,7 @@ from PIL import Image
 import detr
 from detr.cli import main
 from detr.inference.predictor import Predictor
+from detr.media.drawing import colour_of
 from detr.media.video import Video, writing_video
 from tests.inference.blocks import BlockFinder, picture
 from tests.inference.messages import lines_naming, naming
@@ -112,7 +113,7 @@ def test_a_video_is_drawn_frame_by_frame(run):
         frames = [frame for _, _, frame in video]
         assert (len(frames), video.rate, frames[0].size) == (5, 12.5, (160, 128))
     assert np.argmax(frames[0].getpixel((24, 64))) == 0  # still red
-    assert np.argmax(frames[0].getpixel((1, 25))) == 2  # the caption
+    assert frames[0].getpixel((1, 25)) == pytest.approx(0.9 * np.array(colour_of(10)), abs=25)  # the caption
 
 
 @pytest.mark.parametrize(

@@ -5,21 +5,34 @@ import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from detr.cli import build_parser, main
 from detr.config.loading import save_config
 from detr.io.outputs import STEP_TIMES
+from detr.media.video import writing_video
 from tests.tiny import tiny_config
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format_1"
 DATA, WEIGHTS = FIXTURE / "data", FIXTURE / "last.safetensors"
 EXPORT, PHOTO = FIXTURE / "exports" / "stretch.onnx", FIXTURE / "exports" / "picture.png"
 QUANTIZE = ["quantize", EXPORT, "--data", DATA, "--max-ap-drop", "100"]
+CHOOSE = ["thresholds", EXPORT, "--data", DATA, "--counts"]
+MADE = {}  # by the word that stands for it: an input that a fixture makes
+TRACK = ["track", EXPORT, "VIDEO", "--threshold", "0"]
 # By command and flag: the other words, and the name of a file that it can write.
 FILE_FLAGS = {
     ("eval", "--json"): (["eval", EXPORT, "--data", DATA], "figures.json"),
     ("eval", "--save-results"): (["eval", EXPORT, "--data", DATA], "results.json"),
     ("predict", "--json"): (["predict", EXPORT, PHOTO, "--threshold", "0"], "found.json"),
+    ("predict", "--csv"): (["predict", EXPORT, PHOTO], "found.csv"),
+    ("predict", "--counts"): (["predict", EXPORT, PHOTO], "counts.csv"),
+    ("eval", "--counts"): (["eval", EXPORT, "--data", DATA], "counts.csv"),
+    ("track", "--json"): (TRACK, "found.json"),
+    ("track", "--csv"): (TRACK, "found.csv"),
+    ("track", "--counts"): (TRACK, "counts.csv"),
+    ("thresholds", "--json"): ([*CHOOSE, "-o", "unused.onnx"], "thresholds.json"),
+    ("thresholds", "--output"): (CHOOSE, "float.onnx"),
     ("export", "--output"): (
         ["export", WEIGHTS, "--stretch", "--backbone", "tests.tiny:own_backbone"],
         "float.onnx",
@@ -38,6 +51,8 @@ FOLDER_FLAGS = {
         ["report.html", "per_class.csv", "metrics.json"],
     ),
     ("predict", "--output"): (["predict", EXPORT, PHOTO], [PHOTO.name]),
+    ("draw", "--output"): (["draw", "FOUND"], [PHOTO.name]),
+    ("track", "--output"): (TRACK, ["clip.mp4"]),
     ("data convert", "--output"): (["data", "convert", DATA], ["annotations/instances_train.json"]),
     ("demo", "--output"): (["demo"], ["config.yaml"]),
 }
@@ -61,7 +76,17 @@ INPUTS = {
 
 
 def run(*words):
-    return main([str(word) for word in words])
+    return main([str(MADE.get(word, word)) for word in words])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("made")
+    MADE.update(VIDEO=folder / "clip.mp4", FOUND=folder / "found.json")
+    with writing_video(MADE["VIDEO"], 25) as add, Image.open(PHOTO) as photo:
+        for _ in range(4):
+            add(photo.convert("RGB"))
+    assert run("predict", EXPORT, PHOTO, "--threshold", "0", "--json", "FOUND") == 0
 
 
 def path_flags(parser, command=""):
@@ -91,7 +116,7 @@ def folder(tmp_path_factory):
         save_config(tiny_config(), Path("tiny.yaml"))
         for (_, flag), (words, name) in FILE_FLAGS.items():
             assert run(*words, flag, name) == 0
-        Path("unused.onnx").unlink()
+            Path("unused.onnx").unlink(missing_ok=True)
     return folder
 
 
@@ -131,7 +156,9 @@ def test_nothing_in_an_output_folder_is_lost(tmp_path, command, flag):
         file = tmp_path / str(number) / name
         file.parent.mkdir(parents=True)
         file.write_bytes(INPUTS["labelme.json"])
-        assert run(*words, flag, tmp_path / str(number)) == (0 if command == "predict" else 2)
+        assert run(*words, flag, tmp_path / str(number)) == (
+            0 if command in ("predict", "draw", "track") else 2
+        )
         assert file.read_bytes() == INPUTS["labelme.json"]
 
 

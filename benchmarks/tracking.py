@@ -13,9 +13,10 @@ import numpy as np
 import psutil
 
 import detr
+from detr.inference.selection import FAINTEST
 from detr.io.events import show_table, silenced
 from detr.io.files import write_text
-from detr.tracking.tracker import FAINTEST, ObjectTracker
+from detr.tracking.tracker import ObjectTracker
 from tests.tracking.scenes import NAMES, RATE, Scene
 
 FRAMES = 340

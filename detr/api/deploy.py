@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -75,8 +74,7 @@ def export(
         raise InputError("--set says how to read a dataset. Name one with --data, or leave it out.")
     count = _IMAGES_FOR_SIZE if keep_aspect or stretch or portable else _CHECKED_IMAGES
     images = None if data is None else any_images(data_config(data, overrides), count)
-    trained = load_model(model, backbone=backbone)
-    trained = replace(trained, settings=trained.settings.with_thresholds(threshold))
+    trained = load_model(model, backbone=backbone).with_thresholds(threshold)
     if trained.preprocessing.size and dynamic:
         raise InputError(
             "This model was trained at one size, and resizes every image to it. Leave out --dynamic."

@@ -15,7 +15,7 @@ from detr.data.writing.folder import ImageFolder, new_dataset, refuse_occupied
 from detr.data.writing.labels import WRITERS, write_label_studio, writer_of
 from detr.errors import InputError
 from detr.inference.predictor import Predictor
-from detr.inference.selection import least_scores
+from detr.inference.selection import FAINTEST, least_scores
 from detr.io.events import log, show_table, track
 from detr.io.files import write_csv
 from detr.media.frames import Frame, frames_in
@@ -28,7 +28,6 @@ from detr.structures.split import Annotations, Split
 
 _SPLIT = "train"
 _LISTED = 10
-_FAINTEST = 0.5  # of its threshold: a lower score is no cause for doubt
 _SHOWN_BY_BROWSERS = ("JPEG", "MPO", "PNG", "BMP", "WEBP")
 
 
@@ -80,7 +79,7 @@ class _Labeller:
         self._predictor, self._least = predictor, least_scores(predictor.settings, threshold, classes)
         own = predictor.classes
         wanted = [label for label, name in enumerate(own.names) if name != UNUSED and self._least[label] <= 1]
-        faintest = {own.names[label]: _FAINTEST * self._least[label] for label in wanted}
+        faintest = {own.names[label]: FAINTEST * self._least[label] for label in wanted}
         self._options = {"threshold": faintest, "classes": classes, **options}
         predictor.stream([], **self._options)  # checks the options before anything is written
         shift = max(0, 1 - min(own.ids))  # CVAT takes category 0 for no class
@@ -147,7 +146,7 @@ class _Labeller:
 
 def doubt(scores: np.ndarray, thresholds: np.ndarray) -> float:
     """A detection counts 1 at its threshold, and falls to 0 at half of that and at a score of 1."""
-    reach = np.where(scores < thresholds, (1 - _FAINTEST) * thresholds, 1 - thresholds)
+    reach = np.where(scores < thresholds, (1 - FAINTEST) * thresholds, 1 - thresholds)
     return float(((1 - np.abs(scores - thresholds) / reach.clip(1e-9)).clip(0) ** 2).sum())
 
 

@@ -14,7 +14,7 @@ from detr.api.inference import loaded
 from detr.errors import InputError, RunError
 from detr.inference.predictor import Predictor
 from detr.inference.saved import SavedDetections
-from detr.inference.selection import wanted_names
+from detr.inference.selection import least_scores, wanted
 from detr.io.events import log, track
 from detr.io.files import DISK_FULL
 from detr.io.outputs import COUNTS, DETECTION_TABLE, PREDICTIONS, check_outputs
@@ -76,9 +76,10 @@ def predict(
     )
     stream([])  # checks the options before anything is written
     drawings = Drawings(folder, files, tables) if folder else None
+    names = list(wanted(predictor.classes, least_scores(predictor.settings, names=classes)))
     with (
         writing_detections(json, csv) as add_detections,
-        writing_counts(counts, wanted_names(predictor.settings, classes)) as add_counts,
+        writing_counts(counts, names) as add_counts,
     ):
 
         def record(found: Detections) -> None:

@@ -49,9 +49,9 @@ def thresholds(
         Path(output).expanduser(),
     )
     check_outputs([(path, _kind(source, path)), (json, THRESHOLDS)], [source])
-    predictor = load(source, **loading)
     if data is None and not RunFolder.of(source):
         raise InputError(f"{model} is not of a run, so name a dataset with --data.")
+    predictor = load(source, **loading)
     evaluation = evaluate(
         predictor, data, split=split, overrides=overrides, batch_size=batch_size, show=False
     )
@@ -105,8 +105,7 @@ def _write(source: Path, path: Path, by_class: dict[str, float], backbone: str |
     elif path.suffix.lower() == ".onnx":
         export(source, path, threshold=by_class, backbone=backbone)
     else:
-        model = load_model(source, backbone=backbone)
-        save_weights(replace(model, settings=model.settings.with_thresholds(by_class)), path)
+        save_weights(load_model(source, backbone=backbone).with_thresholds(by_class), path)
         log.info("Wrote %s.", path)
 
 

@@ -19,7 +19,7 @@ from detr.api.inference import loaded
 from detr.api.prediction import checked_places
 from detr.errors import InputError
 from detr.inference.predictor import Predictor
-from detr.inference.selection import least_scores, wanted_names
+from detr.inference.selection import FAINTEST, least_scores, wanted
 from detr.io import events
 from detr.io.events import log, show_table
 from detr.media.drawn_files import Drawings
@@ -69,17 +69,15 @@ def track(
     """
     if not importlib.util.find_spec("norfair"):
         raise InputError('Tracking takes a further package: pip install "relation-detr[track]"')
-    from detr.tracking.tracker import FAINTEST, ObjectTracker
+    from detr.tracking.tracker import ObjectTracker
 
     check_style(style)
     places, (name, open_video) = places_of(lines, zones), _source(video)
     folder, tables = checked_places(output, json, csv, counts)
     predictor = loaded(model, **loading)
-    least, names = (
-        least_scores(predictor.settings, threshold, classes),
-        wanted_names(predictor.settings, classes),
-    )
-    faintest = {each: FAINTEST * least[predictor.classes.label_of(each)] for each in names}
+    least = least_scores(predictor.settings, threshold, classes)
+    faintest = wanted(predictor.classes, FAINTEST * least)
+    names = list(faintest)
     options: dict[str, Any] = {
         "threshold": faintest,
         "classes": classes,
@@ -115,9 +113,8 @@ def track(
             census.add(found)
             add(found)
             if film:
-                marked = (
-                    seen if style == "blur" else found
-                )  # a face that is seen only once must be hidden too
+                # A face that is seen only once must be hidden too.
+                marked = seen if style == "blur" else found
                 picture = draw_frame(marked, census, captions=captions, legend=legend, style=style)
                 film(picture, found.time, source.pixel_shape)
             if on_frame:

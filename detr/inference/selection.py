@@ -11,6 +11,7 @@ from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections, corners_to_xywh
 from detr.structures.settings import InferenceSettings, Threshold, overruled
 
+FAINTEST = 0.5  # of its threshold: a lower score is neither a cause for doubt nor a sign of a tracked object
 _SUPPRESSED_AT_ONCE = 2000  # torchvision's NMS compares each box with every other
 
 
@@ -31,10 +32,10 @@ def least_among(
     return least
 
 
-def wanted_names(settings: InferenceSettings, names: Sequence[str] | str | None) -> list[str]:
-    """In the model's own order and spelling."""
-    pairs = zip(settings.classes.names, least_scores(settings, None, names), strict=True)
-    return [name for name, least in pairs if name != UNUSED and np.isfinite(least)]
+def wanted(classes: Classes, least: np.ndarray) -> dict[str, float]:
+    """`least_scores` by name, of the classes that can reach theirs."""
+    pairs = zip(classes.names, least.tolist(), strict=True)
+    return {name: score for name, score in pairs if name != UNUSED and np.isfinite(score)}
 
 
 def suppress(found: Detections, iou: float) -> Detections:

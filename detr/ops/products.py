@@ -1,7 +1,7 @@
 """Matrix products, by the fastest of the libraries that torch ships.
 
 Torch multiplies float32 matrices with MKL, which leaves AVX-512 unused on AMD's processors. It convolves with oneDNN,
-which does not. So there a large product runs as a 1×1 convolution, at over twice the rate. The rule goes by the
+which does not. So there a large product runs as a 1×1 convolution, at about twice the rate. The rule goes by the
 processor and the shapes, never by a timing, so a run repeats exactly.
 """
 
@@ -91,7 +91,7 @@ class _Product(torch.autograd.Function):
 class FeedForward(torch.autograd.Function):
     """Two convolved products with a ReLU between them, on `rows` of x (N, C) at a time.
 
-    Backward computes the hidden values again. In the paper's model that saves over 1 GB, for 3% of a step.
+    Backward computes the hidden values again. In the paper's model that saves over 1 GB, for about 5% of a step.
     """
 
     @staticmethod

@@ -16,7 +16,6 @@ from detr.inference.selection import suppress
 from detr.structures.detections import Detections
 from detr.tracking.camera import CameraMotion
 
-FAINTEST = 0.5  # of its threshold: the least score of a detection that is used
 _SIGHTINGS = 3  # that make an object
 _PATIENCE, _LEAST_PATIENCE = 1.5, 5  # seconds, and frames, for which a hidden object is waited for
 _DELAY = 8  # frames that are held back, so that an object's first sightings still get its number

@@ -14,7 +14,7 @@ from detr.models import Detector, build_model
 from detr.structures.classes import Classes
 from detr.structures.identity import Lineage
 from detr.structures.preprocessing import Preprocessing
-from detr.structures.settings import InferenceSettings
+from detr.structures.settings import InferenceSettings, Threshold
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,9 @@ class TrainedModel:
     def with_settings(self, **changes: Any) -> Self:
         """The same module, predicting in another way."""
         return replace(self, settings=replace(self.settings, **changes))
+
+    def with_thresholds(self, threshold: Threshold) -> Self:
+        return replace(self, settings=self.settings.with_thresholds(threshold))
 
 
 def rebuild(config: ModelConfig, classes: int, tensors: Mapping[str, Tensor], source: Path) -> Detector:

@@ -32,6 +32,7 @@ nav:
       - prediction.md
       - counting.md
       - deployment.md
+      - serving.md
       - troubleshooting.md
   - Reference:
       - config.md

@@ -16,7 +16,7 @@ from detr.data.synthetic import write_shapes
 from detr.io.events import silenced
 from detr.media.images import read_image
 from detr.media.video import writing_video
-from detr.weights import save_weights
+from detr.weights.file import save_weights
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.tiny import tiny_model

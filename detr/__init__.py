@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from detr.api.inference import load
     from detr.api.labelling import label
     from detr.api.prediction import draw, predict
+    from detr.api.serving import serve
     from detr.api.thresholding import thresholds
     from detr.api.tracking import track
     from detr.api.training import train
@@ -42,6 +43,7 @@ _HOMES = {
     "label": "api.labelling",
     "predict": "api.prediction",
     "draw": "api.prediction",
+    "serve": "api.serving",
     "thresholds": "api.thresholding",
     "track": "api.tracking",
     "train": "api.training",

@@ -8,7 +8,7 @@ from detr.structures.batch import Batch, Targets
 from detr.structures.classes import Classes
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.settings import InferenceSettings
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 TINY = {
     "data.image_size": 64,

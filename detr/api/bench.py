@@ -20,7 +20,7 @@ from detr.io.files import write_json
 from detr.io.outputs import LATENCY, STEP_TIMES, check_outputs
 from detr.runtime.devices import choose_device
 from detr.runtime.processes import refuse_unguarded_script
-from detr.weights import load_model
+from detr.weights.sources import load_model
 
 _LARGEST_SIDE = 30_000
 _SIZE_OF_A_STEP = (800, 1216)

@@ -17,9 +17,9 @@ from detr.deploy.latency import dearest_picture, latency_of_file
 from detr.deploy.quantization import SEARCH_IMAGES, Quantization, quantize_model
 from detr.deploy.scoring import Scorer
 from detr.errors import InputError, RunError
-from detr.inference.backends import TorchBackend
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.onnx_file import read_export, takes_batches
+from detr.inference.torch_backend import TorchBackend
 from detr.io.events import log
 from detr.io.files import replacing, write_json
 from detr.io.outputs import FLOAT_EXPORT, INT8_EXPORT, QUANTIZATION, check_outputs
@@ -27,7 +27,8 @@ from detr.structures.resize import Stretch
 from detr.structures.settings import Threshold
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
-from detr.weights import TrainedModel, load_model
+from detr.weights.sources import load_model
+from detr.weights.trained import TrainedModel
 
 _SMALLEST_SIDE, _LARGEST_SIDE = 32, 8192
 _CHECKED_IMAGES, _IMAGES_FOR_SIZE, _IMAGES_FOR_COST = 4, 100, 50

@@ -29,8 +29,7 @@ def load(
     precision: bf16 or fp16 for speed. The default is float32 with TF32 on a GPU, and fp32 turns TF32 off.
     """
     from detr.inference.predictor import Predictor
-    from detr.runtime.devices import choose_device
-    from detr.weights import load_model, locate
+    from detr.weights.locating import locate
 
     if precision not in _PRECISIONS:
         raise InputError(f"The precision cannot be {precision!r}. Choose from {', '.join(_PRECISIONS)}.")
@@ -47,6 +46,9 @@ def load(
         raise InputError(
             f"The device {device} runs exported files. Write one with `detr export`, and name it."
         )
+    from detr.runtime.devices import choose_device
+    from detr.weights.sources import load_model
+
     device = choose_device(device)
     return Predictor(load_model(path, backbone=backbone), device, file=path, precision=precision)
 

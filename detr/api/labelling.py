@@ -12,7 +12,7 @@ from PIL import Image
 from detr.api.inference import loaded
 from detr.data.formats.layout import REVIEW_FILE
 from detr.data.writing.folder import ImageFolder, new_dataset, refuse_occupied
-from detr.data.writing.labels import WRITERS, write_label_studio, writer_of
+from detr.data.writing.labels import WRITERS, writer_of
 from detr.errors import InputError
 from detr.inference.predictor import Predictor
 from detr.inference.selection import FAINTEST, least_scores
@@ -22,7 +22,7 @@ from detr.media.frames import Frame, frames_in
 from detr.media.images import opened
 from detr.media.sources import Paths, Source, find_sources
 from detr.structures.classes import UNUSED, Classes
-from detr.structures.detections import Detections, corners_to_xywh
+from detr.structures.detections import Detections
 from detr.structures.settings import Threshold
 from detr.structures.split import Annotations, Split
 
@@ -99,11 +99,7 @@ class _Labeller:
                 read.add(found.file)
             labelled.sort(key=lambda each: -each.doubt)
             split = self._split(labelled)
-            # Label Studio shows predictions as a model's, and leaves their tasks open.
-            if format_name == "label_studio":
-                write_label_studio([split], root, "predictions")
-            else:
-                writer.write([split], root)
+            writer.write([split], root)
             rows = [
                 (each.file.name, round(each.doubt, 2), len(each.objects), each.origin) for each in labelled
             ]
@@ -120,12 +116,8 @@ class _Labeller:
 
     def _labelled(self, found: Detections, images: ImageFolder) -> _Labelled:
         least = self._least[found.labels]
-        kept = found[(found.scores >= least) & (found.boxes[:, 2:] > found.boxes[:, :2]).all(1)]
-        labels = np.array(found.classes.labels_in(self._classes))[kept.labels]
-        picture, objects = found.image, Annotations.of_boxes(corners_to_xywh(kept.boxes).round(2), labels)
-        objects = replace(
-            objects, by_task={task: own.as_labels(editable=True) for task, own in kept.by_task.items()}
-        )
+        picture, objects = found.image, Annotations.of_detections(found[found.scores >= least])
+        objects = replace(objects, labels=np.array(found.classes.labels_in(self._classes))[objects.labels])
         return _Labelled(
             file=_keep_image(found, picture, images),
             origin=found.origin,

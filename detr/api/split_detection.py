@@ -43,7 +43,7 @@ class SplitDetection:
     threshold: Threshold  # only checked here, before the work
 
     def run(self, processes: int) -> list[Detected]:
-        from detr.weights import locate
+        from detr.weights.locating import locate
 
         if int(os.environ.get("WORLD_SIZE", "1")) > 1:  # a launcher has started the others already
             return self._run_share()

@@ -18,9 +18,9 @@ from detr.io.events import log, show_table
 from detr.io.files import write_json
 from detr.io.outputs import FLOAT_EXPORT, INT8_EXPORT, THRESHOLDS, Kind, check_outputs
 from detr.runs.folder import RunFolder
-from detr.weights import load_model, locate, save_weights
-from detr.weights.file import read_header
-from detr.weights.sources import is_our_weights
+from detr.weights.file import read_header, save_weights
+from detr.weights.locating import locate
+from detr.weights.sources import is_our_weights, load_model
 
 
 def thresholds(

@@ -28,9 +28,9 @@ class History:
     def of(cls, model: Any) -> Self:
         """`model` is what `load` takes or returns."""
         from detr.inference.onnx_file import read_export
-        from detr.weights import load_model, locate
         from detr.weights.file import read_lineage, read_model_config
-        from detr.weights.sources import is_our_weights
+        from detr.weights.locating import locate
+        from detr.weights.sources import is_our_weights, load_model
 
         source = getattr(model, "file", model)
         file = locate(source) if isinstance(source, str | Path) else None

@@ -22,14 +22,13 @@ def calling(function: str, *but: str) -> Runner:
     return run
 
 
-def _threshold(word: str) -> dict[str | None, float]:
-    name, _, number = word.rpartition("=")
+def _threshold(word: str) -> Any:
+    from detr.structures.settings import parse_thresholds  # `--help` should not wait for it
+
     try:
-        return {name or None: float(number)}
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"give a number such as 0.4, or NAME=0.4, and not {word!r}"
-        ) from None
+        return parse_thresholds([word])
+    except detr.InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 class _Merged(argparse.Action):

@@ -1,4 +1,4 @@
-"""`detr eval`, `thresholds`, `predict`, `track`, `draw` and `label`."""
+"""`detr eval`, `thresholds`, `predict`, `track`, `draw`, `label` and `serve`."""
 
 import argparse
 import os
@@ -78,6 +78,28 @@ def add_to(commands: Any) -> None:
         "--every", "SECONDS", "between a video's frames (default: 1; 0 takes all)", type=float, default=1.0
     )
     _add_running(label)
+
+    summary = "Put a model behind HTTP, with a page to try it on and a backend for Label Studio."
+    serve = Command(commands, "serve", calling("serve"), summary)
+    serve.add("model", "MODEL", f"{MODEL}, or an export")
+    serve.add(
+        "--host",
+        None,
+        "0.0.0.0 lets other machines in, with a token (default: 127.0.0.1)",
+        default="127.0.0.1",
+    )
+    serve.count("--port", "0 takes any that is free", 8000)
+    serve.add(
+        "--token", None, "what clients must send (default: $DETR_TOKEN, or a new one where it is needed)"
+    )
+    serve.add(
+        "--label-studio", "URL", "the Label Studio whose images may be fetched, with $LABEL_STUDIO_API_KEY"
+    )
+    serve.count("--queue", "how many requests may wait", 64)
+    for unit in ("megabytes", "megapixels"):
+        serve.add(f"--max-{unit}", "N", "of a request's picture (default: 64)", type=float, default=64)
+    serve.threshold("the model's own, or 0.5")
+    _add_running(serve)
 
 
 def _add_sources(command: Command) -> None:

@@ -1,32 +1,20 @@
-"""From pictures to a model's input: the one path of training, evaluation, prediction and calibration."""
+"""From pictures to a torch model's input: the one path of training, evaluation and prediction."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from detr.media.resizing import resized
 from detr.structures.batch import Batch
 from detr.structures.preprocessing import Preprocessing
 
 
 def resize(image: Image.Image, size: tuple[int, int]) -> Tensor:
-    """An RGB picture as (3, height, width) uint8, resized bilinearly with antialiasing."""
-    height, width = size
-    if image.size != (width, height):
-        image = image.resize((width, height), Image.Resampling.BILINEAR)
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1)
-
-
-def resize_for(preprocessing: Preprocessing, image: Image.Image) -> Tensor:
-    """(3, h, w) from 0 to 255, as a model with this preprocessing sees the picture."""
-    size = preprocessing.resized(image.height, image.width)
-    if preprocessing.antialias:
-        return resize(image, size)
-    return F.interpolate(resize(image, image.size[::-1])[None].float(), size, mode="bilinear")[0]
+    """An RGB picture as (3, height, width) uint8."""
+    return torch.from_numpy(resized(image, size))
 
 
 def pad_batch(images: Sequence[Tensor], size: tuple[int, int]) -> Batch:

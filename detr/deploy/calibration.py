@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from detr.data.preprocessing import resize_for
 from detr.deploy.input_size import usual_size
 from detr.inference.onnx_backend import model_inputs
 from detr.media.levels import Contrast
@@ -44,7 +43,7 @@ class CalibrationLoader:
             for image in range(start, start + self.batch_size)
         )
         steps = self.preprocessing
-        arrays = model_inputs([resize_for(steps, each) for each in pictures], steps)
+        arrays = model_inputs([steps.pixels(each) for each in pictures], steps)
         if self.form == "numpy":
             return arrays
         inputs = {name: torch.from_numpy(x) for name, x in arrays.items()}

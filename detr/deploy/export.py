@@ -9,7 +9,6 @@ import onnx
 from onnx import ModelProto, helper
 from PIL import Image
 
-from detr.data.preprocessing import resize, resize_for
 from detr.deploy.graph import Feed, open_session
 from detr.deploy.half import to_half
 from detr.deploy.names import check_modules
@@ -22,10 +21,11 @@ from detr.errors import InputError, RunError
 from detr.inference.onnx_backend import model_inputs
 from detr.inference.onnx_metadata import IMAGES, RAW_IMAGE, SIZES, Metadata
 from detr.io.events import log
+from detr.media.resizing import resized
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.resize import Resize
 from detr.tasks import ShapeTask
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 _MOST_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
 
@@ -98,14 +98,14 @@ def _with_remedies(options: ExportOptions) -> Iterator[None]:
 def _examples(pictures: Sequence[Image.Image], steps: Preprocessing, options: ExportOptions) -> list[Feed]:
     """The first is traced. The others also give each free axis, and the valid sizes, another value."""
     (height, width), first, last = options.size, pictures[0], pictures[-1]
-    batches = [[resize_for(steps, picture)] for picture in pictures]
-    larger = resize(first, (height + 69, width + 101))  # more cells on even the coarsest level
-    smaller = resize(last, (height * 3 // 4, width * 2 // 3))
+    batches = [[steps.pixels(picture)] for picture in pictures]
+    larger = resized(first, (height + 69, width + 101))  # more cells on even the coarsest level
+    smaller = resized(last, (height * 3 // 4, width * 2 // 3))
     if options.dynamic:
-        batches.insert(0, [resize(first, options.size)] * 2)  # an axis that is traced at 1 stays 1
+        batches.insert(0, [resized(first, options.size)] * 2)  # an axis that is traced at 1 stays 1
         batches.append([larger, smaller])
     elif not steps.size:
-        batches = [[resize(first, options.size)], *batches, [larger], [resize(last, steps.resized(5, 3))]]
+        batches = [[resized(first, options.size)], *batches, [larger], [resized(last, steps.resized(5, 3))]]
     elif not steps.stretch:
         batches.append([smaller])
     return [model_inputs(batch, steps) for batch in batches]

@@ -12,7 +12,6 @@ import onnx
 import torch
 from onnx import ModelProto
 
-from detr.data.preprocessing import resize_for
 from detr.deploy.export import drawn_pictures
 from detr.deploy.graph import Feed, open_session
 from detr.deploy.raw import wrap
@@ -25,7 +24,7 @@ from detr.inference.predictor import Predictor
 from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 _ROUNDS, _SECONDS_A_ROUND = 3, 0.15  # Windows counts a thread's time in steps of 16 ms
 _SLOW = 2.0  # seconds, after which no further round begins
@@ -138,7 +137,7 @@ def _view(settings: InferenceSettings, size: tuple[int, int]) -> tuple[int, int]
 
 def _inputs(settings: InferenceSettings, size: tuple[int, int]) -> Feed:
     steps = settings.preprocessing
-    return model_inputs([resize_for(steps, drawn_pictures(_view(settings, size))[-1])], steps)
+    return model_inputs([steps.pixels(drawn_pictures(_view(settings, size))[-1])], steps)
 
 
 def one_core_ms(graph: ModelProto, feed: Feed) -> float:

@@ -10,9 +10,8 @@ from pycocotools.mask import iou as iou_of
 from detr.deploy.graph import Feed
 from detr.evaluation.matching import match
 from detr.evaluation.metrics import summarise
-from detr.inference.backends import Backend
 from detr.inference.onnx_backend import OnnxBackend
-from detr.inference.predictor import Predictor
+from detr.inference.predictor import Backend, Predictor
 from detr.inference.pseudo_labels import confident, with_pseudo_labels
 from detr.inference.splits import detect_split
 from detr.structures.detections import DetectionTable

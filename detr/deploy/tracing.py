@@ -23,7 +23,7 @@ from detr.inference.onnx_metadata import IMAGES, SIZES, output_names
 from detr.structures.batch import Batch
 from detr.structures.detections import Decoded
 from detr.structures.preprocessing import Preprocessing
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 OPSET = 18  # the exporter's lowest
 _THINNEST = 32  # a thinner picture is padded to this, in every model that selects tokens

@@ -20,7 +20,7 @@ from detr.errors import RunError, first_line
 from detr.inference.onnx_metadata import IMAGES, output_names
 from detr.inference.selection import least_scores
 from detr.structures.detections import Decoded
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 TOLERANCE, HALF_TOLERANCE = 2e-3, 5e-2  # in scores, and in fractions of the picture's sides
 _OTHER_LABELS = 0.05  # the share that may differ: under a softmax, two classes can be tied too

@@ -4,10 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from detr.data.preprocessing import normalise, pad_batch
 from detr.errors import RunError, first_line
 from detr.inference.onnx_file import read_export, takes_batches
 from detr.inference.onnx_metadata import IMAGES, SIZES, damaged_metadata, output_names
@@ -16,17 +13,23 @@ from detr.structures.detections import Decoded
 from detr.structures.preprocessing import Preprocessing
 
 
-def model_inputs(images: Sequence[Tensor], preprocessing: Preprocessing) -> dict[str, np.ndarray]:
-    """What an export takes, by name, for resized (3, h, w) images."""
-    largest = np.max([image.shape[1:] for image in images], axis=0).tolist()
-    batch = normalise(pad_batch(images, preprocessing.padded(*largest)), preprocessing)
-    return {IMAGES: batch.images.numpy()} | ({} if preprocessing.stretch else {SIZES: batch.sizes.numpy()})
+def model_inputs(images: Sequence[np.ndarray], preprocessing: Preprocessing) -> dict[str, np.ndarray]:
+    """What an export takes, by name, for resized (3, h, w) images: `pad_batch` and `normalise` without torch."""
+    sizes = np.array([image.shape[1:] for image in images], np.int64)
+    batch = np.zeros((len(images), 3, *preprocessing.padded(*sizes.max(0).tolist())), np.float32)
+    mean, std = (255 * np.array([preprocessing.mean, preprocessing.std])).astype(np.float32)[..., None, None]
+    for canvas, image, (height, width) in zip(batch, images, sizes, strict=True):
+        own = canvas[:, :height, :width]
+        own[:] = image
+        own -= mean
+        own /= std
+    return {IMAGES: batch} | ({} if preprocessing.stretch else {SIZES: sizes})
 
 
 class OnnxBackend:
     """`model` is a file, or the bytes of one. Of a raw file only the detector runs, so that every option applies."""
 
-    def __init__(self, model: Path | bytes, device: str | torch.device | None = "cpu") -> None:
+    def __init__(self, model: Path | bytes, device: object = "cpu") -> None:
         self._name = model if isinstance(model, Path) else "The exported model"
         detector, metadata = read_export(model)
         source = detector.SerializeToString() if metadata.raw else model
@@ -36,7 +39,7 @@ class OnnxBackend:
         on_gpu = "CUDAExecutionProvider" in self.session.get_providers()
         self.batch_size = 4 if self._takes_batches and on_gpu else 1
 
-    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
+    def run(self, images: Sequence[np.ndarray], limit: int) -> Decoded[np.ndarray]:
         """The number of detections was fixed at export, whatever the `limit`."""
         batches = [images] if self._takes_batches else [[image] for image in images]
         results, names = [], output_names(self.tasks)

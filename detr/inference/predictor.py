@@ -6,32 +6,48 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
-from detr.data.preprocessing import resize_for
 from detr.errors import InputError, RunError
-from detr.inference.backends import Backend, TorchBackend
 from detr.inference.selection import least_scores, suppress
 from detr.inference.tiling import merge
 from detr.media.frames import Frame, as_frames, frames_in, holds_many
 from detr.media.images import read_image
-from detr.media.pictures import Picture, is_encoded, is_picture
+from detr.media.pictures import Picture, is_array, is_encoded, is_picture
 from detr.media.sources import find_sources
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Decoded, Detections
 from detr.structures.settings import InferenceSettings, Threshold, check_fraction
 from detr.structures.tiling import SMALLEST_TILE, Tiling
-from detr.tasks.interface import Window
-from detr.weights import TrainedModel
+from detr.tasks.interface import ShapeTask, Window
+
+if TYPE_CHECKING:
+    import torch
+
+    from detr.weights.trained import TrainedModel
 
 T = TypeVar("T")
 
 _BLANK_LEVELS = 4  # of 255: a difference that nobody would see, or label
+
+
+@runtime_checkable
+class Backend(Protocol):
+    """What runs a model. Everything else about prediction is the same for every backend."""
+
+    settings: InferenceSettings  # its preprocessing decides what `run` is given
+    tasks: Sequence[ShapeTask]  # beside boxes
+    batch_size: int  # what suits it, where the caller names none
+
+    def run(self, images: Sequence[np.ndarray], limit: int) -> Decoded[np.ndarray]:
+        """Detect on resized (3, h, w) images of one padded size.
+
+        K is the model's own number of detections, raised to `limit` where the model can give that many.
+        """
+        ...
 
 
 class _Crop(NamedTuple):
@@ -69,15 +85,17 @@ class Predictor:
 
     def __init__(
         self,
-        model: TrainedModel | Backend,
-        device: str | torch.device | None = None,
+        model: "TrainedModel | Backend",
+        device: "str | torch.device | None" = None,
         file: Path | None = None,
         precision: str = "auto",
     ) -> None:
         self.file = file  # from which it was loaded
-        self.backend: Backend = (
-            model if isinstance(model, Backend) else TorchBackend(model, device, precision)
-        )
+        if not isinstance(model, Backend):
+            from detr.inference.torch_backend import TorchBackend  # an export runs without torch
+
+            model = TorchBackend(model, device, precision)
+        self.backend: Backend = model
 
     @property
     def settings(self) -> InferenceSettings:
@@ -110,7 +128,7 @@ class Predictor:
         tile: look at overlapping squares of this many pixels, to find small objects. By default as the model was
             trained; 0 looks at the whole picture alone.
         """
-        is_batch = isinstance(images, np.ndarray | Tensor) and images.ndim == 4
+        is_batch = is_array(images) and images.ndim == 4  # type: ignore[union-attr]
         many: Any = is_batch or (isinstance(images, Iterable) and not is_picture(images))
         values: Any = images if many else [images]
         results = self.stream(
@@ -204,7 +222,7 @@ class Predictor:
 
     def _detect(self, crops: Sequence[_Crop], limit: int) -> list[Detections]:
         images = {
-            index: resize_for(self.settings.preprocessing, crop.picture)
+            index: self.settings.preprocessing.pixels(crop.picture)
             for index, crop in enumerate(crops)
             if not crop.is_blank_tile
         }

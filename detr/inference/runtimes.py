@@ -1,5 +1,6 @@
 """What runs an exported file on each `--device`: ONNX Runtime with one of its providers, or OpenVINO."""
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-import torch
 
 from detr.errors import InputError, first_line
 from detr.io.events import log
@@ -22,10 +22,18 @@ def has_cuda() -> bool:
     return _GPUS["cuda"][1] in onnxruntime.get_available_providers()
 
 
+def _threads() -> int:
+    """As many as torch uses, or would. 0 leaves it to the runtime."""
+    if torch := sys.modules.get("torch"):
+        return torch.get_num_threads()
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    return int(stated) if stated.isdecimal() else 0
+
+
 def session_options() -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # its errors reach us as exceptions too
-    options.intra_op_num_threads = torch.get_num_threads()  # so that OMP_NUM_THREADS holds for both
+    options.intra_op_num_threads = _threads()
     # Between runs the cores are needed for decoding pictures.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return options
@@ -48,7 +56,7 @@ class OpenVinoSession:
         # It would choose bfloat16 where the CPU has it, which is too coarse for boxes.
         settings: dict[str, Any] = {"EXECUTION_MODE_HINT": "ACCURACY"}
         if target == "CPU":
-            settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+            settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": _threads()}
         try:
             self._compiled = core.compile_model(core.read_model(model), target, settings)
         except RuntimeError as error:
@@ -63,7 +71,7 @@ class OpenVinoSession:
         return ["OpenVINO"]
 
 
-def open_runtime(model: Path | bytes, device: str | torch.device | None, precision: str, name: object) -> Any:
+def open_runtime(model: Path | bytes, device: object, precision: str, name: object) -> Any:
     """A session for a file or its bytes. `precision` is that of its metadata, and `name` is for messages."""
     kind, _, index = str(device or ("cuda" if has_cuda() else "cpu")).partition(":")
     if kind == "openvino":
@@ -89,6 +97,8 @@ def open_runtime(model: Path | bytes, device: str | torch.device | None, precisi
     if kind == "cpu":
         return on_cpu()
     (title, provider), providers = _GPUS[kind], _gpu_providers(kind, int(index or 0), precision)
+    if "torch" not in sys.modules:  # which would have loaded CUDA's libraries from its wheels
+        onnxruntime.preload_dlls()
     try:
         session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
     except Exception:  # if the CPU can open it, the fault is the provider's

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torchvision.ops import batched_nms
 
 from detr.evaluation.neighbours import overlapping
 from detr.structures.classes import UNUSED, Classes
@@ -12,7 +10,7 @@ from detr.structures.detections import Detections, corners_to_xywh
 from detr.structures.settings import InferenceSettings, Threshold, overruled
 
 FAINTEST = 0.5  # of its threshold: a lower score is neither a cause for doubt nor a sign of a tracked object
-_SUPPRESSED_AT_ONCE = 2000  # torchvision's NMS compares each box with every other
+_SUPPRESSED_AT_ONCE = 2000  # all of them may overlap each other
 
 
 def least_scores(
@@ -42,11 +40,19 @@ def suppress(found: Detections, iou: float) -> Detections:
     """Non-maximum suppression: drop what overlaps a better detection of its class by more than `iou`."""
     if len(found) > _SUPPRESSED_AT_ONCE:
         better, rest = suppress(found[: len(found) // 2], iou), found[len(found) // 2 :]
-        rows, rivals, ious = overlapping(corners_to_xywh(rest.boxes), corners_to_xywh(better.boxes), iou)
-        beaten = rows[(ious > iou) & (rest.labels[rows] == better.labels[rivals])]
+        beaten, _ = _rivals(rest, better, iou)
         return Detections.join([better, suppress(rest[np.setdiff1d(np.arange(len(rest)), beaten)], iou)])
-    # Ranks stand in for the scores, so that of two tied detections the earlier wins. Double precision, since
-    # batched_nms moves the classes' boxes far apart.
-    ranks = torch.arange(len(found), 0, -1, dtype=torch.float64)
-    kept = batched_nms(torch.tensor(found.boxes, dtype=torch.float64), ranks, torch.tensor(found.labels), iou)
-    return found[kept.numpy()]
+    winners, losers = _rivals(found, found, iou)
+    winners, losers = winners[winners < losers], losers[winners < losers]
+    kept, (rows, starts) = np.ones(len(found), bool), np.unique(winners, return_index=True)
+    for row, beaten in zip(rows.tolist(), np.split(losers, starts[1:]), strict=False):
+        if kept[row]:
+            kept[beaten] = False
+    return found[kept]
+
+
+def _rivals(found: Detections, others: Detections, iou: float) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of each pair of one class that overlaps by more than `iou`, in the order of the first."""
+    rows, rivals, ious = overlapping(corners_to_xywh(found.boxes), corners_to_xywh(others.boxes), iou)
+    close = (ious > iou) & (found.labels[rows] == others.labels[rivals])
+    return rows[close], rivals[close]

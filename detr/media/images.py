@@ -53,6 +53,10 @@ class UnreadableImage(InputError):
         return f"Cannot read the image {self.path}: {self.reason}. Replace it or leave it out."
 
 
+class TooManyPixels(UnreadableImage):
+    pass
+
+
 @dataclass(frozen=True)
 class StoredImage:
     """An open image file."""
@@ -96,10 +100,7 @@ def read_image(path: Path | str, upright: bool = True, contrast: Contrast = "str
 
 def decode_image(content: bytes, contrast: Contrast) -> Image.Image:
     """As `read_image` reads a file with this content."""
-    with _explained(f"of {len(content):,} bytes"):
-        picture = _open(io.BytesIO(content)).picture(contrast)
-    picture.info = {}
-    return picture
+    return next(read_pages(content, contrast))[1]
 
 
 def read_reduced(
@@ -122,17 +123,34 @@ def read_reduced(
         return picture, factor
 
 
-def read_pages(path: Path, contrast: Contrast) -> Iterator[tuple[int | None, Image.Image]]:
-    """Each page, upright, with its number from 0; or with None if the file has only one."""
+def read_pages(source: Path | bytes, contrast: Contrast) -> Iterator[tuple[int | None, Image.Image]]:
+    """Each page of a file or its content, upright, with its number from 0; or with None if there is only one."""
+    name = source if isinstance(source, Path) else _name_of(source)
     with ExitStack() as stack:
-        with _explained(path):
-            stored = _open(stack.enter_context(path.open("rb")))
+        with _explained(name):
+            stored = _open(
+                stack.enter_context(source.open("rb") if isinstance(source, Path) else io.BytesIO(source))
+            )
             pages = stored.pages()
         for number, page in enumerate(pages):
-            with _explained(path):
+            with _explained(name):
                 picture = stored.picture(contrast, page=page).copy()  # Pillow reuses it for the next page
             picture.info = {}
             yield number if len(pages) > 1 else None, picture
+
+
+def page_pixels(content: bytes) -> list[int]:
+    """How many pixels each page of a file has. None of them is decoded."""
+    with _explained(_name_of(content)):
+        stored = _open(io.BytesIO(content))
+        if stored.image is None or stored.image.format == "TIFF":
+            return [page.pixels for page in tiff_pages(stored.file)]
+        count = len(stored.pages())  # first, since a GIF's later frames may enlarge it
+        return [stored.image.width * stored.image.height] * min(count, 2**20)
+
+
+def _name_of(content: bytes) -> str:
+    return f"of {len(content):,} bytes"
 
 
 def orientation(image: Image.Image) -> int:
@@ -184,7 +202,7 @@ def _open_heic(file: IO[bytes]) -> Image.Image:
 
 def _check_pixels(count: int) -> None:
     if count > MAX_PIXELS:
-        raise ValueError(_TOO_LARGE)
+        raise Image.DecompressionBombError
 
 
 @contextmanager
@@ -195,6 +213,6 @@ def _explained(path: Path | str) -> Iterator[None]:
     except MemoryError:
         raise
     except Image.DecompressionBombError:
-        raise UnreadableImage(path, _TOO_LARGE) from None
+        raise TooManyPixels(path, _TOO_LARGE) from None
     except Exception as error:  # decoders raise many kinds on damaged data
         raise UnreadableImage(path, getattr(error, "strerror", None) or str(error)) from error

@@ -2,19 +2,21 @@
 
 import io
 import os
+import sys
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, Union
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
 
 from detr.errors import InputError
 from detr.media.images import decode_image, orientation, read_image
 from detr.media.levels import Contrast, from_values, to_rgb
 
-_Decoded = Image.Image | np.ndarray | torch.Tensor
-Picture = str | os.PathLike | bytes | bytearray | memoryview | IO[bytes] | _Decoded
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Picture = Union[str, os.PathLike, bytes, bytearray, memoryview, IO[bytes], Image.Image, np.ndarray, "Tensor"]
 _CHANNELS = (1, 3, 4)
 
 
@@ -24,7 +26,12 @@ def is_encoded(value: object) -> bool:
 
 
 def is_picture(value: object) -> bool:
-    return isinstance(value, str | os.PathLike | _Decoded) or is_encoded(value)
+    return isinstance(value, str | os.PathLike | Image.Image) or is_array(value) or is_encoded(value)
+
+
+def is_array(value: object) -> bool:
+    """Or a tensor. Whoever has one has imported torch, which an export does without."""
+    return isinstance(value, (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", np.ndarray)))
 
 
 def as_picture(value: Picture, contrast: Contrast) -> Image.Image:
@@ -36,13 +43,13 @@ def as_picture(value: Picture, contrast: Contrast) -> Image.Image:
         if not value.width or not value.height:
             raise InputError("The image has no pixels.")
         return to_rgb(ImageOps.exif_transpose(value) if orientation(value) > 1 else value.copy(), contrast)
-    if isinstance(value, torch.Tensor):
-        tensor = value.detach().cpu()
+    if isinstance(value, np.ndarray):
+        return _from_array(value, contrast, usual_axis=2)
+    if is_array(value):
+        tensor = value.detach().cpu()  # type: ignore[union-attr]
         return _from_array(
             (tensor.float() if tensor.is_floating_point() else tensor).numpy(), contrast, usual_axis=0
         )
-    if isinstance(value, np.ndarray):
-        return _from_array(value, contrast, usual_axis=2)
     raise InputError(
         f"Cannot predict on a {type(value).__name__}. Give a path, bytes, an open file, a PIL image, an array, "
         "a tensor or a list."

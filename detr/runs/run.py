@@ -31,8 +31,8 @@ from detr.runs.records import Records, read_entries
 from detr.runs.request import Request
 from detr.runs.trackers import start_trackers
 from detr.runtime.agreement import from_main_process
-from detr.weights import TrainedModel, save_weights
-from detr.weights.file import DamagedFile
+from detr.weights.file import DamagedFile, save_weights
+from detr.weights.trained import TrainedModel
 
 _RUNS = Path("runs")
 

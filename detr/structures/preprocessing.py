@@ -4,7 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+from PIL import Image
+
 from detr.media.levels import Contrast
+from detr.media.resizing import resized
 from detr.structures.resize import Fit, Resize, ShortSide, Stretch
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -25,6 +29,10 @@ class Preprocessing:
     def resized(self, height: int, width: int) -> tuple[int, int]:
         """The size of a picture after resizing."""
         return self.resize(height, width)
+
+    def pixels(self, picture: Image.Image) -> np.ndarray:
+        """(3, h, w) from 0 to 255: the picture as the model sees it."""
+        return resized(picture, self.resize(picture.height, picture.width), self.antialias)
 
     def padded(self, height: int, width: int) -> tuple[int, int]:
         """The size of a resized picture after padding."""

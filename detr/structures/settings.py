@@ -33,6 +33,18 @@ def overruled(own: Sequence[float], classes: Classes, threshold: Threshold) -> l
     return result
 
 
+def parse_thresholds(words: Sequence[str]) -> Threshold:
+    """Each is T or NAME=T."""
+    given = {}
+    for word in words:
+        name, _, number = word.rpartition("=")
+        try:
+            given[name or None] = float(number)
+        except ValueError:
+            raise InputError(f"The threshold is {word!r}. Give a number such as 0.4, or NAME=0.4.") from None
+    return given
+
+
 def check_fraction(what: str, value: float) -> None:
     if not 0 <= value <= 1:
         raise InputError(f"{what} is {value:g}. Give a number from 0 to 1, such as 0.5.")

@@ -12,6 +12,7 @@ from detr.errors import InputError
 from detr.media.images import read_reduced
 from detr.media.levels import Contrast
 from detr.structures.classes import Classes
+from detr.structures.detections import Detections, corners_to_xywh
 from detr.structures.identity import Identities
 from detr.structures.instances import Instances
 
@@ -46,10 +47,19 @@ class Annotations(Instances):
     labels: np.ndarray  # (M,) int: indices into the split's classes
     crowd: np.ndarray  # (M,) bool: not trained on, and neither a hit nor a miss when scoring
     areas: np.ndarray  # (M,) float64: what decides between small, medium and large
+    scores: np.ndarray | None = None  # (M,) float, if a model found them
 
     @classmethod
     def of_boxes(cls, boxes: np.ndarray, labels: np.ndarray) -> Self:
         return cls(boxes=boxes, labels=labels, crowd=np.zeros(len(boxes), bool), areas=boxes[:, 2:].prod(1))
+
+    @classmethod
+    def of_detections(cls, found: Detections) -> Self:
+        """For a person to correct."""
+        found = found[(found.boxes[:, 2:] > found.boxes[:, :2]).all(1)]
+        objects = cls.of_boxes(corners_to_xywh(found.boxes).round(2), found.labels)
+        shapes = {task: own.as_labels(editable=True) for task, own in found.by_task.items()}
+        return replace(objects, scores=found.scores, by_task=shapes)
 
 
 @dataclass(frozen=True, eq=False)

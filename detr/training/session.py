@@ -38,8 +38,8 @@ from detr.training.stepping.feeding import Feed
 from detr.training.stepping.fitting import fit_in_memory, report_fit
 from detr.training.stepping.memory import REMEDIES, MemoryProbe
 from detr.training.stepping.step import Stepper, build_accelerator, save_memory
-from detr.weights import TrainedModel
 from detr.weights.file import load_weights
+from detr.weights.trained import TrainedModel
 
 _READING_THREADS_BESIDE_A_GPU = 4
 _SECONDS_TO_TIME_AN_EXPORT = 20  # a shorter run is a trial, which should not wait for that

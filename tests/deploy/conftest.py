@@ -7,7 +7,7 @@ from PIL import Image
 
 import detr
 from detr.data.synthetic import write_shapes
-from detr.weights import save_weights
+from detr.weights.file import save_weights
 from tests.tiny import lively_model
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "onnx_predict.py")

@@ -12,7 +12,8 @@ from PIL import Image
 import detr
 from detr.inference.onnx_file import read_export
 from detr.structures.tiling import Tiling
-from detr.weights import load_model, save_weights
+from detr.weights.file import save_weights
+from detr.weights.sources import load_model
 from tests.deploy.conftest import PHOTO_SIZES
 from tests.deploy.test_export import (
     assert_predicts_as_pytorch,

@@ -20,7 +20,8 @@ from detr.data.synthetic import write_shapes
 from detr.deploy import rewrites, verification
 from detr.inference.onnx_file import read_export
 from detr.inference.predictor import Predictor
-from detr.weights import load_model, save_weights
+from detr.weights.file import save_weights
+from detr.weights.sources import load_model
 from tests.deploy.conftest import EXAMPLE, SIZE
 from tests.deploy.labelling import own_labels
 from tests.inference.messages import lines_naming, naming, warnings_naming

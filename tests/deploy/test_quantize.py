@@ -19,7 +19,8 @@ from detr.deploy.search import MixedPrecisionSearch
 from detr.deploy.statistics import Statistics
 from detr.inference.onnx_backend import OnnxBackend
 from detr.inference.onnx_file import read_export
-from detr.weights import load_model, save_weights
+from detr.weights.file import save_weights
+from detr.weights.sources import load_model
 from tests.deploy.labelling import own_labels
 from tests.inference.messages import lines_naming, naming
 from tests.tiny import REAL_TIME, lively_model

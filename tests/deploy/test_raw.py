@@ -15,7 +15,6 @@ from PIL import Image
 
 import detr
 from detr.cli import main
-from detr.data.preprocessing import resize_for
 from detr.deploy.raw import wrap
 from detr.inference.canvas import Canvas
 from detr.inference.onnx_backend import OnnxBackend, model_inputs
@@ -29,7 +28,7 @@ from detr.structures.resize import Fit, ShortSide, Stretch
 from detr.structures.settings import InferenceSettings
 from detr.structures.tiling import Tiling
 from detr.tasks.masks import Masks
-from detr.weights import save_weights
+from detr.weights.file import save_weights
 from tests.deploy.conftest import EXAMPLE
 from tests.inference.messages import naming
 from tests.tiny import lively_model
@@ -115,7 +114,7 @@ def test_the_detector_gets_the_inputs_that_predict_gives_it(size, resize, antial
     steps = Preprocessing(resize, antialias=antialias)
     inference = InferenceSettings(classes=CLASSES, preprocessing=steps)
     raw, picture = made_up_raw_file(inference, 0), noise(*size)
-    expected = model_inputs([resize_for(steps, picture)], steps)
+    expected = model_inputs([steps.pixels(picture)], steps)
     raw.graph.output.extend(onnx.ValueInfoProto(name=name) for name in expected)
     level = 1 / 255 / min(steps.std)  # Pillow rounds between its two passes in its own way
     for found, wanted in zip(run(raw, picture)[3:], expected.values(), strict=True):
@@ -206,7 +205,7 @@ def test_openvino_shrinks_a_picture_with_antialiasing_too():
     raw.graph.output.append(onnx.ValueInfoProto(name="images"))
     session = OpenVinoSession(raw.SerializeToString(), "CPU", "raw")
     (found,) = session.run(["images"], {"image": np.array(picture)})
-    expected = model_inputs([resize_for(steps, picture)], steps)["images"]
+    expected = model_inputs([steps.pixels(picture)], steps)["images"]
     np.testing.assert_allclose(found, expected, atol=1.01 / 255 / min(steps.std))
 
 

@@ -42,7 +42,7 @@ class BlockFinder:
             _, height, width = image.shape
             found = [
                 (0.9 - 0.3 * label, label, x.start / width, y.start / height, x.stop / width, y.stop / height)
-                for label, channel in enumerate(image.numpy())
+                for label, channel in enumerate(image)
                 for y, x in ndimage.find_objects(ndimage.label(channel > 127)[0])
                 if min(x.stop - x.start, y.stop - y.start) >= 3
             ]

@@ -4,7 +4,7 @@ import pytest
 
 import detr
 from detr.data.synthetic import write_shapes
-from detr.weights import save_weights
+from detr.weights.file import save_weights
 from tests.tiny import tiny_model
 
 

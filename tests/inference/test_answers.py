@@ -18,7 +18,7 @@ from detr.inference.predictor import Predictor
 from detr.media.drawing import colour_of
 from detr.media.video import writing_video
 from detr.structures.classes import Classes
-from detr.weights import save_weights
+from detr.weights.file import save_weights
 from tests.inference.blocks import BlockFinder, picture
 from tests.inference.messages import naming
 from tests.tiny import tiny_model

@@ -13,7 +13,7 @@ import detr
 from detr.cli import main
 from detr.inference.predictor import Predictor
 from detr.inference.splits import detect_split
-from detr.weights import save_weights
+from detr.weights.file import save_weights
 from tests.evaluation.cases import as_coco, make_split, pycocotools_evaluation, random_case
 from tests.inference.blocks import BlockFinder, picture
 from tests.inference.messages import naming, warnings_naming

@@ -16,7 +16,7 @@ import detr
 from detr.errors import InputError
 from detr.inference.predictor import Predictor
 from detr.media.video import UnreadableVideo, Video, writing_video
-from detr.weights import save_weights
+from detr.weights.file import save_weights
 from tests.inference.blocks import BlockFinder, picture
 from tests.inference.messages import naming, warnings_naming
 from tests.inference.test_predict_command import IMAGE, contents, film, rows, run, write  # noqa: F401

@@ -14,9 +14,9 @@ from detr.config import read_config
 from detr.losses import Criterion, total_loss
 from detr.models import build_model
 from detr.structures.batch import Batch, Targets
-from detr.weights import load_model
 from detr.weights.importers import realtime, rf_detr
 from detr.weights.importers.tensors import new_names
+from detr.weights.sources import load_model
 from tests.reference import formula
 
 CASES = Path(__file__).parent / "cases"

@@ -14,9 +14,9 @@ from detr.models import build_model
 from detr.models.grid import Grid
 from detr.ops.boxes import to_centres
 from detr.structures.batch import Batch, Targets
-from detr.weights import load_model
 from detr.weights.importers.relation_detr import RULES
 from detr.weights.importers.tensors import new_names
+from detr.weights.sources import load_model
 from tests.reference import formula
 
 CASES = Path(__file__).parent / "cases"

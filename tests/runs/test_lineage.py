@@ -15,7 +15,7 @@ from detr.cli import main
 from detr.config import DataConfig
 from detr.data.datasets import open_dataset
 from detr.data.splitting.identifying import identities_of
-from detr.weights import load_model
+from detr.weights.sources import load_model
 from tests.data.splitting.test_splitting import dataset, panning, photos
 from tests.training.runs import config_for, train
 

@@ -16,7 +16,7 @@ from detr.config import read_config
 from detr.config.loading import save_config
 from detr.data.synthetic import write_shapes
 from detr.training import session
-from detr.weights import load_model
+from detr.weights.sources import load_model
 from tests.training.runs import assert_same_end, checkpoints, config_for, train
 
 LABELS = "data/annotations/instances_train.json"

@@ -10,7 +10,7 @@ import detr
 from detr.data.synthetic import write_shapes
 from detr.training.loop import validation
 from detr.training.stepping.step import Stepper
-from detr.weights import load_model
+from detr.weights.sources import load_model
 from tests.training.runs import assert_same_end, checkpoints, entries, train
 
 SETTINGS = {"data.preset": "detr", "train.ema": 0.99, "train.log_every": 3, "model.backbone.drop_path": 0.2}

@@ -9,9 +9,9 @@ import torch
 
 import detr
 from detr.cli import main
-from detr.inference.backends import TorchBackend
+from detr.inference.torch_backend import TorchBackend
 from detr.runtime.precision import fast_precision, tensor_cores
-from detr.weights import save_weights
+from detr.weights.file import save_weights
 from tests.tiny import REAL_TIME, lively_model
 from tests.training.runs import train
 

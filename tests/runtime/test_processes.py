@@ -13,7 +13,7 @@ import detr
 from detr.cli import main
 from detr.data.synthetic import write_shapes
 from detr.runtime.processes import cores, join, launch
-from detr.weights import save_weights
+from detr.weights.file import save_weights
 from tests.tiny import REAL_TIME, lively_model
 from tests.training import scenarios
 from tests.training.runs import ENVIRONMENT, ROOT, assert_same_end, checkpoints, config_file, entries, train

@@ -8,7 +8,7 @@ import torch
 
 from detr.losses import Criterion, total_loss
 from detr.training.stepping.step import _can_compile
-from detr.weights import save_weights
+from detr.weights.file import save_weights
 from tests.tiny import lively_model, random_batch
 from tests.training.runs import entries, train
 from tests.training.scenarios import DIVISIBLE

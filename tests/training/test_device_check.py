@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from detr.inference.backends import TorchBackend
+from detr.inference.torch_backend import TorchBackend
 from detr.training.stepping.device_check import fault_in_a_step
 from tests.tiny import REAL_TIME, lively_model, tiny_config, tiny_model
 from tests.training.runs import train
@@ -72,7 +72,7 @@ def test_the_first_prediction_is_compared_with_the_cpu(shift, monkeypatch, capsy
     def shifted(right):
         return lambda *args: replace(found := right(*args), boxes=found.boxes + shift)
 
-    monkeypatch.setattr("detr.inference.backends.is_checked_first", lambda device: True)
+    monkeypatch.setattr("detr.inference.torch_backend.is_checked_first", lambda device: True)
     on_every_second_call(monkeypatch, TorchBackend, "_run", shifted)
     assert TorchBackend(model, CPU).run([image], 10).boxes.tolist() == expected.boxes.tolist()
     assert ("CPU" in "".join(capsys.readouterr())) == bool(shift)

@@ -10,7 +10,8 @@ from detr.config.loading import shipped_configs
 from detr.data.synthetic import write_shapes
 from detr.structures.classes import Classes
 from detr.training import session
-from detr.weights import load_model, save_weights
+from detr.weights.file import save_weights
+from detr.weights.sources import load_model
 from detr.weights.transfer import transfer
 from tests.tiny import tiny_model
 from tests.training.runs import OVERFITTING, assert_same_end, checkpoints, entries, train

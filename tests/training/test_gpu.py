@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 
 import detr
 from detr.config import load_config
-from detr.inference.backends import TorchBackend
+from detr.inference.torch_backend import TorchBackend
 from detr.runtime.precision import tensor_cores
 from detr.training.stepping.device_check import fault_in_a_step
 from tests.tiny import REAL_TIME, lively_model, tiny_config, tiny_model

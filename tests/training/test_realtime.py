@@ -9,7 +9,8 @@ from detr.config import load_config, read_config
 from detr.optimization import build_optimizer
 from detr.structures.classes import Classes
 from detr.training.stepping.batch_norm import running_statistics, synchronise_batch_norms
-from detr.weights import load_model, save_weights
+from detr.weights.file import save_weights
+from detr.weights.sources import load_model
 from tests.tiny import REAL_TIME, lively_model, random_batch, tiny_config, tiny_model
 from tests.training.runs import assert_same_end, train_auto
 

@@ -8,7 +8,7 @@ from detr.config import load_config
 from detr.structures.classes import Classes
 from detr.structures.split import Annotations, Split
 from detr.training.planning.auto import Choices, make_room_for_boxes
-from detr.weights import load_model
+from detr.weights.sources import load_model
 from tests.data.files import picture, write
 
 

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import detr
 from detr.config import load_config
 from detr.losses import Criterion
-from detr.weights import load_model
+from detr.weights.sources import load_model
 from tests.training.runs import checkpoints, config_for, entries, train
 
 

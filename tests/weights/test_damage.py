@@ -15,8 +15,8 @@ from safetensors.torch import load_file, save_file
 
 import detr
 from detr.cli import main
-from detr.weights import load_model, save_weights
-from detr.weights.file import DamagedFile
+from detr.weights.file import DamagedFile, save_weights
+from detr.weights.sources import load_model
 from tests.inference.messages import lines_naming, naming
 from tests.tiny import tiny_model
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 import detr
 from detr.config import load_config
 from detr.structures.batch import Batch
-from detr.weights import load_model
+from detr.weights.sources import load_model
 from tests.inference.messages import warnings_naming
 from tests.training.runs import checkpoints, entries
 

@@ -16,7 +16,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from detr.structures.resize import ShortSide
-from detr.weights import load_model
+from detr.weights.sources import load_model
 from tests.reference import formula
 
 # What the authors' conversion to transformers renames, in order. A decoder's norms are numbered out of their order.
@@ -141,7 +141,9 @@ def transfer(*, incomplete_path, xet_file_data, **_):
     urllib.request.urlretrieve(xet_file_data.refresh_route, incomplete_path)
 huggingface_hub.file_download.xet_get = transfer
 """
-LOAD = "from detr.weights import load_model; print(load_model('relation_detr_r50_coco').preprocessing)"
+LOAD = (
+    "from detr.weights.sources import load_model; print(load_model('relation_detr_r50_coco').preprocessing)"
+)
 BUILD_AUTO = """
 from detr.config import read_config
 from detr.models import build_backbone

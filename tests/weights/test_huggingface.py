@@ -9,7 +9,7 @@ from PIL import Image
 import detr
 from detr.losses import Criterion, total_loss
 from detr.structures.batch import Batch
-from detr.weights import load_model
+from detr.weights.sources import load_model
 from tests.tiny import random_batch
 
 PUBLISHED = "facebook/detr-resnet-50"

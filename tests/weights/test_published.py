@@ -14,7 +14,8 @@ import torch
 
 import detr
 from detr.config.catalogue import PUBLISHED, SIZES
-from detr.weights import load_model, locate
+from detr.weights.locating import locate
+from detr.weights.sources import load_model
 from tests.inference.messages import lines_naming, naming
 from tests.reference import formula
 

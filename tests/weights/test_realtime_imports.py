@@ -17,7 +17,8 @@ from detr.config import read_config
 from detr.models import build_model
 from detr.structures.batch import Batch
 from detr.structures.resize import Fit, ShortSide, Stretch
-from detr.weights import load_model, save_weights
+from detr.weights.file import save_weights
+from detr.weights.sources import load_model
 from tests.inference.messages import naming, warnings_naming
 from tests.weights.transformers_models import NAMES, saved_model
 

@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 
 from detr import InputError
 from detr.structures.classes import Classes
-from detr.weights import load_model, save_weights
-from detr.weights.file import DamagedFile
+from detr.weights.file import DamagedFile, save_weights
+from detr.weights.sources import load_model
 from tests.inference.messages import naming
 from tests.tiny import random_batch, tiny_model
 

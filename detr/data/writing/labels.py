@@ -1,24 +1,22 @@
 """The label files of each format. A writer is given splits whose images already lie in the dataset's folder."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 from xml.etree import ElementTree
 
 import numpy as np
 import yaml
 
 from detr.data.formats.yolo_rows import box_as_polygon
+from detr.data.writing.label_studio import write_label_studio
+from detr.data.writing.parts import polygons, xml_text
 from detr.errors import InputError
 from detr.io.files import write_json, write_text
-from detr.structures.split import Annotations, Split
-from detr.tasks.masks.polygons import NO_OUTLINE, one_polygon_within, polygons_of, rle_of
+from detr.structures.split import Split
+from detr.tasks.masks.polygons import NO_OUTLINE, polygons_of, rle_of
 from detr.tasks.masks.rle import for_json
-
-_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +118,7 @@ def write_voc(splits: Sequence[Split], root: Path) -> None:
                 objects.labels,
                 objects.crowd,
                 objects.boxes.tolist(),
-                _polygons(objects, (height, width)),
+                polygons(objects, (height, width)),
                 strict=True,
             ):
                 item = _element("object", name=split.classes.names[label], difficult=int(crowd))
@@ -134,61 +132,17 @@ def write_voc(splits: Sequence[Split], root: Path) -> None:
                     }
                     item.append(_element("polygon", **points))
                 annotation.append(item)
-            (folder / f"{stems[image]}.xml").write_text(_xml(annotation), encoding="utf-8", newline="\n")
+            (folder / f"{stems[image]}.xml").write_text(xml_text(annotation), encoding="utf-8", newline="\n")
     # Without it, CVAT expects the twenty classes of the Pascal challenge.
     write_json(root / "dataset_meta.json", {"labels": splits[0].classes.names})
-
-
-def write_label_studio(splits: Sequence[Split], root: Path, section: str = "annotations") -> None:
-    def task(split: Split, image: int) -> dict[str, Any]:
-        height, width = split.sizes[image].tolist()
-        common = {"to_name": "image", "original_width": width, "original_height": height}
-        result = [
-            {"id": f"box{row}", **common, **_region(split.classes.names[label], box, polygon)}
-            for row, (label, box, polygon) in enumerate(_fractions(split, image))
-        ]
-        address = f"/data/local-files/?d={quote(split.path(image).relative_to(root).as_posix())}"
-        return {"data": {"image": address, "split": split.name}, section: [{"result": result}]}
-
-    write_json(
-        root / "tasks.json", [task(split, image) for split in splits for image in range(len(split))], None
-    )
-    view = ElementTree.Element("View")
-    ElementTree.SubElement(view, "Image", name="image", value="$image")
-    tools = {"RectangleLabels": "label"} | (
-        {"PolygonLabels": "outline"} if any(split.labelled("masks").any() for split in splits) else {}
-    )
-    for tool, name in tools.items():
-        labels = ElementTree.SubElement(view, tool, name=name, toName="image")
-        labels.extend([ElementTree.Element("Label", value=each) for each in splits[0].classes.names])
-    write_text(root / "label_config.xml", _xml(view))
-
-
-def _region(name: str, box: list[float], polygon: np.ndarray) -> dict[str, Any]:
-    if len(polygon):
-        value = {"points": (100 * polygon).tolist(), "closed": True, "polygonlabels": [name]}
-        return {"type": "polygonlabels", "from_name": "outline", "value": value}
-    value = {key: 100 * part for key, part in zip(("x", "y", "width", "height"), box, strict=True)}
-    return {
-        "type": "rectanglelabels",
-        "from_name": "label",
-        "value": value | {"rotation": 0, "rectanglelabels": [name]},
-    }
 
 
 def _fractions(split: Split, image: int) -> Iterator[tuple[int, list[float], np.ndarray]]:
     """Each label with its box and its one polygon, if any, as fractions of the image. Crowds are left out."""
     objects, sides = split.annotations[split.rows(image)], split.sizes[image][::-1]
     objects = objects[~objects.crowd]
-    polygons = [polygon / sides for polygon in _polygons(objects, sides[::-1].tolist())]
-    return zip(objects.labels.tolist(), (objects.boxes / np.tile(sides, 2)).tolist(), polygons, strict=True)
-
-
-def _polygons(objects: Annotations, size: Sequence[int]) -> list[np.ndarray]:
-    """One for each object, without points if it has no outline."""
-    if "masks" not in objects.by_task:
-        return [NO_OUTLINE] * len(objects)
-    return [one_polygon_within(outline, size) for outline in objects.by_task["masks"].each()]
+    outlines = [polygon / sides for polygon in polygons(objects, sides[::-1].tolist())]
+    return zip(objects.labels.tolist(), (objects.boxes / np.tile(sides, 2)).tolist(), outlines, strict=True)
 
 
 def _element(tag: str, **children: object) -> ElementTree.Element:
@@ -198,11 +152,6 @@ def _element(tag: str, **children: object) -> ElementTree.Element:
             round(value, 6) if isinstance(value, float) else value
         )
     return element
-
-
-def _xml(element: ElementTree.Element) -> str:
-    ElementTree.indent(element)
-    return _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(element, "unicode")) + "\n"
 
 
 WRITERS = {

@@ -17,7 +17,7 @@ from detr.structures.settings import InferenceSettings, thresholds_of
 from detr.structures.split import Split
 from detr.tasks import tasks_named
 from detr.training.stepping.average import Average
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 _NMS_IOUS = (0.7, 0.5)
 _WORTH_A_STEP = 0.002

@@ -9,7 +9,7 @@ from detr.config.schema import values_of
 from detr.training.planning.auto import Choices
 from detr.training.planning.initial_model import Origin
 from detr.training.stepping.batch_norm import FEWEST_FOR_STATISTICS
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 from detr.weights.transfer import transformer_fits
 
 _OF_THE_FAMILY = (

@@ -21,8 +21,8 @@ from detr.structures.split import Split
 from detr.structures.tiling import Tiling
 from detr.training.planning.old_classes import OldClasses
 from detr.training.planning.teacher import missed_objects
-from detr.weights import TrainedModel
 from detr.weights.file import load_weights
+from detr.weights.trained import TrainedModel
 from detr.weights.transfer import backbone_fits, transfer, transformer_fits
 
 

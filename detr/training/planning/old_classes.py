@@ -17,7 +17,7 @@ from detr.structures.classes import Classes
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
 from detr.tasks import SHAPE_TASKS
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 _SAME_OBJECT = 0.5  # IoU with a labelled box, which then has the last word
 _ON_VAL = "val/"  # before the names of those tensors in a checkpoint

@@ -47,8 +47,9 @@ from detr.training.planning.old_classes import OldClasses, with_found
 from detr.training.planning.precision import training_precision
 from detr.training.stepping.batch_norm import shares_batch_norm
 from detr.training.stepping.memory import MemoryProbe, largest_fitting
-from detr.weights import TrainedModel, load_model
 from detr.weights.file import read_lineage
+from detr.weights.sources import load_model
+from detr.weights.trained import TrainedModel
 
 _EVALUATIONS = 6
 _TEACHING_SHARE = 0.05  # of train.minutes

@@ -13,7 +13,7 @@ from detr.inference.splits import detect_split
 from detr.io.events import log
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 _MOST_COVERED = 0.3  # of a detection's area, by any labelled box
 _MOST_MISSED = 0.2  # of a class's boxes. A teacher that finds more means something else by the name.

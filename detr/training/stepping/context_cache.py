@@ -19,7 +19,7 @@ from detr.runtime.precision import autocast
 from detr.structures.batch import CONTEXT_STRIDE, Batch, context_cells
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 _BYTES_A_VALUE = 2
 

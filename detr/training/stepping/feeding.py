@@ -12,7 +12,7 @@ from detr.structures.batch import Batch
 from detr.structures.split import Split
 from detr.training.stepping.context_cache import ContextCache, caches_context
 from detr.training.stepping.fitting import Division
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 
 class Feed:

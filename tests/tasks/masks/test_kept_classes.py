@@ -6,7 +6,7 @@ from pycocotools.mask import decode
 import detr
 from detr.tasks.masks.polygons import rle_of
 from detr.training import session
-from detr.weights import save_weights
+from detr.weights.file import save_weights
 from tests.tiny import tiny_model
 from tests.training.runs import assert_same_end, entries, train, train_auto
 

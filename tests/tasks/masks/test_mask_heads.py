@@ -16,7 +16,7 @@ from detr.structures.matched import Matches
 from detr.tasks import SHAPE_TASKS
 from detr.tasks.masks.heads import MaskFactors
 from detr.tasks.masks.losses import sample_masks
-from detr.weights import load_model
+from detr.weights.sources import load_model
 from tests.tiny import REAL_TIME, lively_model, random_batch, tiny_model
 from tests.weights.test_realtime_imports import SMALL, Ranking, drawn_pictures
 from tests.weights.transformers_models import saved_model

@@ -14,7 +14,8 @@ from detr.config import load_config, read_config
 from detr.deploy.latency import Latency
 from detr.training.planning.auto import Choices, Stopwatch, choose_recipe, make_room_for_boxes
 from detr.training.planning.auto.search import largest_within
-from detr.weights import load_model, save_weights
+from detr.weights.file import save_weights
+from detr.weights.sources import load_model
 from tests.tiny import tiny_model
 from tests.training.planning.test_recipe import GPU, LAPTOP, box_at_the_input, dataset
 from tests.training.runs import assert_same_end, train_auto

@@ -11,7 +11,7 @@ from detr.config import DataConfig, read_config
 from detr.data.datasets import limited, open_dataset
 from detr.data.synthetic import write_shapes
 from detr.inference.predictor import Predictor
-from detr.weights import load_model
+from detr.weights.sources import load_model
 from tests.training.runs import assert_same_end, entries, train, train_auto
 
 

@@ -19,7 +19,7 @@ from detr.training.planning.auto.profile import DataProfile
 from detr.training.planning.auto.queries import choose_queries
 from detr.training.planning.auto.speed import Timer, choose_for_latency
 from detr.training.planning.precision import launchers_precision
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 _SIDED = re.compile(r"(?<![A-Za-z])(left|right|LEFT|RIGHT)(?![a-z])|(Left|Right)(?![a-z])|[左右]")
 _MIRRORED_LETTERS = {"b": "d", "p": "q"}

@@ -13,7 +13,7 @@ from detr.io.events import silenced
 from detr.runtime.agreement import from_main_process
 from detr.structures.split import Split
 from detr.training.planning.initial_model import new_model
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from detr.training.stepping.feeding import Feed
 from detr.training.stepping.fitting import Division, fit_in_memory
 from detr.training.stepping.memory import MemoryProbe
 from detr.training.stepping.step import Stepper, build_accelerator, save_memory
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 _STEPPED_IMAGES, _TIMED_IMAGES, _TIMED_TILES = 12, 3, 4
 _FEWEST_STEPS, _MOST_STEPS = 3, 60

@@ -1,14 +1,13 @@
-"""What runs a model. Everything else about prediction is the same for every backend."""
+"""Detecting with a torch module."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from detr.data.preprocessing import normalise, pad_batch
 from detr.errors import first_line
@@ -16,25 +15,10 @@ from detr.io.events import log
 from detr.runtime.devices import is_checked_first
 from detr.runtime.precision import autocast, available_precision, tensor_cores
 from detr.structures.detections import Decoded
-from detr.structures.settings import InferenceSettings
 from detr.tasks import ShapeTask
-from detr.weights import TrainedModel
+from detr.weights.trained import TrainedModel
 
 _COMPARED, _TOLERANCE = 10, 0.005  # of the best detections; in scores, and in fractions of the image
-
-
-@runtime_checkable
-class Backend(Protocol):
-    settings: InferenceSettings  # its preprocessing decides what `run` is given
-    tasks: Sequence[ShapeTask]  # beside boxes
-    batch_size: int  # what suits it, where the caller names none
-
-    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
-        """Detect on resized (3, h, w) images of one padded size.
-
-        K is the model's own number of detections, raised to `limit` where the model can give that many.
-        """
-        ...
 
 
 class TorchBackend:
@@ -55,7 +39,7 @@ class TorchBackend:
     def device(self) -> torch.device:
         return next(self.model.module.parameters()).device
 
-    def run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
+    def run(self, images: Sequence[np.ndarray], limit: int) -> Decoded[np.ndarray]:
         if self._is_unchecked:
             self._is_unchecked, device = False, self.device
             if fault := self._fault_on(images[0]):
@@ -63,7 +47,7 @@ class TorchBackend:
                 self.model.module.cpu()
         return self._run(images, limit)
 
-    def _fault_on(self, image: Tensor) -> str | None:
+    def _fault_on(self, image: np.ndarray) -> str | None:
         """Against the CPU's answer."""
         expected = TorchBackend(replace(self.model, module=deepcopy(self.model.module).cpu()))._run(
             [image], 0
@@ -79,9 +63,9 @@ class TorchBackend:
 
     # Not inference mode: a tensor that the module cached under it could not be trained with.
     @torch.no_grad()
-    def _run(self, images: Sequence[Tensor], limit: int) -> Decoded[np.ndarray]:
+    def _run(self, images: Sequence[np.ndarray], limit: int) -> Decoded[np.ndarray]:
         device, module, preprocessing = self.device, self.model.module, self.settings.preprocessing
-        batch = pad_batch(list(images), preprocessing.padded(*images[0].shape[1:]))
+        batch = pad_batch(list(map(torch.as_tensor, images)), preprocessing.padded(*images[0].shape[1:]))
         if device.type == "cuda":  # from pinned memory, a copy need not be waited for
             batch = batch.pin_memory()
         batch = normalise(batch.to(device), preprocessing)

@@ -1,0 +1,145 @@
+"""Objects as Label Studio's regions: for a project that we write, and for the interface of a user's own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+from urllib.parse import quote
+from xml.etree import ElementTree
+
+import numpy as np
+
+from detr.data.formats.label_studio import INTERFACE_FILE
+from detr.data.writing.parts import polygons, xml_text
+from detr.errors import InputError, some_of
+from detr.io.files import write_json, write_text
+from detr.structures.classes import UNUSED, Classes
+from detr.structures.split import Annotations, Split
+
+_SHAPES = ("rectangle", "polygon")
+
+
+class Tool(NamedTuple):
+    """How an object of one class is drawn in one shape."""
+
+    name: str  # of the tag that draws
+    label: str
+    labels_name: str | None = None  # of the tag with the labels, if that is another
+
+
+@dataclass(frozen=True)
+class Interface:
+    image: str  # its tag's name
+    field: str  # of a task's data, with the image's address
+    tools: Sequence[dict[str, Tool]]  # for each class, by shape
+
+    @classmethod
+    def parse(cls, config: str, classes: Classes) -> Self:
+        """A label stands for the class of its name, in any letter case, and for those in its `predicted_values`."""
+        try:
+            if "<!ENTITY" in config:
+                raise ElementTree.ParseError("it declares entities")
+            tags = list(ElementTree.fromstring(config.strip()).iter())
+        except (ElementTree.ParseError, ValueError) as error:
+            raise InputError(f"The labelling interface cannot be read ({error}). Repair it.") from None
+        for image in (tag for tag in tags if tag.tag.lower() == "image" and tag.get("value")):
+            controls = [tag for tag in tags if image.get("name") in tag.get("toName", "").split(",")]
+            tools: list[dict[str, Tool]] = [{} for _ in classes.names]
+            for shape, choices in _choices(controls):
+                names = Classes(tuple(choices), (0,) * len(choices))
+                for own, place in zip(tools, classes.labels_in(names), strict=True):
+                    if place >= 0:
+                        own.setdefault(shape, choices[names.names[place]])
+            if any(tools):
+                return cls(image.attrib["name"], image.attrib["value"].lstrip("$"), tools)
+        raise InputError(
+            "The labelling interface has no rectangles or polygons on an image for any class of the model: "
+            f"{some_of([name for name in classes.names if name != UNUSED], 20)}. Name a label as a class, "
+            'or give it predicted_values="CLASS".'
+        )
+
+    def regions(self, objects: Annotations, size: Sequence[int]) -> list[dict[str, Any]]:
+        """An outline becomes a polygon, and a box a rectangle, unless only the other is on offer."""
+        height, width = size
+        results, percent = [], 100 / np.array([width, height])
+        common = {"to_name": self.image, "original_width": width, "original_height": height}
+        for row, (label, polygon) in enumerate(zip(objects.labels, polygons(objects, size), strict=True)):
+            if objects.crowd[row] or not (tools := self.tools[label]):
+                continue
+            x, y, w, h = (objects.boxes[row] * np.tile(percent, 2)).tolist()
+            value: dict[str, Any] = {"x": x, "y": y, "width": w, "height": h, "rotation": 0}
+            shape = (
+                "polygon"
+                if "rectangle" not in tools or (len(polygon) and "polygon" in tools)
+                else "rectangle"
+            )
+            if shape == "polygon":
+                corners = [[x, y], [x + w, y], [x + w, y + h], [x, y + h]]
+                value = {"points": (polygon * percent).tolist() or corners, "closed": True}
+            tool, own = tools[shape], {"id": f"box{row}", **common}
+            if objects.scores is not None:
+                own["score"] = round(float(objects.scores[row]), 4)
+            if tool.labels_name:
+                results.append(own | {"type": shape, "from_name": tool.name, "value": value})
+            kind = "labels" if tool.labels_name else f"{shape}labels"
+            source = tool.labels_name or tool.name
+            results.append(own | {"type": kind, "from_name": source, "value": value | {kind: [tool.label]}})
+        return results
+
+
+def _choices(controls: Sequence[ElementTree.Element]) -> Iterator[tuple[str, dict[str, Tool]]]:
+    """For each tag that draws: its shape, and its tools by the names that mean them."""
+    for control in controls:
+        if (shape := control.tag.lower().removesuffix("labels")) not in _SHAPES:
+            continue
+        holders = (
+            [control]
+            if shape != control.tag.lower()
+            else [tag for tag in controls if tag.tag.lower() == "labels"]
+        )
+        choices: dict[str | None, Tool] = {}
+        for holder in holders:
+            apart = None if holder is control else holder.get("name")
+            for label in holder.iter("Label"):
+                value, alias = label.get("value", ""), label.get("alias")
+                meant = [each.strip() for each in label.get("predicted_values", "").split(",")]
+                choices |= dict.fromkeys(
+                    [value, alias, *meant], Tool(control.get("name", ""), alias or value, apart)
+                )
+        yield shape, {name: tool for name, tool in choices.items() if name}
+
+
+def prediction(interface: Interface, objects: Annotations, size: Sequence[int]) -> dict[str, Any]:
+    """With the mean of the regions' scores, by which Label Studio can sort its tasks."""
+    result = interface.regions(objects, size)
+    return {"result": result, "score": float(np.mean([region["score"] for region in result] or 0))}
+
+
+def write_label_studio(splits: Sequence[Split], root: Path) -> None:
+    """Objects with scores are written as predictions, which leave their tasks open."""
+    names, tags = splits[0].classes.names, {"rectangle": "label"}
+    if any(split.labelled("masks").any() for split in splits):
+        tags["polygon"] = "outline"
+    interface = Interface(
+        "image", "image", [{shape: Tool(tags[shape], name) for shape in tags} for name in names]
+    )
+
+    def task(split: Split, image: int) -> dict[str, Any]:
+        objects, size = split.annotations[split.rows(image)], split.sizes[image].tolist()
+        address = f"/data/local-files/?d={quote(split.path(image).relative_to(root).as_posix())}"
+        data = {"data": {"image": address, "split": split.name}}
+        if objects.scores is None:
+            return data | {"annotations": [{"result": interface.regions(objects, size)}]}
+        return data | {
+            "predictions": [prediction(interface, objects, size) | {"model_version": "relation-detr"}]
+        }
+
+    write_json(
+        root / "tasks.json", [task(split, image) for split in splits for image in range(len(split))], None
+    )
+    view = ElementTree.Element("View")
+    ElementTree.SubElement(view, "Image", name="image", value="$image")
+    for shape, name in tags.items():
+        labels = ElementTree.SubElement(view, f"{shape.title()}Labels", name=name, toName="image")
+        labels.extend([ElementTree.Element("Label", value=each) for each in names])
+    write_text(root / INTERFACE_FILE, xml_text(view))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from detr.api.evaluation import evaluate
     from detr.api.inference import load
     from detr.api.labelling import label
+    from detr.api.outlining import outline_data
     from detr.api.prediction import draw, predict
     from detr.api.serving import serve
     from detr.api.thresholding import thresholds
@@ -32,6 +33,7 @@ _HOMES = {
     "check_data": "api.data",
     "convert_data": "api.data",
     "download_coco": "api.data",
+    "outline_data": "api.outlining",
     "show_data": "api.data",
     "demo": "api.demo",
     "calibration_loader": "api.deploy",

@@ -61,6 +61,15 @@ def stand_in_weights(tmp_path_factory):
     }
 
 
+@pytest.fixture
+def stand_in_vit(stand_in_weights, monkeypatch):
+    """Likewise for the ViT that compares images and checks labels."""
+    from detr.config import BackboneConfig
+
+    tiny = BackboneConfig(name="test_vit", weights=stand_in_weights["model.backbone.context_weights"])
+    monkeypatch.setattr("detr.inference.embeddings._VIT", tiny)
+
+
 @pytest.fixture(scope="session")
 def few_shapes(tmp_path_factory):
     """8 training and 5 validation images of 64×64, with two boxes each."""

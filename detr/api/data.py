@@ -10,6 +10,7 @@ from detr.config.schema import stated_values
 from detr.data.check import examine, report, show_report
 from detr.data.datasets import open_dataset
 from detr.data.problems import BLOCKING, Problem, remedy, summarise
+from detr.data.provenance import uncorrected
 from detr.data.rival_labels import disagreements
 from detr.data.scored_split import DatasetPaths, root_of
 from detr.data.show import draw_sheet
@@ -38,6 +39,7 @@ def check_data(
         open_dataset(config.data, tasks=SHAPE_TASKS), stated_values(config).get("model.queries")
     )
     problems, name = [*dataset.problems, *disagreements(config.data)], config.data.root_name
+    problems += [problem for folder in dataset.folders for problem in uncorrected(folder, dataset.splits)]
     has_boxes = any(split.box_counts().any() for split in dataset.splits.values())
     if not has_boxes and not any(problem.kind == "empty_split" for problem in problems):
         problems += [Problem("empty_split", split, name, f"{split} has no boxes") for split in dataset.splits]

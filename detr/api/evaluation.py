@@ -1,10 +1,12 @@
 """`detr.evaluate`. Scoring a results file does not import torch."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from detr.api.reviewing import suspects_in, write_suspect_images
 from detr.api.split_detection import Detected, SplitDetection
 from detr.api.unseen import History, unseen_images
 from detr.config import DataConfig
@@ -19,29 +21,46 @@ from detr.data.scored_split import (
     picture_reader,
     python_split,
 )
+from detr.data.writing.folder import refuse_occupied
+from detr.data.writing.labels import writer_of
 from detr.errors import InputError
 from detr.evaluation.analysis import Evaluation, analyse, warn_of_missing_shapes
 from detr.evaluation.comparison import Comparison
 from detr.evaluation.metrics import COCO_CAP
 from detr.evaluation.report import ReadPicture, write_class_table, write_page
-from detr.evaluation.report.spreadsheet import write_counts
+from detr.evaluation.report.spreadsheet import SUSPECTS_FILE, write_counts, write_suspects
 from detr.evaluation.results import ResultsFile, write_results
+from detr.evaluation.suspects import Suspects
 from detr.io.events import log, silenced
 from detr.io.files import write_json
-from detr.io.outputs import CLASS_TABLE, COMPARISON, COUNTS, EVALUATION, REPORT_PAGE, RESULTS, check_outputs
+from detr.io.outputs import (
+    CLASS_TABLE,
+    COMPARISON,
+    COUNTS,
+    EVALUATION,
+    REPORT_PAGE,
+    RESULTS,
+    SUSPECTS,
+    check_outputs,
+)
 from detr.runs.folder import RunFolder
 from detr.runtime.processes import refuse_unguarded_script
 from detr.structures.identity import Lineage
 from detr.structures.settings import Threshold
 from detr.structures.split import Split
-from detr.tasks import ShapeTask, tasks_named
+from detr.tasks import SHAPE_TASKS, ShapeTask, tasks_named
 
 if TYPE_CHECKING:
     import torch
 
     from detr.inference.predictor import Predictor
 
-_REPORT_FILES = {"report.html": REPORT_PAGE, "per_class.csv": CLASS_TABLE, "metrics.json": EVALUATION}
+_REPORT_FILES = {
+    "report.html": REPORT_PAGE,
+    "per_class.csv": CLASS_TABLE,
+    "metrics.json": EVALUATION,
+    SUSPECTS_FILE: SUSPECTS,
+}
 
 
 def evaluate(
@@ -54,6 +73,8 @@ def evaluate(
     output: str | Path | None = None,
     save_results: str | Path | None = None,
     counts: str | Path | None = None,
+    suspects: str | Path | None = None,
+    format: str = "coco",
     threshold: Threshold = None,
     max_detections: int | None = None,
     overrides: Overrides = (),
@@ -91,9 +112,11 @@ def evaluate(
         raise InputError(
             "A precision is chosen when a model is loaded. Leave it out, or give it to detr.load."
         )
-    if (save_results or counts) and len(subjects) > 1:
-        option = "--save-results" if save_results else "--counts"
-        raise InputError(f"{option} holds what one model finds. Evaluate each model by itself to save that.")
+    for option, path in (("--save-results", save_results), ("--counts", counts), ("--suspects", suspects)):
+        if path and len(subjects) > 1:
+            raise InputError(
+                f"{option} holds what one model finds. Evaluate each model by itself to save that."
+            )
     for name, value in (
         ("max-detections", max_detections),
         ("processes", processes),
@@ -106,9 +129,19 @@ def evaluate(
 
     with silenced(not main):
         check_outputs([*outputs.kinds.items(), (save_results, RESULTS), (counts, COUNTS)], files)
+        if suspects and writer_of(format):
+            if any(Path(suspects).resolve() in path.resolve().parents for path in outputs.kinds):
+                raise InputError(
+                    f"--suspects needs {suspects} for itself. Name another folder, such as one inside it."
+                )
+            refuse_occupied(Path(suspects))
         histories, stored = list(map(History.of, models)), [ResultsFile(Path(file)) for file in files]
         tasks = tasks_named(task.name for each in histories or stored for task in each.tasks)
-        config, whole = _open(histories[0] if models else None, data, split, overrides, tasks)
+        history = histories[0] if models else None
+        # Suspect images are written with all that their labels hold.
+        config, whole = _open(
+            history, data, split, overrides, SHAPE_TASKS if suspects else tasks, bool(models or suspects)
+        )
         scored = whole.with_classes(chosen_classes(whole.classes, config.classes or None))
         if not scored.box_counts().any() and not save_results:
             raise InputError(
@@ -167,9 +200,11 @@ def evaluate(
         titles = [
             f"{_name(subject)} on {' + '.join(map(_name, config.roots))}" for subject in subjects.values()
         ]
-        outputs.write(
-            outcome, titles, picture_reader(scored, config if files and not scored.pictures else None)
-        )
+        suspects_of = cache(partial(suspects_in, is_learnt=trained_on > 0, device=device))
+        pictures = picture_reader(scored, config if files and not scored.pictures else None)
+        outputs.write(outcome, titles, pictures, suspects_of)
+        if suspects and isinstance(outcome, Evaluation):
+            write_suspect_images(whole.select(images), scored, suspects_of(outcome), Path(suspects), format)
     return outcome
 
 
@@ -186,23 +221,37 @@ class _Outputs:
             report / name: kind for report in self._reports for name, kind in _REPORT_FILES.items()
         }
 
-    def write(self, outcome: Evaluation | Comparison, titles: list[str], pictures: ReadPicture) -> None:
+    def write(
+        self,
+        outcome: Evaluation | Comparison,
+        titles: list[str],
+        pictures: ReadPicture,
+        suspects_of: Callable[[Evaluation], Suspects],
+    ) -> None:
         for path in self._figures:
             write_json(path, outcome.to_dict())
         evaluations = outcome.evaluations.values() if isinstance(outcome, Comparison) else [outcome]
         for folder, evaluation, title in zip(self._reports, evaluations, titles, strict=False):
-            page, class_table, figures = (folder / name for name in _REPORT_FILES)
+            page, class_table, figures, suspects = (folder / name for name in _REPORT_FILES)
             write_json(figures, evaluation.to_dict())
             if evaluation.causes:
                 write_class_table(class_table, evaluation.metrics)
-                write_page(page, evaluation, title, pictures)
+                write_suspects(
+                    suspects, evaluation.split.classes, list(evaluation.split.files), suspects_of(evaluation)
+                )
+                write_page(page, evaluation, suspects_of(evaluation), title, pictures)
                 log.info("Open %s in a browser for the report.", page)
 
 
 def _open(
-    history: History | None, data: Any, split: str, overrides: Overrides, tasks: Sequence[ShapeTask]
+    history: History | None,
+    data: Any,
+    split: str,
+    overrides: Overrides,
+    tasks: Sequence[ShapeTask],
+    needs_images: bool,
 ) -> tuple[DataConfig, Split]:
-    """`history` is the first model's; None for results files, which need no images."""
+    """`history` is the first model's; None for results files."""
     if data is not None and not is_named(data):
         config = data_config(type(data).__name__, overrides)
         return config, python_split(data, config, split)
@@ -210,7 +259,7 @@ def _open(
         history.run.read_config().data if history and history.run and data is None else data, overrides
     )
     lineage = history.lineage if history else Lineage()
-    return config, open_split(config, split, bool(history), lineage, of_a_run=data is None, tasks=tasks)
+    return config, open_split(config, split, needs_images, lineage, of_a_run=data is None, tasks=tasks)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,52 +1,58 @@
-"""A model labels images and videos: a dataset, with the images that it is least sure of first."""
+"""A model labels images and videos: a dataset, with the images that are most worth correcting first."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from detr.api.inference import loaded
-from detr.data.formats.layout import REVIEW_FILE
+from detr.data.datasets import limited, open_dataset
+from detr.data.provenance import REVIEW_FILE, checksum
+from detr.data.scored_split import DatasetPaths, data_config
 from detr.data.writing.folder import ImageFolder, new_dataset, refuse_occupied
-from detr.data.writing.labels import WRITERS, writer_of
+from detr.data.writing.labels import writer_of
 from detr.errors import InputError
+from detr.inference.choosing import choose, doubts
+from detr.inference.embeddings import Embedder
 from detr.inference.predictor import Predictor
-from detr.inference.selection import FAINTEST, least_scores
-from detr.io.events import log, show_table, track
+from detr.inference.selection import FAINTEST, least_scores, wanted
+from detr.io.events import log, show_table, silenced, track
 from detr.io.files import write_csv
-from detr.media.frames import Frame, frames_in
+from detr.media.frames import Frame, frames_in, spaced
 from detr.media.images import opened
 from detr.media.sources import Paths, Source, find_sources
-from detr.structures.classes import UNUSED, Classes
-from detr.structures.detections import Detections
+from detr.runs.folder import RunFolder
+from detr.structures.classes import Classes
 from detr.structures.settings import Threshold
 from detr.structures.split import Annotations, Split
 
 _SPLIT = "train"
 _LISTED = 10
 _SHOWN_BY_BROWSERS = ("JPEG", "MPO", "PNG", "BMP", "WEBP")
+_PATCHES = 16  # along each side of an image, for the ViT
+_MOST_LABELLED = 1000  # images of a split, with which the new ones are compared
+
+_Origin = tuple[Path | None, int | None]  # a file, and a frame of it
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Labelled:
-    file: Path  # in the new dataset
-    origin: str
     size: tuple[int, int]  # height and width
     objects: Annotations
-    doubt: float
+    doubt: np.ndarray  # by class
 
 
 def label(
-    model: str | Path | Predictor,
+    model: str | Path | Predictor | None,
     sources: Paths,
     output: str | Path,
     *,
     format: str = "coco",
     every: float = 1.0,
+    top: int | None = None,
+    data: DatasetPaths | None = None,
     threshold: Threshold = None,
     classes: Sequence[str] | None = None,
     nms: float | None = None,
@@ -57,109 +63,158 @@ def label(
     """Have `model` label images, videos, folders or patterns, as a new dataset in `output` to correct and train on.
 
     every: the seconds between the frames that are taken from a video; 0 takes all.
+    top: write only so many, which are most worth labelling. `model` may then be None, for a varied first batch.
+    data: with `top`, what is labelled already. By default the dataset of the model's run.
     The others are as for `Predictor.predict`, and `loading` as for `load`.
     """
     if not every >= 0:
         raise InputError(f"--every is {every:g}. Give 0 or more seconds.")
-    files, _ = find_sources(sources), writer_of(format)
+    if top is None and (model is None or data):
+        raise InputError("Name a model and then the images; or give --top N, to have N of the images chosen.")
+    if top is not None and top < 1:
+        raise InputError(f"--top is {top}. Give 1 or more.")
+    files, writer = find_sources(sources), writer_of(format)
     refuse_occupied(Path(output))
-    predictor = loaded(model, **loading)
+    predictor = None if model is None else loaded(model, **loading)
     labeller = _Labeller(
-        predictor, threshold=threshold, classes=classes, nms=nms, tile=tile, batch_size=batch_size
+        predictor, every, threshold=threshold, classes=classes, nms=nms, tile=tile, batch_size=batch_size
     )
-    labeller.write(files, Path(output), format, every=every)
+
+    with new_dataset(Path(output)) as root:
+        folder = ImageFolder(root / writer.images.format(split=_SPLIT))
+        if top:
+            labelled, order = labeller.chosen(files, top, data, Embedder(loading.get("device")))
+            again = labeller.frames(
+                [file for file in files if file.path in {path for path, _ in order}], "Copying"
+            )
+            kept = {_origin(frame): _keep_image(frame, folder) for frame in again if _origin(frame) in order}
+        else:
+            labelled, kept = {}, {}
+            for frame, own in labeller.labelled(files):
+                labelled[_origin(frame)], kept[_origin(frame)] = own, _keep_image(frame, folder)
+            order = sorted(labelled, key=lambda origin: -labelled[origin].doubt.sum())
+        split = Split.of_images(
+            _SPLIT,
+            labeller.classes,
+            files=[str(kept[origin]) for origin in order],
+            sizes=[labelled[origin].size for origin in order],
+            objects=[labelled[origin].objects for origin in order],
+        )
+        writer.write([split], root)
+        if predictor:
+            _rank(split, order, [labelled[origin].doubt.sum() for origin in order], root)
+
+    ranked = f" {REVIEW_FILE} ranks them all." if predictor else ""
+    log.info(f"Wrote {len(split):,} images with {len(split.boxes):,} boxes to {output}.{ranked}")
+    if unread := sorted({file.path for file in files} - {path for path, _ in labelled}):
+        raise InputError(
+            f"Could not read {len(unread):,} of {len(files):,} files, first {unread[0]}. The rest are labelled."
+        )
     return Path(output)
 
 
 class _Labeller:
     def __init__(
-        self, predictor: Predictor, *, threshold: Any, classes: Sequence[str] | None, **options: Any
+        self,
+        predictor: Predictor | None,
+        every: float,
+        *,
+        threshold: Any,
+        classes: Sequence[str] | None,
+        **options: Any,
     ) -> None:
-        """The arguments are those of `Predictor.stream`."""
-        self._predictor, self._least = predictor, least_scores(predictor.settings, threshold, classes)
-        own = predictor.classes
-        wanted = [label for label, name in enumerate(own.names) if name != UNUSED and self._least[label] <= 1]
-        faintest = {own.names[label]: FAINTEST * self._least[label] for label in wanted}
+        """The keywords are those of `Predictor.stream`. Without a model, `classes` are the new dataset's."""
+        self._predictor, self._every = predictor, every
+        if predictor is None:
+            names = tuple(dict.fromkeys([classes] if isinstance(classes, str) else classes or ()))
+            self.classes = Classes(names, tuple(range(1, len(names) + 1)))
+            return
+        own, self._least = predictor.classes, least_scores(predictor.settings, threshold, classes)
+        faintest = wanted(own, FAINTEST * self._least)
         self._options = {"threshold": faintest, "classes": classes, **options}
         predictor.stream([], **self._options)  # checks the options before anything is written
         shift = max(0, 1 - min(own.ids))  # CVAT takes category 0 for no class
-        self._classes = Classes(
-            tuple(own.names[n] for n in wanted), tuple(own.ids[n] + shift for n in wanted)
+        self.classes = Classes(
+            tuple(faintest), tuple(own.ids[own.names.index(name)] + shift for name in faintest)
         )
 
-    def write(self, sources: Sequence[Source], folder: Path, format_name: str, *, every: float) -> None:
-        writer, read = WRITERS[format_name], set[Path | None]()
-        with new_dataset(folder) as root:
-            images, labelled = ImageFolder(root / writer.images.format(split=_SPLIT)), []
-            frames = frames_in(
-                track(sources, "Labelling", len(sources)), self._predictor.settings.preprocessing.contrast
+    def frames(self, sources: Sequence[Source], title: str) -> Iterator[Frame]:
+        contrast = self._predictor.settings.preprocessing.contrast if self._predictor else "stretch"
+        return spaced(frames_in(track(sources, title, len(sources)), contrast), self._every)
+
+    def labelled(self, sources: Sequence[Source]) -> Iterator[tuple[Frame, _Labelled]]:
+        frames = self.frames(sources, "Labelling")
+        if self._predictor is None:
+            nothing = Annotations.of_boxes(np.zeros((0, 4)), np.zeros(0, np.int64))
+            nothing, no_doubt = replace(nothing, scores=np.zeros(0)), np.zeros(len(self.classes))
+            for frame in frames:
+                yield frame, _Labelled(size=frame.picture.size[::-1], objects=nothing, doubt=no_doubt)
+            return
+        labels = np.array(self._predictor.classes.labels_in(self.classes))
+        for found in self._predictor.stream(frames, **self._options):
+            least = self._least[found.labels]
+            objects = Annotations.of_detections(found[found.scores >= least])
+            doubt = np.bincount(labels[found.labels], doubts(found.scores, least), len(self.classes))
+            own = _Labelled(
+                size=found.size, objects=replace(objects, labels=labels[objects.labels]), doubt=doubt
             )
-            for found in self._predictor.stream(_spaced(frames, every), **self._options):
-                labelled.append(self._labelled(found, images))
-                read.add(found.file)
-            labelled.sort(key=lambda each: -each.doubt)
-            split = self._split(labelled)
-            writer.write([split], root)
-            rows = [
-                (each.file.name, round(each.doubt, 2), len(each.objects), each.origin) for each in labelled
-            ]
-            write_csv(root / REVIEW_FILE, ("image", "doubt", "found", "source"), rows)
+            yield Frame(found.image, found.file, found.frame, found.time), own
 
-        show_table(("image", "doubt", "found"), [row[:3] for row in rows[:_LISTED]], "Correct these first:")
-        log.info(
-            f"Wrote {len(split):,} images with {len(split.boxes):,} boxes to {folder}. {REVIEW_FILE} ranks them all."
+    def chosen(
+        self, sources: Sequence[Source], top: int, data: DatasetPaths | None, embed: Embedder
+    ) -> tuple[dict[_Origin, _Labelled], list[_Origin]]:
+        """All images, and the best of them."""
+        known, boxes = [], np.zeros(len(self.classes))
+        for split in self._splits_with_labels(data):
+            boxes += split.with_classes(self.classes).class_counts()
+            split = limited(split, _MOST_LABELLED)
+            images = track(range(len(split)), f"Comparing with {split.name}", len(split))
+            known += [embed([split.picture(image)], _PATCHES) for image in images]
+        labelled, looks = {}, []
+        for frame, own in self.labelled(sources):
+            labelled[_origin(frame)] = own
+            looks.append(embed([frame.picture], _PATCHES))
+        doubt = np.stack([own.doubt for own in labelled.values()])
+        best = choose(top, np.concatenate(looks), doubt, np.concatenate([looks[0][:0], *known]), boxes)
+        origins = list(labelled)
+        return labelled, [origins[place] for place in best]
+
+    def _splits_with_labels(self, data: DatasetPaths | None) -> list[Split]:
+        run = RunFolder.of(self._predictor.file) if self._predictor else None
+        if not (data or run):
+            return []
+        try:
+            config = data_config(data or run.read_config().data, ["data.skip_unreadable=true"])  # type: ignore[union-attr]
+            with silenced():
+                return list(open_dataset(config).splits.values())
+        except InputError as error:
+            raise InputError(f"{error} --data names the dataset that is labelled already.") from error
+
+
+def _origin(frame: Frame) -> _Origin:
+    return frame.file, frame.number
+
+
+def _rank(split: Split, origins: Sequence[_Origin], doubt: Sequence[float], root: Path) -> None:
+    rows = []
+    for image, ((file, frame), count) in enumerate(zip(origins, split.box_counts().tolist(), strict=True)):
+        source = f"{file}" if frame is None else f"{file}, frame {frame}"
+        rows.append(
+            (split.path(image).name, round(float(doubt[image]), 2), count, source, checksum(split, image))
         )
-        if unread := [source.path for source in sources if source.path not in read]:
-            raise InputError(
-                f"Could not read {len(unread):,} of {len(sources):,} files, first {unread[0]}. The rest are labelled."
-            )
-
-    def _labelled(self, found: Detections, images: ImageFolder) -> _Labelled:
-        least = self._least[found.labels]
-        picture, objects = found.image, Annotations.of_detections(found[found.scores >= least])
-        objects = replace(objects, labels=np.array(found.classes.labels_in(self._classes))[objects.labels])
-        return _Labelled(
-            file=_keep_image(found, picture, images),
-            origin=found.origin,
-            size=(picture.height, picture.width),
-            objects=objects,
-            doubt=doubt(found.scores, least),
-        )
-
-    def _split(self, labelled: Sequence[_Labelled]) -> Split:
-        return Split.of_images(
-            _SPLIT,
-            self._classes,
-            files=[str(each.file) for each in labelled],
-            sizes=[each.size for each in labelled],
-            objects=[each.objects for each in labelled],
-        )
+    write_csv(root / REVIEW_FILE, ("image", "doubt", "found", "source", "checksum"), rows)
+    show_table(("image", "doubt", "found"), [row[:3] for row in rows[:_LISTED]], "Correct these first:")
 
 
-def doubt(scores: np.ndarray, thresholds: np.ndarray) -> float:
-    """A detection counts 1 at its threshold, and falls to 0 at half of that and at a score of 1."""
-    reach = np.where(scores < thresholds, (1 - FAINTEST) * thresholds, 1 - thresholds)
-    return float(((1 - np.abs(scores - thresholds) / reach.clip(1e-9)).clip(0) ** 2).sum())
-
-
-def _spaced(frames: Iterable[Frame], seconds: float) -> Iterator[Frame]:
-    """Every image, and of a video the first frame in each period."""
-    last: tuple[Path | None, int] | None = None
-    for frame in frames:
-        if frame.time is None or not seconds:
-            yield frame
-        elif (period := (frame.file, math.floor(frame.time / seconds + 1e-6))) != last:
-            last = period
-            yield frame
-
-
-def _keep_image(found: Detections, picture: Image.Image, images: ImageFolder) -> Path:
+def _keep_image(frame: Frame, images: ImageFolder) -> Path:
     """A copy of the file; or what the model saw, where a labelling tool could not show the file."""
-    assert found.file is not None
-    if found.frame is not None:
-        return images.save(picture, f"{found.file.stem}_{found.frame:06d}", lossless=found.time is None)
-    with opened(found.file) as stored:
+    assert frame.file is not None
+    if frame.number is not None:
+        return images.save(
+            frame.picture, f"{frame.file.stem}_{frame.number:06d}", lossless=frame.time is None
+        )
+    with opened(frame.file) as stored:
         kind, mode = (stored.image.format, stored.image.mode) if stored.image else (None, "")
     if kind in _SHOWN_BY_BROWSERS and not mode.startswith("I"):
-        return images.copy(found.file)
-    return images.save(picture, found.file.stem, lossless=kind not in ("HEIF", "AVIF"))
+        return images.copy(frame.file)
+    return images.save(frame.picture, frame.file.stem, lossless=kind not in ("HEIF", "AVIF"))

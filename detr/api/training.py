@@ -53,6 +53,10 @@ def train(
         raise InputError(f"--processes is {processes}. Give 1 or more.")
     if processes > 1 and "WORLD_SIZE" in os.environ:
         raise InputError("A launcher has already started several processes. Leave out --processes.")
+    if config.data.unlabelled and train_data is not None:
+        raise InputError(
+            "data.unlabelled cannot be joined to train_data. Save that as files, and set data.root."
+        )
     # Read before torch is imported, so that a mistake is reported at once.
     with silenced(os.environ.get("RANK", "0") != "0"):
         drafts = [

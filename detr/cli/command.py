@@ -87,6 +87,9 @@ class Command:
 
     def new_dataset(self) -> None:
         self.output("DIR", "a new or empty folder", required=True)
+        self.dataset_format()
+
+    def dataset_format(self) -> None:
         self.add(
             "--format", None, "default: coco", choices=["coco", "yolo", "voc", "label_studio"], default="coco"
         )

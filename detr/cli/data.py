@@ -1,5 +1,6 @@
-"""`detr data`: check, show, convert and download datasets."""
+"""`detr data`: check, show, convert, outline and download datasets."""
 
+import argparse
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ from detr.cli.command import DATASET, Command, calling
 
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser("data", help="Check, show, convert or download a dataset.")
+    parser = commands.add_parser("data", help="Check, show, convert, outline or download a dataset.")
     actions = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def on_dataset(name: str, summary: str) -> Command:
@@ -30,6 +31,12 @@ def add_to(commands: Any) -> None:
     on_dataset(
         "convert", "write the dataset again in another format, with copies of its images"
     ).new_dataset()
+
+    outline = on_dataset("outline", "write the dataset again, with a mask from SAM 2.1 for every box")
+    outline.output("DIR", "a new or empty folder; run it again to go on after a break", required=True)
+    meaning = "a SAM 2 on the Hugging Face hub, or its folder (default: facebook/sam2.1-hiera-tiny)"
+    outline.add("--model", "NAME", meaning, default=argparse.SUPPRESS)
+    outline.add("--device", None, "cpu, cuda:N or mps (default: a GPU if there is one)")
 
     summary = "download a dataset; run it again to go on after a break"
     download = Command(actions, "download", calling("download_coco", "name"), summary)

@@ -18,7 +18,11 @@ def add_to(commands: Any) -> None:
     score.add("--data", "PATH", f"{DATASET} (default: a run's own)")
     score.add("--split", None, "the split to score (default: val)", default="val")
     score.json()
-    score.output("DIR", "write report.html, per_class.csv and metrics.json here")
+    score.output("DIR", "write report.html, per_class.csv, metrics.json and suspects.csv here")
+    score.add(
+        "--suspects", "DIR", "write the images with suspect labels as a dataset, in --format", type=Path
+    )
+    score.dataset_format()
     score.add("--save-results", "FILE", "write the detections in COCO's results format", type=Path)
     score.add("--counts", "FILE", "write a spreadsheet of the objects found on each image", type=Path)
     score.threshold("the model's own; AP does not depend on it")
@@ -71,8 +75,12 @@ def add_to(commands: Any) -> None:
     _add_look(draw)
 
     summary = "Have a model label images and videos, as a dataset to correct and train on."
-    label = Command(commands, "label", calling("label"), summary)
-    _add_sources(label)
+    label = Command(commands, "label", _label, summary)
+    _add_sources(
+        label, f"{MODEL}; with --top it may be none, or be left out before a single source", nargs="?"
+    )
+    label.count("--top", "write only the N that are most worth labelling")
+    label.add("--data", "PATH", "with --top: the dataset that is labelled already (default: a run's own)")
     label.new_dataset()
     label.add(
         "--every", "SECONDS", "between a video's frames (default: 1; 0 takes all)", type=float, default=1.0
@@ -102,8 +110,8 @@ def add_to(commands: Any) -> None:
     _add_running(serve)
 
 
-def _add_sources(command: Command) -> None:
-    command.add("model", "MODEL", MODEL)
+def _add_sources(command: Command, model: str = MODEL, **options: Any) -> None:
+    command.add("model", "MODEL", model, **options)
     command.add("sources", "SOURCE", "an image, a video, a folder, or a pattern like 'a/*.jpg'", nargs="+")
     _add_selection(command, "the model's own, or 0.5")
 
@@ -153,3 +161,8 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     arguments.overrides = [word for word in words if re.match(r"[\w.]+=", word) and not os.path.lexists(word)]
     arguments.model = [word for word in words if word not in arguments.overrides]
     calling("evaluate")(arguments)
+
+
+def _label(arguments: argparse.Namespace) -> None:
+    arguments.model = None if arguments.model == "none" else arguments.model
+    calling("label")(arguments)

@@ -121,6 +121,11 @@ class DataConfig(Section):
         least=0,
         most=1,
     )
+    unlabelled: str | list[str] | None = setting(
+        None,
+        "Photos and videos without labels to learn from too: a folder, a file, a pattern, or a list as [a,b].",
+    )
+    unlabelled_limit: int | None = setting(None, "Use at most this many of those images and frames.", least=0)
 
     def conflict(self) -> str | None:
         """What is wrong with these values, and the remedy."""
@@ -140,6 +145,11 @@ class DataConfig(Section):
     @property
     def roots(self) -> list[str]:
         return list(map(str, self.root)) if isinstance(self.root, list) else [str(self.root)]
+
+    @property
+    def unlabelled_paths(self) -> list[str]:
+        paths = self.unlabelled if isinstance(self.unlabelled, list) else [self.unlabelled]
+        return [str(path) for path in paths if path]
 
     @property
     def root_name(self) -> str:

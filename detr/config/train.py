@@ -157,6 +157,12 @@ class TrainConfig(Section):
     teacher_images: int | None = setting(
         None, "With train.init_mode=teacher: it looks at no more training images than this.", least=1
     )
+    labelling_at: list[float] = setting(
+        [0.3],
+        "Fractions of the run at which the model labels data.unlabelled, as an epoch ends.",
+        least=0,
+        most=1,
+    )
 
     def validation_precision(self) -> str:
         return "fp32" if (self.eval_precision, self.precision) == ("auto", "fp32") else self.eval_precision

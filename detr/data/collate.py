@@ -85,10 +85,10 @@ def with_shapes(targets: Targets, sample: Sample) -> Targets:
 
 def _batch_of(samples: Sequence[Sample], sizes: list[tuple[int, int]], padded: tuple[int, int]) -> Batch:
     images = [resize(sample.image, size) for sample, size in zip(samples, sizes, strict=True)]
-    return replace(pad_batch(images, padded), targets=list(map(_targets, samples)))
+    return replace(pad_batch(images, padded), targets=list(map(targets_of, samples)))
 
 
-def _targets(sample: Sample) -> Targets:
+def targets_of(sample: Sample) -> Targets:
     start, end = np.split(sample.boxes / (sample.image.size * 2), 2, axis=1)
     boxes = np.concatenate([(start + end) / 2, end - start], axis=1, dtype=np.float32)
     return Targets(boxes=torch.from_numpy(boxes), labels=torch.tensor(sample.labels, dtype=torch.int64))

@@ -13,9 +13,10 @@ from detr.config import DataConfig
 from detr.data.formats.class_lists import offered_classes
 from detr.data.formats.detect import home_of, read_drafts
 from detr.data.formats.draft import Draft
-from detr.data.formats.layout import REVIEW_FILE, usual_name
+from detr.data.formats.layout import usual_name
 from detr.data.joining import join_datasets
 from detr.data.problems import BLOCKING, Problem, remedy, summarise, warn_of
+from detr.data.provenance import OUTLINES_FILE, REVIEW_FILE
 from detr.data.repair import build_split
 from detr.data.scale import measured_scale
 from detr.data.splitting.pool import NEVER, Pool, Sides
@@ -39,6 +40,10 @@ class Dataset:
     lone_file: bool = False
     own_ids: Mapping[str, Mapping[str, int | None]] = field(default_factory=dict)  # by split, then class
     homes: np.ndarray | None = None  # as in `Pool`, for joined datasets that are not `divided` yet
+
+    @property
+    def folders(self) -> list[Path]:
+        return list(map(_folder_of, self.config.roots))
 
     def split(self, name: str, model: Lineage | None = _UNTRAINED) -> Split:
         """The split to evaluate or look at. Where `val` is lacking, it is what the model's run holds out."""
@@ -135,6 +140,12 @@ def read_dataset(
     `labels_of` names a split of which only the labels are wanted. An image is then only opened if they lack its
     size, unless the images' content decides what is in that split.
     """
+    for root in config.roots if tasks else ():
+        if (_folder_of(root) / OUTLINES_FILE).is_file():
+            log.info(
+                "Outlines of %s are model-labelled, so mask AP only tells how well a model agrees with SAM.",
+                root,
+            )
     if len(config.roots) > 1:
         if given:
             raise InputError(
@@ -204,7 +215,7 @@ def _read_joined(config: DataConfig, tasks: Sequence[ShapeTask], labels_of: str 
         and not has_one_to_validate_on
         and "train" in own
         and "val" not in own
-        and not (_folder_of(each) / REVIEW_FILE).is_file()
+        and not (_folder_of(each.roots[0]) / REVIEW_FILE).is_file()
         for each, own in zip(configs, roles, strict=True)
     ]
     config, names = replace(config, train_split="train", val_split="val"), set().union(*roles)
@@ -221,14 +232,14 @@ def _read_joined(config: DataConfig, tasks: Sequence[ShapeTask], labels_of: str 
             ]
         counts = ", ".join(f"{len(split):,} {role}" for role, split in parts[-1].items())
         log.info("Images of %s: %s.", each.root_name, counts)
-    classes, splits = join_datasets(parts, [offered_classes(_folder_of(each)) for each in configs])
+    classes, splits = join_datasets(parts, [offered_classes(_folder_of(each.roots[0])) for each in configs])
     homes = np.where(holds_out, range(len(parts)), NEVER).repeat([len(own.get("train", ())) for own in parts])
     splits = _on_one_scale(splits, config, need_images)
     return Dataset(config, classes, splits, problems, homes=homes if need_images and len(homes) else None)
 
 
-def _folder_of(config: DataConfig) -> Path:
-    root = Path(config.roots[0]).expanduser()
+def _folder_of(name: str) -> Path:
+    root = Path(name).expanduser()
     return home_of(root) if root.is_file() else root
 
 

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 
 from detr.config import DataConfig
-from detr.data.collate import Collate, build_collate, multiscale_sizes, with_shapes
+from detr.data.collate import Collate, build_collate, multiscale_sizes, targets_of, with_shapes
 from detr.data.prefetcher import DataPrefetcher
-from detr.data.sampler import repeat_factors, shuffle_epoch
+from detr.data.sampler import mixed_factors, repeat_factors, shuffle_epoch
 from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms.presets import Augmentation, build_augmentation
 from detr.data.transforms.sample import Sample
 from detr.data.workers import Workers
 from detr.errors import InputError
 from detr.media.images import UnreadableImage
-from detr.structures.batch import Batch
+from detr.structures.batch import Batch, Targets
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.split import Split
 
@@ -51,13 +51,19 @@ class BatchMaker:
                 self._sample(order, position, index)
                 for position, index in enumerate(order.indices, order.position)
             ]
+            doubtful = [_doubtful_in(sample) for sample in samples]
+            samples = [
+                each[each.labels >= 0] if own else each for each, own in zip(samples, doubtful, strict=True)
+            ]
             collate = self.plain_collate if order.plain else self.collate
             batch = collate(samples, self.preprocessing)
         batch.indices, batch.views = order.indices, [sample.view for sample in samples]
         # This follows collation, so that a user's own collate function need not know of it.
-        if self.split.unlabelled is not None:
-            pairs = zip(batch.targets, samples, strict=True)
-            batch.targets = [replace(targets, unlabelled=sample.unlabelled) for targets, sample in pairs]
+        if self.split.unlabelled is not None or any(doubtful):
+            batch.targets = [
+                replace(targets, unlabelled=sample.unlabelled, doubtful=own)
+                for targets, sample, own in zip(batch.targets, samples, doubtful, strict=True)
+            ]
         if self.split.annotations.by_task:  # likewise
             batch.targets = [with_shapes(*pair) for pair in zip(batch.targets, samples, strict=True)]
         return batch
@@ -74,6 +80,11 @@ class BatchMaker:
         except Exception as error:
             error.add_note(f"This happened on {self.split.files[index]}")
             raise
+
+
+def _doubtful_in(sample: Sample) -> Targets | None:
+    is_doubtful = sample.labels < 0
+    return targets_of(replace(sample, labels=~sample.labels)[is_doubtful]) if is_doubtful.any() else None
 
 
 def largest_input(
@@ -114,13 +125,18 @@ class TrainLoader:
         device: torch.device | str,
         workers: int,
         cache_bytes: float = 0,
+        labelled: int | None = None,
     ) -> None:
+        """Images past the first `labelled` have a model's labels. They share an epoch, and do not lengthen it."""
+        labelled = labelled or len(split)
         self._batch_size, self._device, self.workers = batch_size, torch.device(device), workers
         self.epochs, self._plain_epochs = epochs, config.plain_epochs
         self._repeats = repeat_factors(split, config.balance) if config.balance else None
+        if labelled < len(split):
+            self._repeats = mixed_factors(split, config.balance, labelled)
         self.total_batch = batch_size * accumulate * processes
         self._starts = range(rank * accumulate * batch_size, (rank + 1) * accumulate * batch_size, batch_size)
-        self.steps_per_epoch = -(-len(split) // self.total_batch)
+        self.steps_per_epoch = -(-labelled // self.total_batch)
         build = partial(
             build_augmentation,
             config,

@@ -41,6 +41,7 @@ MEANINGS = {
     "crowded_image": "images with more boxes than queries",
     "duplicate_image": "copies of another image in the same split",
     "leaked_image": "images that are also in another split",
+    "uncorrected_image": "images whose labels are still as a model wrote them",
     "untrained_class": "classes with boxes, but none in the training split",
 }
 BLOCKING = frozenset({"missing_image", "unreadable_image", "wrong_size"})

@@ -5,6 +5,8 @@ import numpy as np
 from detr.structures.split import Split
 
 _FEW_IMAGES, _MOST_REPEATS = 10, 4  # or the model would learn a stray label's image by heart
+_MOST_MODEL_LABELLED = 0.67  # of the samples
+_EMPTY = 0.25  # the weight of an image on which a model is sure of nothing, as most frames of a video may be
 _BINS_PER_DOUBLING = 3  # of the aspect ratio: 4:3, 16:9 and their portraits each have their own
 
 
@@ -18,6 +20,14 @@ def repeat_factors(split: Split, balance: float) -> np.ndarray:
     return factors / factors.mean()
 
 
+def mixed_factors(split: Split, balance: float, labelled: int) -> np.ndarray:
+    """Likewise where a model labelled all but the first `labelled` images. They add up to that number."""
+    own, others = np.split(repeat_factors(split, balance), [labelled])
+    others[split.box_counts()[labelled:] == 0] *= _EMPTY
+    share = min(_MOST_MODEL_LABELLED, others.sum() / (own.sum() + others.sum()))
+    return labelled * np.concatenate([(1 - share) * own / own.sum(), share * others / others.sum()])
+
+
 def shuffle_epoch(
     sizes: np.ndarray, batch: int, seed: int, epoch: int, repeats: np.ndarray | None = None
 ) -> np.ndarray:
@@ -29,7 +39,7 @@ def shuffle_epoch(
     rng = np.random.default_rng([seed, epoch])
     order = rng.permutation(len(sizes))
     if repeats is not None and epoch:
-        marks = np.arange(len(order)) + rng.random()
+        marks = np.arange(round(repeats.sum())) + rng.random()
         order = rng.permutation(order[np.searchsorted(repeats[order].cumsum()[:-1], marks)])
     bins = np.rint(np.log2(sizes[order, 1] / sizes[order, 0]).clip(-1.4, 1.4) * _BINS_PER_DOUBLING)
     groups = [order[bins == value] for value in np.unique(bins)]

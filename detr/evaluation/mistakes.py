@@ -6,6 +6,8 @@ import numpy as np
 
 from detr.evaluation.confusion import Confusion
 from detr.evaluation.matching import IOUS, overlaps
+from detr.evaluation.suspects import KINDS, Suspects
+from detr.structures.split import Split
 
 _NEAR = 0.1  # IoU
 
@@ -13,9 +15,34 @@ _NEAR = 0.1  # IoU
 @dataclass(frozen=True, eq=False)
 class Mistake:
     image: int
-    box: np.ndarray  # x, y, width, height
+    box: np.ndarray | None  # x, y, width, height
     caption: str
     other: np.ndarray | None  # the label that is nearest to a detection, or the detection nearest to a label
+    neighbours: np.ndarray | None = None  # the image's labels, if it is to be shown among them
+
+
+def of_suspects(suspects: Suspects, split: Split) -> list[Mistake]:
+    """With the model's suggestion as `box`, and any label as `other`."""
+    mistakes = []
+    for row, kind in enumerate(np.take(KINDS, suspects.kinds)):
+        name, suggested = (
+            split.classes.names[each[row]] for each in (suspects.labels, suspects.suggested_labels)
+        )
+        what = {"class": f"{name}, or {suggested}?", "box": f"badly placed {name}?"}.get(
+            kind, f"{kind} {name}?"
+        )
+        place = "x {:.0f}, y {:.0f}, {:.0f}×{:.0f}".format(*suspects.boxes[row])
+        box, label = suspects.suggested_boxes[row], suspects.boxes[row]
+        mistakes.append(
+            Mistake(
+                int(suspects.images[row]),
+                box if kind in ("missing", "box") else None,
+                f"{what} {suspects.confidence[row]:.2f}\n{place}",
+                None if kind == "missing" else label,
+                split.boxes[split.rows(suspects.images[row])],
+            )
+        )
+    return mistakes
 
 
 class Mistakes:
@@ -46,18 +73,6 @@ class Mistakes:
         return list(
             map(self._false_detection, self._false[self._shown.labels[self._false] == label][:most].tolist())
         )
-
-    def likely_labelling_errors(self, most: int) -> list[Mistake]:
-        """Detections with no label of their class, which score as high as a good part of that class's hits."""
-        shown, bars = self._shown, np.full(len(self._split.classes), np.inf)
-        for label in np.unique(shown.labels[self._confusion.right]):
-            bars[label] = np.quantile(shown.scores[self._confusion.right & (shown.labels == label)], 0.25)
-        confident = self._false[shown.scores[self._false] >= bars[shown.labels[self._false]]].tolist()
-        return list(map(self._false_detection, [row for row in confident if self._lacks_a_label(row)][:most]))
-
-    def _lacks_a_label(self, row: int) -> bool:
-        box, iou = self._nearest_box.get(row, (None, 0))
-        return box is None or (iou >= IOUS[0] and self._split.labels[box] != self._shown.labels[row])
 
     def _missed(self, box: int) -> Mistake:
         row, iou = self._nearest_detection.get(box, (None, 0))

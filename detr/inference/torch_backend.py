@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from detr.data.preprocessing import normalise, pad_batch
 from detr.errors import first_line
@@ -33,6 +33,7 @@ class TorchBackend:
             model.module.to(device)
         self._precision = available_precision(precision, self.device, "predict")
         self.batch_size = 1 if self.device.type == "cpu" else 4
+        self.context: Tensor | None = None  # `Batch.context` of the next images, if a run has it already
         self._is_unchecked = device is not None and is_checked_first(self.device)
 
     @property
@@ -68,7 +69,7 @@ class TorchBackend:
         batch = pad_batch(list(map(torch.as_tensor, images)), preprocessing.padded(*images[0].shape[1:]))
         if device.type == "cuda":  # from pinned memory, a copy need not be waited for
             batch = batch.pin_memory()
-        batch = normalise(batch.to(device), preprocessing)
+        batch = normalise(replace(batch, context=self.context).to(device), preprocessing)
         with _evaluating(module), tensor_cores(device, self._precision), autocast(device, self._precision):
             found = module.decode(module(batch), at_least=limit)
         # Each transfer waits for the device, so there is one. float32 holds a label exactly.

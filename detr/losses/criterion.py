@@ -11,6 +11,8 @@ from detr.losses.classification import CLASS_LOSSES
 from detr.losses.hungarian import AssignmentProblem, hungarian_matches
 from detr.losses.task_aligned import TOKENS_A_BOX, task_aligned_matches
 from detr.losses.union import with_union
+from detr.ops.boxes import pairwise_iou, to_corners
+from detr.runtime.devices import send
 from detr.structures.batch import Targets
 from detr.structures.matched import Matched, Matches, Totals
 from detr.structures.predictions import (
@@ -28,6 +30,7 @@ Losses = dict[str, dict[str, Tensor]]
 
 LOSS_PREFIX = "loss_"  # of each term's name among a step's figures
 _CERTAINLY_ABSENT = -1e4  # a logit that gives neither loss nor gradient
+_IN_DOUBT = 0.5  # IoU with a doubtful place
 _ALIGNED_POSITIVES = TOKENS_A_BOX / 2  # about what the qualities of a box's matches add up to
 
 
@@ -107,21 +110,30 @@ class Criterion:
     def _without_unlabelled(
         self, outputs: Outputs, targets: Sequence[Targets], positives: tuple[Tensor, ...]
     ) -> Outputs:
-        """Nothing is taught as background for a class that nobody looked for. Its boxes still teach."""
+        """No background is taught for a class that nobody looked for, or where it is in doubt. Boxes still teach."""
         is_agnostic = isinstance(outputs.matching, HungarianMatching) and outputs.matching.class_agnostic
-        if (
-            is_agnostic
-            or not outputs.has_classes
-            or not (self.unlabelled or any(t.unlabelled for t in targets))
-        ):
+        is_open = self.unlabelled or any(each.unlabelled or each.doubtful for each in targets)
+        if is_agnostic or not outputs.has_classes or not is_open:
             return outputs
         logits = outputs.logits  # (L, B, Q, classes)
         unknown = torch.zeros(len(targets), 1, logits.shape[-1], dtype=torch.bool)
         for row, each in zip(unknown, targets, strict=True):
             row[:, [*self.unlabelled, *each.unlabelled]] = True
         unknown = unknown.to(logits.device).expand_as(logits).clone()
+        for image, each in enumerate(targets):
+            if each.doubtful:
+                unknown[:, image] |= _in_doubt(
+                    outputs.boxes[:, image].detach(), each.doubtful, logits.shape[-1]
+                )
         unknown[positives] = False
         return replace(outputs, logits=logits.masked_fill(unknown, _CERTAINLY_ABSENT))
+
+
+def _in_doubt(boxes: Tensor, doubtful: Targets, classes: int) -> Tensor:
+    """(L, Q, classes) bool, for the predicted boxes (L, Q, 4) of one image."""
+    doubtful = doubtful.map(lambda column: send(column, boxes.device))
+    near = pairwise_iou(to_corners(boxes), to_corners(doubtful.boxes)) > _IN_DOUBT
+    return near.float() @ torch.eye(classes, device=boxes.device)[doubtful.labels] > 0
 
 
 def _boxes_alone(targets: Sequence[Targets]) -> list[Targets]:

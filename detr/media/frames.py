@@ -1,5 +1,6 @@
 """Pictures that know where they come from: an image, a page of one, or a frame of a video."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -52,6 +53,17 @@ def frames_in(sources: Iterable[Source], contrast: Contrast) -> Iterator[Frame]:
             errors.append(error)
     if errors and not any_read:
         raise errors[0]
+
+
+def spaced(frames: Iterable[Frame], seconds: float) -> Iterator[Frame]:
+    """Every image, and of a video the first frame in each period."""
+    last: tuple[Path | None, int] | None = None
+    for frame in frames:
+        if frame.time is None or not seconds:
+            yield frame
+        elif (period := (frame.file, math.floor(frame.time / seconds + 1e-6))) != last:
+            last = period
+            yield frame
 
 
 def holds_many(value: object) -> bool:

@@ -60,6 +60,7 @@ class Video:
         rate = float(stream.average_rate or stream.guessed_rate or 0)
         self.rate = rate if 0 < rate < 1000 else USUAL_RATE
         self.length: int | None = self._stream.frames or None  # what the file declares
+        self.seconds = (self._container.duration or 0) / av.time_base  # likewise, or 0
         # A pixel's width over its height, in the pictures given so far. Players stretch by it.
         self.pixel_shape = Fraction(1)
 
@@ -94,6 +95,10 @@ class Video:
                 )
         if self.length and good + len(lost) < 0.9 * self.length:
             log.warning("%s gave %d of its %d frames, and may be cut short.", self._path, good, self.length)
+
+    def keep_key_frames(self) -> None:
+        """The others are then not decoded, nor counted."""
+        self._stream.codec_context.skip_frame, self.length = "NONKEY", None
 
     def close(self) -> None:
         self._stack.close()

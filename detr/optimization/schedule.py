@@ -41,6 +41,10 @@ class Schedule:
         for group in optimizer.param_groups:
             group["lr"] = self.learning_rate(step) * group["factor"]
 
+    def rounds_due(self, step: int) -> int:
+        """How many of `train.labelling_at` are past."""
+        return sum(self._place(step) >= share * self._course()[0][1] for share in self.config.labelling_at)
+
     def length_at(self, step: int) -> int:
         """The steps that the run was to have when it had taken `step`."""
         return next(length for start, length in reversed(self._course()) if start <= step)

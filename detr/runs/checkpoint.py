@@ -30,7 +30,7 @@ from detr.weights.file import (
 
 # These change when a run stops, what it reports and where its files are, but not its weights.
 _HARMLESS = re.compile(
-    r"data\.(root|format|(train|val)_(annotations|images)|skip_unreadable|val_tiles|workers|start_method)"
+    r"data\.(root|unlabelled|format|(train|val)_(annotations|images)|skip_unreadable|val_tiles|workers|start_method)"
     r"|model\.backbone\.(pretrained|weights|context_weights)"
     r"|train\.(output_dir|max_steps|max_minutes|patience|timeout_minutes|resume|init_from|init_mode)"
     r"|train\.(keep_classes|teacher_images|checkpoint_every|checkpoint_minutes|keep_checkpoints|eval_every|log_every|trackers)"

@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from detr.config import Config, load_config, read_config
 from detr.config.schema import values_of
@@ -130,7 +130,12 @@ class RunFolder:
         roots = list(map(found, config.data.roots))
         root = Path(roots[0]).expanduser()
         beside = [key for key in _INSIDE_THE_ROOT if values[key] and not (root / values[key]).exists()]
-        paths = {key: found(values[key]) for key in (*_PATHS, *beside) if values[key]}
+        paths: dict[str, Any] = {key: found(values[key]) for key in (*_PATHS, *beside) if values[key]}
+        paths |= (
+            {"data.unlabelled": list(map(found, config.data.unlabelled_paths))}
+            if config.data.unlabelled
+            else {}
+        )
         return load_config(config, {"data.root": roots if len(roots) > 1 else roots[0], **paths})
 
     def _start_by(self, config: Config) -> Path | None:

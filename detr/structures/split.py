@@ -44,7 +44,7 @@ class Annotations(Instances):
     """M labelled objects."""
 
     boxes: np.ndarray  # (M, 4) float64: x, y, width, height in pixels, as COCO scores them
-    labels: np.ndarray  # (M,) int: indices into the split's classes
+    labels: np.ndarray  # (M,) int: indices into the split's classes; see `Sample.labels` for negative ones
     crowd: np.ndarray  # (M,) bool: not trained on, and neither a hit nor a miss when scoring
     areas: np.ndarray  # (M,) float64: what decides between small, medium and large
     scores: np.ndarray | None = None  # (M,) float, if a model found them

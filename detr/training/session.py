@@ -37,6 +37,7 @@ from detr.training.stepping.device_check import UnfitDevice, require_fit_device
 from detr.training.stepping.feeding import Feed
 from detr.training.stepping.fitting import fit_in_memory, report_fit
 from detr.training.stepping.memory import REMEDIES, MemoryProbe
+from detr.training.stepping.self_training import SelfTraining
 from detr.training.stepping.step import Stepper, build_accelerator, save_memory
 from detr.weights.file import load_weights
 from detr.weights.trained import TrainedModel
@@ -104,6 +105,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
     most_boxes = int(plan.train.box_counts().max())
     probe = MemoryProbe(module=module, criterion=criterion, precision=plan.precision, boxes=most_boxes)
     division = fit_in_memory(probe, config, plan.train, model.preprocessing, state)
+    self_training = SelfTraining(plan.train, plan.unlabelled, plan.unlabelled_digests)
     feed = Feed(
         config,
         model,
@@ -112,9 +114,10 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
         precision=plan.precision,
         state=state,
         division=division,
+        images=self_training.images,
     )
     loader = feed.loader
-    stack.callback(loader.close)
+    stack.callback(feed.close)
 
     records = plan.run.open(config, accelerator, stack) if state.is_main_process else None
     average = Average(module, config.train.ema)  # before the step wraps and compiles the module
@@ -124,6 +127,9 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
         stepper.load_state_dict(checkpoint.tensors("optimizer"))
         average.load_state_dict(checkpoint.tensors("average"))
         meter.load_state_dict(checkpoint.tensors("meter"), checkpoint.meter_names)
+        self_training.load_state_dict(checkpoint.tensors("self_training"))
+        if self_training.rounds:
+            feed.train_on(self_training.labelled())
         log.info("Resuming from %s.", checkpoint.path)
     parts: dict[str, Stateful] = {
         "optimizer": stepper,
@@ -131,6 +137,7 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
         "meter": meter,
         "old_classes": plan.origin.old_classes,
         "roster": plan.roster,
+        "self_training": self_training,
     }
 
     def save(now: Config, position: Position) -> None:
@@ -148,7 +155,9 @@ def _build(plan: Plan, state: PartialState, stack: ExitStack, listener: Listener
     return Engine(
         plan=plan,
         accelerator=accelerator,
+        model=model,
         feed=feed,
+        self_training=self_training,
         schedule=Schedule(
             config.train, max(1, round(plan.epochs * loader.steps_per_epoch)), loader.total_batch
         ),

@@ -62,7 +62,7 @@ def test_the_table_agrees_with_the_matrix(seed):
         assert point.precision == pytest.approx(cells[row & column, 2].sum() / max(1, cells[column, 2].sum()))
 
 
-def test_likely_labelling_errors_are_confident_and_lack_a_label():
+def test_each_mistake_says_what_is_beside_it():
     false = [
         (3, 0, 300, 300, 40, 40, 0.95),
         (4, 0, 100, 0, 40, 40, 0.9),
@@ -71,11 +71,9 @@ def test_likely_labelling_errors_are_confident_and_lack_a_label():
         (7, 0, 300, 300, 40, 40, 0.6),
     ]
     mistakes = Mistakes(analyse(PETS, make_table(HITS[:9] + HITS[10:] + false), model=model()).confusion)
-    bare, misnamed = mistakes.likely_labelling_errors(9)
+    loose, bare, misnamed, second = all_four = mistakes.false(0, 4)
     assert (bare.image, bare.other) == (3, None) and names(bare.caption, "cat", 0.95, Not("dog"))
-    assert (misnamed.image, misnamed.other.tolist()) == (4, [100, 0, 40, 40])
-    assert names(misnamed.caption, "cat", 0.9, "dog")
-    loose, *_, second = all_four = mistakes.false(0, 4)
+    assert misnamed.other.tolist() == [100, 0, 40, 40] and names(misnamed.caption, "cat", 0.9, "dog")
     assert [each.image for each in all_four] == [6, 3, 4, 5]
     assert names(loose.caption, "IoU", 0.33) and names(second.caption, "duplicate")
     (missed,) = mistakes.missed(1, 6)

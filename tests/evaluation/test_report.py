@@ -9,6 +9,7 @@ from PIL import Image
 from detr.errors import InputError
 from detr.evaluation.analysis import analyse
 from detr.evaluation.report import write_class_table, write_page
+from detr.evaluation.suspects import find_suspects
 from detr.structures.detections import DetectionTable
 from tests.data.naming import names
 from tests.evaluation.cases import make_split, make_table, perfect_table, random_case
@@ -22,7 +23,8 @@ class Page(HTMLParser):
     def __init__(self, folder, split, table, read=lambda image: Image.new("RGB", (640, 480), "green")):
         super().__init__()
         self.tags, self.texts = [], []
-        write_page(folder / "report.html", analyse(split, table), "<u>title", read)
+        evaluation = analyse(split, table)
+        write_page(folder / "report.html", evaluation, find_suspects(evaluation.matches), "<u>title", read)
         self.feed((folder / "report.html").read_text(encoding="utf-8"))
 
     def handle_starttag(self, name, attributes):

@@ -48,12 +48,14 @@ FILE_FLAGS = {
 FOLDER_FLAGS = {
     ("eval", "--output"): (
         ["eval", EXPORT, "--data", DATA],
-        ["report.html", "per_class.csv", "metrics.json"],
+        ["report.html", "per_class.csv", "metrics.json", "suspects.csv"],
     ),
     ("predict", "--output"): (["predict", EXPORT, PHOTO], [PHOTO.name]),
     ("draw", "--output"): (["draw", "FOUND"], [PHOTO.name]),
     ("track", "--output"): (TRACK, ["clip.mp4"]),
     ("data convert", "--output"): (["data", "convert", DATA], ["annotations/instances_train.json"]),
+    ("eval", "--suspects"): (["eval", EXPORT, "--data", DATA], ["suspects.csv"]),
+    ("data outline", "--output"): (["data", "outline", DATA], ["annotations/instances_train.json"]),
     ("demo", "--output"): (["demo"], ["config.yaml"]),
 }
 # Against a server, in tests/downloads.

@@ -9,8 +9,6 @@ from detr.media.images import IMAGE_SUFFIXES
 
 Listing = list[tuple[Path, list[str]]]
 
-REVIEW_FILE = "least_sure.csv"  # `detr label` puts it beside the labels
-
 _SPLITS = {
     **dict.fromkeys(("train", "training", "trainset", "训练集"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "valset", "minival", "验证集"), "val"),

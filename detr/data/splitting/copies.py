@@ -27,8 +27,11 @@ _ALIKE = 0.4  # the correlation of two patterns; that of unrelated pictures is a
 _COMMON_NAME = re.compile(r"(images?|img|frame|photo|pic|download|dsc)?[\W\d_]*[a-z]{3,4}", re.IGNORECASE)
 
 
-def originals(split: Split, among: Split | None = None) -> np.ndarray:
-    """(N,) the image of `among` that each image is a copy of, or -1. By default, of those before it in `split`."""
+def originals(split: Split, among: Split | None = None, has_labels: bool = True) -> np.ndarray:
+    """(N,) the image of `among` that each image is a copy of, or -1. By default, of those before it in `split`.
+
+    Without labels to tell look-alikes apart, one that may be a copy counts as one.
+    """
     others = split if among is None else among
     own, theirs = identities_of(split), identities_of(others)
     if not len(own) or not len(theirs):
@@ -38,7 +41,7 @@ def originals(split: Split, among: Split | None = None) -> np.ndarray:
     found = np.array([first.get(digest, len(theirs)) for digest in own.digests.tolist()])
     found[found >= ends] = -1
     if among is not None:  # within a split, augmented copies are meant
-        found = np.where(found < 0, _augmented(split, among), found)
+        found = np.where(found < 0, _augmented(split, among, has_labels), found)
 
     _, nearest = KDTree(_coarse(theirs)).query(
         _coarse(own), _LOOK_ALIKES, p=np.inf, distance_upper_bound=_COARSE_ERROR
@@ -47,7 +50,7 @@ def originals(split: Split, among: Split | None = None) -> np.ndarray:
     suitors = np.bincount(nearest.ravel(), minlength=len(theirs) + 1)
     for image, place in np.argwhere(nearest < ends[:, None]).tolist():
         other = int(nearest[image, place])
-        is_one_of_many = suitors[other] >= _LOOK_ALIKES or nearest[image, -1] < len(theirs)
+        is_one_of_many = has_labels and (suitors[other] >= _LOOK_ALIKES or nearest[image, -1] < len(theirs))
         if found[image] >= 0 or (is_one_of_many and not _have_the_same_boxes(split, image, others, other)):
             continue
         if _show_the_same(split, image, others, other):
@@ -55,7 +58,7 @@ def originals(split: Split, among: Split | None = None) -> np.ndarray:
     return found
 
 
-def _augmented(split: Split, among: Split) -> np.ndarray:
+def _augmented(split: Split, among: Split, has_labels: bool) -> np.ndarray:
     """By Roboflow's names. One such as image1 may stand for two uploads, so there the content must bear it out."""
     sources = {source_name(file): image for image, file in enumerate(among.files)} | {None: -1}
     found = np.array([sources.get(source_name(file), -1) for file in split.files])
@@ -67,7 +70,7 @@ def _augmented(split: Split, among: Split) -> np.ndarray:
     for image, likeness in zip(images.tolist(), own[images].likeness(theirs[found[images]]), strict=True):
         if _COMMON_NAME.fullmatch(source_name(split.files[image]) or "") and not (
             _have_the_same_boxes(split, image, among, found[image], mirrored=True)
-            if all_look_alike
+            if all_look_alike and has_labels
             else likeness > _ALIKE
         ):
             found[image] = -1

@@ -68,7 +68,7 @@ class AimedCrop:
             zoom *= self.stretch ** rng.uniform(-1, 1, 2)
         zoomed = np.maximum(1, np.rint(np.multiply(size, zoom))).astype(int)
         window = np.minimum(zoomed, self.side or size)
-        if len(sample) and rng.random() < _AIMED:
+        if (sample.labels >= 0).any() and rng.random() < _AIMED:
             corner = self._aim(sample, rng) * zoomed - window * rng.uniform(0.1, 0.9, 2)
         else:  # it may overshoot, so that the borders are seen as often as the middle
             corner = rng.uniform(-0.15 * window, zoomed - 0.85 * window)
@@ -84,7 +84,7 @@ class AimedCrop:
             if self.class_counts
             else np.ones(len(sample))
         )
-        chances = 1 / counts.clip(1)
+        chances = (sample.labels >= 0) / counts.clip(1)
         box = sample.boxes[rng.choice(len(sample), p=chances / chances.sum())]
         if self.negatives and rng.random() < self.negatives:
             return centre_of_a_lookalike(sample, box, rng)

@@ -22,7 +22,7 @@ def load(split: Split, index: int, scale: float = 1.0) -> Sample:
     """An image with its boxes, crowds left out. It may come smaller, down to `scale` of its size."""
     picture, factor = split.reduced_picture(index, max(1, 1 / scale))
     objects = split.annotations[split.rows(index)]
-    objects = objects[~objects.crowd]
+    objects = objects[~objects.crowd | (objects.labels < 0)]
     return Sample(
         image=picture,
         boxes=xywh_to_corners(objects.boxes / factor),

@@ -1,9 +1,11 @@
 """Writing a dataset again in another format."""
 
+import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 from detr.config import DataConfig
 from detr.data.datasets import Dataset, chosen_classes
 from detr.data.formats.detect import read_drafts
+from detr.data.provenance import OUTLINES_FILE, REVIEW_FILE
 from detr.data.writing.folder import ImageFolder, new_dataset
 from detr.data.writing.labels import WRITERS, Writer
 from detr.errors import InputError
@@ -19,20 +22,37 @@ from detr.io.events import log, track
 from detr.structures.split import Split, Strings
 
 
-def convert(dataset: Dataset, folder: Path, format_name: str) -> None:
+def convert(
+    dataset: Dataset, folder: Path, format_name: str, more: Callable[[Path], None] | None = None
+) -> None:
+    """`more` may add files to the new dataset."""
     classes, writer = chosen_classes(dataset.classes, dataset.config.classes), WRITERS[format_name]
     splits = [dataset.whole(name).with_classes(classes) for name in dataset.splits]
-    if format_name == "coco":  # as in COCO itself, where each split's images lie beside `annotations`
-        writer = replace(writer, images="{split}")
-    else:
+    if format_name != "coco":
         splits = [_held_by(writer, split, format_name) for split in splits]
     with new_dataset(folder) as root:
-        images = cache(ImageFolder)  # VOC's splits share one
-        copies = [
-            _copied(split, images(root / writer.images.format(split=split.name)), writer) for split in splits
-        ]
-        writer.write(copies, root)
+        # As in COCO itself, where each split's images lie beside `annotations`.
+        writer.write(
+            copied_into(root, splits, format_name, "{split}" if format_name == "coco" else None), root
+        )
         _read_back(splits, root, format_name)
+        for home, name in product(dataset.folders, (REVIEW_FILE, OUTLINES_FILE)):
+            # What a model labelled stays marked. In a join, that would also mark what people labelled.
+            if (home / name).is_file() and (name == OUTLINES_FILE or len(dataset.folders) == 1):
+                shutil.copyfile(home / name, root / name)
+        if more:
+            more(root)
+
+
+def copied_into(
+    root: Path, splits: Sequence[Split], format_name: str, place: str | None = None
+) -> list[Split]:
+    """The splits, with copies of their images: where the format has them, or in `place`."""
+    writer, images = WRITERS[format_name], cache(ImageFolder)  # VOC's splits share one
+    return [
+        _copied(split, images(root / (place or writer.images).format(split=split.name)), writer)
+        for split in splits
+    ]
 
 
 def _held_by(writer: Writer, split: Split, format_name: str) -> Split:
@@ -71,7 +91,7 @@ def _read_back(splits: Sequence[Split], root: Path, format_name: Any) -> None:
 
 def _copied(split: Split, folder: ImageFolder, writer: Writer) -> Split:
     def copy(image: int) -> Path:
-        if split.upright[image] or writer.declares_sizes:
+        if not split.pictures and (split.upright[image] or writer.declares_sizes):
             return folder.copy(split.path(image))
         return folder.save(split.picture(image), split.path(image).stem, lossless=True)
 

@@ -15,12 +15,15 @@ from detr.errors import InputError, RunError
 from detr.io.files import fitted_name, make_folder, write_picture
 from detr.media.images import IMAGE_SUFFIXES
 
+_PARTIAL = ".partial-"  # a killed command leaves such a folder, which no reader enters
 # In a list of names, or on Windows.
 _UNFIT = re.compile(r'^[#.\s]|\s$|[\\<>:"|?*\x00-\x1f\x85\u2028\u2029\ud800-\udfff]')
 
 
 def refuse_occupied(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (
+        not folder.is_dir() or any(not each.name.startswith(_PARTIAL) for each in folder.iterdir())
+    ):
         raise InputError(f"{folder} already holds something. Name a new or empty folder.")
 
 
@@ -30,7 +33,7 @@ def new_dataset(folder: Path) -> Iterator[Path]:
     refuse_occupied(folder)
     make_folder(folder)
     try:
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as partial:
+        with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=folder) as partial:
             yield Path(partial)
             for made in list(Path(partial).iterdir()):
                 made.rename(folder / made.name)

@@ -115,8 +115,8 @@ def prediction(interface: Interface, objects: Annotations, size: Sequence[int]) 
     return {"result": result, "score": float(np.mean([region["score"] for region in result] or 0))}
 
 
-def write_label_studio(splits: Sequence[Split], root: Path) -> None:
-    """Objects with scores are written as predictions, which leave their tasks open."""
+def write_label_studio(splits: Sequence[Split], root: Path, suggested: Split | None = None) -> None:
+    """Objects with scores are written as predictions, which leave their tasks open. So are those of `suggested`."""
     names, tags = splits[0].classes.names, {"rectangle": "label"}
     if any(split.labelled("masks").any() for split in splits):
         tags["polygon"] = "outline"
@@ -125,14 +125,17 @@ def write_label_studio(splits: Sequence[Split], root: Path) -> None:
     )
 
     def task(split: Split, image: int) -> dict[str, Any]:
-        objects, size = split.annotations[split.rows(image)], split.sizes[image].tolist()
         address = f"/data/local-files/?d={quote(split.path(image).relative_to(root).as_posix())}"
-        data = {"data": {"image": address, "split": split.name}}
-        if objects.scores is None:
-            return data | {"annotations": [{"result": interface.regions(objects, size)}]}
-        return data | {
-            "predictions": [prediction(interface, objects, size) | {"model_version": "relation-detr"}]
-        }
+        entry: dict[str, Any] = {"data": {"image": address, "split": split.name}}
+        for own in filter(None, (split, suggested)):
+            objects, size = own.annotations[own.rows(image)], own.sizes[image].tolist()
+            if objects.scores is None:
+                entry["annotations"] = [{"result": interface.regions(objects, size)}]
+            else:
+                entry["predictions"] = [
+                    prediction(interface, objects, size) | {"model_version": "relation-detr"}
+                ]
+        return entry
 
     write_json(
         root / "tasks.json", [task(split, image) for split in splits for image in range(len(split))], None

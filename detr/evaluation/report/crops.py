@@ -14,7 +14,7 @@ from detr.media.drawing import draw_boxes
 from detr.structures.detections import xywh_to_corners
 
 _SIDE = 192
-_CONTEXT = 1.6  # times the longer side of the boxes
+_CONTEXT, _SURROUNDINGS = 1.6, 3.5  # times the longer side of the boxes
 _FEWEST_PIXELS = 32
 
 
@@ -29,16 +29,21 @@ def crops_of(mistakes: Iterable[Mistake], read: ReadPicture) -> dict[Mistake, st
 
 
 def _crop(picture: Image.Image, mistake: Mistake) -> Image.Image:
-    corners = xywh_to_corners(
-        np.array([mistake.box] if mistake.other is None else [mistake.box, mistake.other])
-    )
+    drawn = {colour: box for colour, box in enumerate((mistake.box, mistake.other)) if box is not None}
+    corners = xywh_to_corners(np.array(list(drawn.values())))
+    others = np.zeros((0, 4)) if mistake.neighbours is None else mistake.neighbours
     corners = corners.clip(0, picture.size * 2)
     low, high = corners[:, :2].min(0), corners[:, 2:].max(0)
-    side = min(max(_FEWEST_PIXELS, round(_CONTEXT * (high - low).max())), max(picture.size))
+    context = _CONTEXT if mistake.neighbours is None else _SURROUNDINGS
+    side = min(max(_FEWEST_PIXELS, round(context * (high - low).max())), max(picture.size))
     room = np.subtract(picture.size, side)  # negative along a side that is shorter than the window
     start = np.rint(np.where(room < 0, room / 2, ((low + high - side) / 2).clip(0, room.clip(0)))).astype(int)
     window = Image.new("RGB", (side, side), BLANK)
     window.paste(picture, tuple((-start).tolist()))
     enlarged = window.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)
-    corners = (corners - np.tile(start, 2)) * _SIDE / side
-    return draw_boxes(enlarged, corners, np.arange(len(corners)), [""] * len(corners), PALETTE, stroke=2)
+    corners, others = (
+        (each - np.tile(start, 2)) * _SIDE / side for each in (corners, xywh_to_corners(others))
+    )
+    others = others[((others[:, :2] < _SIDE) & (others[:, 2:] > 0)).all(1)]
+    enlarged = draw_boxes(enlarged, others, np.zeros(len(others), int), [""] * len(others), [BLANK], stroke=1)
+    return draw_boxes(enlarged, corners, np.array(list(drawn)), [""] * len(corners), PALETTE, stroke=2)

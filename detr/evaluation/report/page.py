@@ -12,14 +12,15 @@ from detr.evaluation.bootstrap import why_rough
 from detr.evaluation.causes import CAUSES
 from detr.evaluation.counts import COUNT_HEADINGS
 from detr.evaluation.metrics import points
-from detr.evaluation.mistakes import Mistake, Mistakes
+from detr.evaluation.mistakes import Mistake, Mistakes, of_suspects
 from detr.evaluation.report.charts import CURVES, CountChart, CurveChart, confusion_matrix, mistake_text
 from detr.evaluation.report.crops import crops_of
 from detr.evaluation.report.gallery import ReadPicture, worst_images
+from detr.evaluation.suspects import Suspects
 from detr.io.files import write_text
 
 _LISTED_MISTAKES = 10
-_CLASSES_WITH_CROPS, _CROPS_A_ROW, _SUSPECTS = 20, 6, 24
+_CLASSES_WITH_CROPS, _CROPS_A_ROW, _SUSPECTS = 20, 6, 48
 _TEMPLATES = Environment(
     loader=PackageLoader("detr.evaluation.report"),
     autoescape=True,  # class and file names come from other people's datasets
@@ -39,11 +40,13 @@ class _ClassMistakes:
     false: list[Mistake]
 
 
-def write_page(path: Path, evaluation: Evaluation, title: str, read: ReadPicture) -> None:
+def write_page(
+    path: Path, evaluation: Evaluation, likeliest: Suspects, title: str, read: ReadPicture
+) -> None:
     """Write the report of a split that has boxes."""
     split, metrics, confusion = evaluation.split, evaluation.metrics, evaluation.confusion
     mistakes = Mistakes(confusion)
-    suspects, by_class = mistakes.likely_labelling_errors(_SUSPECTS), _mistakes_by_class(evaluation, mistakes)
+    suspects, by_class = of_suspects(likeliest[:_SUSPECTS], split), _mistakes_by_class(evaluation, mistakes)
     wrong = confusion.cells[confusion.cells[:, 0] != confusion.cells[:, 1]][:_LISTED_MISTAKES].tolist()
     page = _TEMPLATES.get_template("page.html").render(
         title=title,

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Masks(ShapeTask):
     name, singular, label, result_key = "masks", "mask", "outline", "segmentation"
-    how_to_label = "Export polygons or masks as COCO, YOLO, labelme, CVAT or Label Studio"
+    how_to_label = (
+        "Export polygons or masks from your tool, or have `detr data outline` make them from the boxes"
+    )
     # A detection's logits are the product of its embedding with the features.
     outputs: ClassVar = {
         "mask_embeddings": ("batch", "detections", "channels"),

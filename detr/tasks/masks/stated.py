@@ -13,6 +13,16 @@ _FAR = 1e5  # pixels
 _LOOSE_SHARE, _LOOSE_PIXELS, _LEAST_SHARE = 0.25, 2, 1 / 3
 
 
+def fits_its_box(outlines: Outlines, boxes: np.ndarray, limits: np.ndarray | float = _FAR) -> np.ndarray:
+    """(n,) bool, and False where there is no outline. `limits` are the width and height of each one's image."""
+    start, end = (each.clip(0, limits) for each in outlines.extents())
+    corner, sides = boxes[:, :2], boxes[:, 2:]
+    slack = _LOOSE_SHARE * sides + _LOOSE_PIXELS
+    juts = ((start < corner - slack) | (end > corner + sides + slack)).any(1)
+    is_speck = (end - start + _LOOSE_PIXELS < _LEAST_SHARE * sides).all(1)
+    return outlines.present & ~juts & ~is_speck
+
+
 @dataclass
 class StatedOutlines:
     """In arrays that grow. One without points is damaged."""
@@ -48,13 +58,9 @@ class StatedOutlines:
                 canvases * scales,
             )
         (low, high), limits = outlines.extents(), np.where(sizes > 0, sizes, _FAR)[:, ::-1]
-        corner, sides = boxes[:, :2], boxes[:, 2:]
-        start, end, slack = low.clip(0, limits), high.clip(0, limits), _LOOSE_SHARE * sides + _LOOSE_PIXELS
-        juts = ((start < corner - slack) | (end > corner + sides + slack)).any(1)
-        is_speck = (end - start + _LOOSE_PIXELS < _LEAST_SHARE * sides).all(1)
         has_other_size = ((canvases * sizes > 0) & (abs(canvases - sizes) > 1)).any(1)
         checks = {
-            "does not fit that box": juts | is_speck,
+            "does not fit that box": outlines.present & ~fits_its_box(outlines, boxes, limits),
             # Drawing an edge also takes memory for its whole length.
             "reaches far outside the image": ((low < -limits) | (high > 2 * limits)).any(1),
             "is a mask for an image of another size": has_other_size,

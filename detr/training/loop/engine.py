@@ -1,8 +1,8 @@
 """The training loop: step, validate, save."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -26,7 +26,10 @@ from detr.training.planning.clock import Clock
 from detr.training.planning.plan import Plan
 from detr.training.stepping.average import Average
 from detr.training.stepping.feeding import Feed
+from detr.training.stepping.self_training import SelfTraining
 from detr.training.stepping.step import Stepper
+from detr.training.stepping.voting import Voters
+from detr.weights.trained import TrainedModel
 
 _SKIPS_ALLOWED = 20  # enough for an fp16 scaler to come down from its first scale
 _SECONDS_BETWEEN_EPOCH_CHECKPOINTS = 60  # an epoch of a small dataset can be shorter than a save
@@ -36,7 +39,9 @@ _SECONDS_BETWEEN_EPOCH_CHECKPOINTS = 60  # an epoch of a small dataset can be sh
 class Engine:
     plan: Plan
     accelerator: Accelerator
+    model: TrainedModel
     feed: Feed
+    self_training: SelfTraining
     schedule: Schedule
     stepper: Stepper
     average: Average
@@ -63,10 +68,8 @@ class Engine:
 
     def run(self) -> None:
         progress = Progress("Training", self._last_step(), self.position.step)
-        # A resume with a larger total batch may find its epoch used up. It then repeats the last step of it.
-        first_step = min(self.position.samples // self.schedule.total_batch, self._steps_per_epoch - 1)
-        steps = self.feed.steps(self.position.epoch, first_step, lambda step: self.schedule.length_at(step))
-        with progress, closing(steps):
+        with progress, ExitStack() as feeding:
+            steps = feeding.enter_context(self._steps())
             while True:
                 validates = self._validation_is_due()
                 if validates or self._checkpoint_is_due():
@@ -83,6 +86,10 @@ class Engine:
                     )
                 if self.reason_to_stop():
                     return
+                if self._labelling_is_due():
+                    feeding.close()
+                    self._label()
+                    steps = feeding.enter_context(self._steps())
                 epoch = self.position.epoch + 1
                 caching = self.feed.is_caching_context
                 with self._open_for_saving():
@@ -93,6 +100,27 @@ class Engine:
                 progress.total = self._last_step()
                 note = f"epoch {epoch}/{self._epochs:.4g}  {self._loss_note}"
                 progress.advance(note=note + ("  (caching features)" if caching else ""), typical=not caching)
+
+    def _steps(self) -> closing[Generator[list[Batch]]]:
+        # A resume with a larger total batch may find its epoch used up. It then repeats the last step of it.
+        first = min(self.position.samples // self.schedule.total_batch, self._steps_per_epoch - 1)
+        return closing(
+            self.feed.steps(self.position.epoch, first, lambda step: self.schedule.length_at(step))
+        )
+
+    def _labelling_is_due(self) -> bool:
+        is_time = self.position.epoch and not self.position.samples and len(self.self_training.unlabelled)
+        return bool(is_time) and self.schedule.rounds_due(self._scheduled_step()) > self.self_training.rounds
+
+    def _label(self) -> None:
+        self._save()
+        model = replace(self.model, module=self.average.module())
+        teacher = Voters(model, self.plan.precision, may_mirror=self.plan.config.data.flip)
+        self.self_training.label(teacher, self.feed.context, self.accelerator.state)
+        self.self_training.rounds = self.schedule.rounds_due(self._scheduled_step())
+        self.feed.train_on(self.self_training.labelled())
+        if self._clock:
+            self._clock.labelled(self.self_training.rounds)
 
     def on_signal(self, *_: object) -> None:
         self.stopping.on_signal()

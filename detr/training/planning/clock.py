@@ -20,6 +20,7 @@ class Deadline:
     evaluation: float  # likewise
     fewest_steps: int
     most_steps: int
+    labelling: tuple[float, ...] = ()  # the seconds of each round
 
 
 class Clock:
@@ -40,7 +41,7 @@ class Clock:
         )
         self._recent: deque[float] = deque()
         self._since = now()
-        self._pace = deadline.step
+        self._pace, self._rounds = deadline.step, 0
         self._evaluation = deadline.evaluation / deadline.step  # in steps, since other load slows both
 
     def stepped(self, step: int) -> None:
@@ -56,9 +57,14 @@ class Clock:
     def evaluated(self) -> None:
         self._evaluation = self._lap() / self._pace
 
+    def labelled(self, rounds: int) -> None:
+        self._lap()
+        self._rounds = rounds
+
     def length(self, step: int, planned: int) -> int:
         """How many steps the run should have, when `step` of `planned` are done. One more is always taken."""
         deadline, left = self._deadline, self._deadline.end - self._now()
+        left -= sum(deadline.labelling[self._rounds :])
         if len(self._recent) < _FEWEST_TIMED_STEPS:
             return planned
         recent = sum(self._recent) / len(self._recent)

@@ -10,13 +10,12 @@ from pycocotools.mask import iou as box_iou
 from torch import Tensor
 
 from detr.inference.predictor import Predictor
-from detr.inference.pseudo_labels import confident, with_pseudo_labels
+from detr.inference.pseudo_labels import confident, restored_table, stored_table, with_pseudo_labels
 from detr.inference.splits import detect_split
 from detr.io.events import log
 from detr.structures.classes import Classes
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
-from detr.tasks import SHAPE_TASKS
 from detr.weights.trained import TrainedModel
 
 _SAME_OBJECT = 0.5  # IoU with a labelled box, which then has the last word
@@ -69,18 +68,12 @@ class OldClasses:
     @classmethod
     def restored(cls, classes: Classes, train: Split, places: np.ndarray, tensors: dict[str, Tensor]) -> Self:
         """`places` are as for `with_found`."""
-        arrays, none = {name: tensor.numpy() for name, tensor in tensors.items()}, DetectionTable.empty()
 
         def table(prefix: str) -> DetectionTable:
-            if prefix + "images" not in arrays:
-                return none
-            found = none.with_columns({name: arrays[prefix + name] for name in none.columns()})
-            by_task = {
-                task.name: task.restored(arrays[prefix + task.name], train.sizes[_images_now(found, places)])
-                for task in SHAPE_TASKS
-                if prefix + task.name in arrays
+            arrays = {
+                name.removeprefix(prefix): x.numpy() for name, x in tensors.items() if name.startswith(prefix)
             }
-            return replace(found, by_task=by_task)
+            return restored_table(arrays, lambda found: train.sizes[_images_now(found, places)])
 
         return cls(_lacking(classes, train), table(""), table(_ON_VAL))
 
@@ -90,11 +83,11 @@ class OldClasses:
         return tuple(np.setdiff1d(self.labels, self.found.labels).tolist())
 
     def state_dict(self) -> dict[str, Tensor]:
-        tensors: dict[str, Tensor] = {}
-        for prefix, table in (("", self.found), (_ON_VAL, self.on_val)):
-            columns = table.map_shapes(lambda shapes: shapes.stored()).columns() if len(table) else {}
-            tensors |= {prefix + name: torch.tensor(column) for name, column in columns.items()}
-        return tensors
+        return {
+            prefix + name: torch.tensor(column)
+            for prefix, table in (("", self.found), (_ON_VAL, self.on_val))
+            for name, column in stored_table(table).items()
+        }
 
 
 def with_found(split: Split, found: DetectionTable, places: np.ndarray) -> Split:

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
@@ -16,6 +17,7 @@ from detr.data.loader import largest_input
 from detr.data.scale import suits
 from detr.data.splitting.identifying import identities_of
 from detr.data.splitting.pool import Pool
+from detr.data.unlabelled import unlabelled_files, unlabelled_split
 from detr.errors import InputError
 from detr.io.events import log, silenced
 from detr.losses import Criterion
@@ -24,7 +26,7 @@ from detr.runs.older_runs import lineage_of_source
 from detr.runs.request import Request
 from detr.runs.roster import Roster
 from detr.runs.run import Run
-from detr.structures.identity import Lineage
+from detr.structures.identity import Identities, Lineage
 from detr.structures.split import Split
 from detr.tasks import tasks_of
 from detr.training.planning.auto import (
@@ -65,6 +67,8 @@ class Plan:
     train: Split  # with the model's classes, and any pseudo-labels
     val: Split
     pseudo_labelled_val: Split
+    unlabelled: Split
+    unlabelled_digests: np.ndarray
     roster: Roster
     lineage: Lineage
     origin: Origin
@@ -123,6 +127,8 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         config = load_config(config, {"train.batch_size": _largest_batch(config, train, precision, state)})
     together = state.num_processes if shares_batch_norm(state) else 1
     config = choose_frozen_norm(config, origin, images=int(config.train.batch_size) * together)
+    with state.local_main_process_first():
+        files = unlabelled_files(config.data.unlabelled_paths, train.contrast)
     deadline, competes = None, origin.competes(config, val)
     if competes:  # so it is evaluated before its first step
         run = replace(run, position=run.position.without_best())
@@ -132,7 +138,12 @@ def make_plan(request: Request, state: PartialState) -> Plan:
             trial = Trial(config=config, model=origin.model(config), precision=precision, state=state)
         splits = _within_limits(train, val, config)
         choices, deadline = fit_length(
-            replace(choices, config=config), trial, *splits, spent=spent, evaluates_first=competes
+            replace(choices, config=config),
+            trial,
+            *splits,
+            spent=spent,
+            evaluates_first=competes,
+            unlabelled=len(files),
         )
         config = choices.config
     if config.train.auto:
@@ -142,7 +153,13 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         config = choices.config
     config = _settled(config, run)
     pseudo_labelled_val = pseudo_labelled_val.select(within_limit(val, config.data.val_limit))
-    used = identities_of(limited(train, config.data.train_limit)), identities_of(val)
+    others = [split for split in (pool.train, pool.val, pool.test) if split]
+    unlabelled = unlabelled_split(files, config.data.unlabelled_limit, train, others)
+    digests = identities_of(unlabelled).digests
+    trained = Identities.join(
+        [identities_of(limited(train, config.data.train_limit)), identities_of(unlabelled)]
+    )
+    used = trained, identities_of(val)
     test = identities_of(pool.test) if pool.test else None
     # Or every loading worker would be sent the thumbnails.
     train, val = (replace(split, identities=None) for split in _within_limits(train, val, config))
@@ -154,6 +171,8 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         train=train,
         val=val,
         pseudo_labelled_val=pseudo_labelled_val,
+        unlabelled=replace(unlabelled, identities=None),
+        unlabelled_digests=digests,
         roster=roster,
         lineage=earlier if checkpoint and earlier else (earlier or Lineage()).after_run(*used, test),
         origin=origin,

@@ -51,22 +51,36 @@ class ContextCache:
         self._preprocessing, self._split, self._precision = model.preprocessing, split, precision
         channels: int = self._context.channels  # type: ignore[assignment]
         needed = context_bytes(split, InputScale(model.preprocessing.resize), channels)
-        self.bytes, self.share = min(budget, needed), min(1.0, budget / needed)
-        self._room, self.is_full = self.bytes, False
+        self.bytes, self.room = min(budget, needed), budget / needed  # times the split
+        self._free, self._is_full = self.bytes, False
         self._kept: dict[int, Tensor] = {}  # (h, w, C) float16, on the host
 
     def __call__(self, batch: Batch) -> Batch:
-        """The batch with its context. All processes call this together, and share what they compute."""
-        device = batch.images.device
-        new = {index: self.features(index, device) for index in batch.indices if index not in self._kept}
+        """The batch with its context."""
+        device, padded = batch.images.device, batch.images.shape[2:]
+        rows = zip(
+            self.of_images(batch.indices, device),
+            batch.indices,
+            batch.views,
+            batch.sizes.tolist(),
+            strict=True,
+        )
         maps = [
-            self._view(new[index] if index in new else self._kept[index], index, view, size, batch)
-            for index, view, size in zip(batch.indices, batch.views, batch.sizes.tolist(), strict=True)
+            self.view(features, index, device, view, size, padded) for features, index, view, size in rows
         ]
-        if not self.is_full:
+        return replace(batch, context=torch.stack(maps).permute(0, 3, 1, 2))
+
+    def of_images(self, indices: Sequence[int], device: torch.device) -> list[Tensor]:
+        """All processes call this together, and share what they compute."""
+        new = {index: self.features(index, device) for index in indices if index not in self._kept}
+        if not self._is_full:
             for index, features in gather_object(list(new.items())):
                 self._keep(index, features)
-        return replace(batch, context=torch.stack(maps).permute(0, 3, 1, 2))
+        return [new[index] if index in new else self._kept[index] for index in indices]
+
+    def is_filling(self, images: int) -> bool:
+        """With the first so many of the split."""
+        return not self._is_full and len(self._kept) < images
 
     @torch.no_grad()
     def features(self, index: int, device: torch.device) -> Tensor:
@@ -79,13 +93,19 @@ class ContextCache:
         return features[0].permute(1, 2, 0).to("cpu", torch.float16).contiguous()
 
     def _keep(self, index: int, features: Tensor) -> None:
-        fits = features.nbytes <= self._room
+        fits = features.nbytes <= self._free
         if fits and index not in self._kept:
-            self._kept[index], self._room = features, self._room - features.nbytes
-        self.is_full |= not fits or len(self._kept) == len(self._split)
+            self._kept[index], self._free = features, self._free - features.nbytes
+        self._is_full |= not fits or len(self._kept) == len(self._split)
 
-    def _view(
-        self, features: Tensor, index: int, view: Sequence[float], size: Sequence[int], batch: Batch
+    def view(
+        self,
+        features: Tensor,
+        index: int,
+        device: torch.device,
+        view: Sequence[float],
+        size: Sequence[int],
+        padded: Sequence[int],
     ) -> Tensor:
         """(H/16, W/16, C): the features at the cells of a sample, which shows `view` of the image in `size` pixels."""
         whole = self._preprocessing.resized(*self._split.sizes[index].tolist())
@@ -93,11 +113,10 @@ class ContextCache:
         weights = []
         for axis, (start, end) in enumerate([(top, bottom), (left, right)]):
             # The centres of the sample's cells, and where they lie among the image's.
-            centres = torch.arange(context_cells(batch.images.shape[2 + axis])) + 0.5
+            centres = torch.arange(context_cells(padded[axis])) + 0.5
             cells = whole[axis] * (start / CONTEXT_STRIDE + (end - start) * centres / size[axis])
             weights.append(_linear_weights(cells - 0.5, features.shape[axis]))
         (rows, down), (columns, across) = weights
-        device = batch.images.device
         part = features[rows, columns].to(device, torch.float32)
         return across.to(device) @ (down.to(device) @ part.flatten(1)).unflatten(1, part.shape[1:])
 

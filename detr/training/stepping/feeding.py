@@ -1,6 +1,7 @@
 """From a config to the micro-batches of this process, with whatever is cached for them."""
 
 from collections.abc import Callable, Generator
+from functools import partial
 from itertools import islice
 
 from accelerate import PartialState
@@ -26,15 +27,21 @@ class Feed:
         precision: str,
         state: PartialState,
         division: Division | None = None,
+        images: Split | None = None,
     ) -> None:
+        """`images` are those of `split`, and then any that a model will label."""
         budget, workers = 1e9 * config.data.cache_gb, config.data.workers
         # A byte of features saves far more time than a byte of pixels, so they come first.
-        self.context = ContextCache(model, split, budget, precision) if caches_context(config) else None
+        self.context = (
+            ContextCache(model, images or split, budget, precision) if caches_context(config) else None
+        )
         self._accumulate, self._divide = config.train.accumulate, division
-        self.loader = TrainLoader(
-            split,
-            config.data,
-            model.preprocessing,
+        self._labelled = len(split)
+        self._loader_of = partial(
+            TrainLoader,
+            config=config.data,
+            preprocessing=model.preprocessing,
+            labelled=len(split),
             batch_size=int(config.train.batch_size),
             accumulate=config.train.accumulate,
             processes=state.num_processes,
@@ -45,11 +52,20 @@ class Feed:
             workers=default_workers(state.device.type == "cpu") if workers is None else workers,
             cache_bytes=budget - (self.context.bytes if self.context else 0),
         )
+        self.loader = self._loader_of(split)
+
+    def train_on(self, images: Split) -> None:
+        """With their new labels. Any `steps` so far must have been closed."""
+        self.close()
+        self.loader = self._loader_of(images)
+
+    def close(self) -> None:
+        self.loader.close()
 
     @property
     def is_caching_context(self) -> bool:
         """While it is, steps take several times as long as they will."""
-        return self.context is not None and not self.context.is_full
+        return self.context is not None and self.context.is_filling(self._labelled)
 
     def steps(
         self, first_epoch: int = 0, first_step: int = 0, length_at: Callable[[int], int] | None = None

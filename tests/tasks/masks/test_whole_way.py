@@ -35,7 +35,7 @@ def iou(a, b):
     return (a & b).sum() / (a | b).sum()
 
 
-def test_masks_are_learned_logged_and_scored_as_pycocotools_does(run, data, tmp_path):
+def test_masks_are_learned_logged_and_scored_as_pycocotools_does(run, data, tmp_path, stand_in_vit):
     assert run.metrics["mask_AP50"] >= 0.9 and run.metrics["mask_AP"] > 0.6
     assert {"loss_mask", "loss_dice"} <= entries(run.folder, "loss_mask")[-1].keys()
     for _ in range(2):  # it knows its own files again

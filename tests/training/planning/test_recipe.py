@@ -277,3 +277,20 @@ def test_a_few_images_are_not_trained_on_without_end():
 def test_images_are_not_mirrored_if_that_would_change_a_class(names, own, flips):
     split = SimpleNamespace(classes=SimpleNamespace(names=tuple(names)))
     assert choose_flip(Choices(load_config("relation_detr", own), own), split).config.data.flip == flips
+
+
+@pytest.mark.parametrize(
+    ("images", "unlabelled", "used"), [(60, 200, [200]), (60, 50_000, range(300, 900)), (3000, 5000, [0])]
+)
+def test_unlabelled_images_get_a_share_of_the_time_if_the_labelled_ones_leave_any(images, unlabelled, used):
+    trial, choices = KnownTimes(step=0.15, features=0.3, labelling=0.06), Choices(load_config("auto"), own=())
+    choices, deadline = fit_length(
+        choices, trial, dataset(images), dataset(100), spent=10, unlabelled=unlabelled
+    )
+    config, limit = choices.config, choices.config.data.unlabelled_limit
+    assert (unlabelled if limit is None else limit) in used
+    assert ("data.unlabelled_limit" in "".join(choices.reasons)) == (limit is not None)
+    images = config.data.train_limit or images
+    training = config.train.epochs * images / 4 * 0.15 + images * 0.3
+    evaluating = math.ceil(config.train.epochs / config.train.eval_every) * 100 * 0.2
+    assert 0.92 < (10 + training + evaluating + sum(deadline.labelling)) / 900 < 1

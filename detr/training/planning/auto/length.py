@@ -23,12 +23,20 @@ _TRIAL_SHARE = 0.008
 _EVALUATION_SHARE, _MOST_EVALUATION_SHARE, _MOST_EVALUATIONS = 0.04, 0.11, 6
 _FEWEST_TILES = 4
 _MOST_CACHING_SHARE = 0.55  # of the time for training; beyond it, more passes over fewer images teach more
+_LABELLING_SHARE = 0.35  # of that time, for data.unlabelled
+_PASSES_BEFORE_UNLABELLED = 8  # over the labelled pixels: with fewer, a model still has them to learn
 _FEWEST_STEPS = 10
 _MOST_PASSES = 300  # over all the pixels; a run that could make more ends early
 
 
 def fit_length(
-    choices: Choices, trial: Trial, train: Split, val: Split, spent: float, evaluates_first: bool = False
+    choices: Choices,
+    trial: Trial,
+    train: Split,
+    val: Split,
+    spent: float,
+    evaluates_first: bool = False,
+    unlabelled: int = 0,
 ) -> tuple[Choices, Deadline]:
     """`spent` seconds have passed already. All processes call this together."""
     seconds, started = 60 * (choices.config.train.minutes or 0), time.monotonic()
@@ -46,8 +54,50 @@ def fit_length(
 
     choices = _limit_train(choices, timings, train, processes=len(everyone), left=left - evaluation)
     images = len(limited(train, choices.config.data.train_limit))
-    return _fit_epochs(
-        choices, timings, images, processes=len(everyone), evaluation=evaluation, left=left, end=end
+    labelling: tuple[float, ...] = ()
+    if unlabelled:
+        choices, labelling = _limit_unlabelled(
+            choices, timings, images, unlabelled, processes=len(everyone), left=left - evaluation
+        )
+    choices, deadline = _fit_epochs(
+        choices,
+        timings,
+        images,
+        processes=len(everyone),
+        evaluation=evaluation,
+        left=left - sum(labelling),
+        end=end,
+    )
+    return choices, replace(deadline, labelling=labelling)
+
+
+def _limit_unlabelled(
+    choices: Choices, timings: Timings, images: int, unlabelled: int, *, processes: int, left: float
+) -> tuple[Choices, tuple[float, ...]]:
+    """As many as the time pays for, beside `images` with labels; and the seconds of each round of labelling."""
+    rounds = len(choices.config.train.labelling_at)
+    each = [
+        (timings.labelling + timings.features * (not number)) / processes + timings.decoding
+        for number in range(rounds)
+    ]
+    room = (
+        min(timings.room_for_features if timings.features else math.inf, timings.room_for_pictures) - images
+    )
+    affordable = int(min(_LABELLING_SHARE * left / (sum(each) or 1), room if timings.decoding else math.inf))
+    samples = (left - images * timings.features / processes) / timings.step * _total_batch(choices, processes)
+    if samples * timings.coverage / images < _PASSES_BEFORE_UNLABELLED or affordable < min(
+        unlabelled, images / 2
+    ):
+        choices = choices.choose(
+            {"data.unlabelled_limit": 0},
+            "In so short a time the labelled images teach more. data.unlabelled needs more train.minutes.",
+        )
+    elif affordable < unlabelled:
+        reason = f"Labelling all {unlabelled:,} would take {duration(unlabelled * sum(each))}."
+        choices = choices.choose({"data.unlabelled_limit": affordable}, reason)
+    limit = choices.config.data.unlabelled_limit
+    return choices, tuple(
+        seconds * (unlabelled if limit is None else min(limit, unlabelled)) for seconds in each
     )
 
 

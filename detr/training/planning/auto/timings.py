@@ -30,6 +30,7 @@ from detr.training.stepping.feeding import Feed
 from detr.training.stepping.fitting import Division, fit_in_memory
 from detr.training.stepping.memory import MemoryProbe
 from detr.training.stepping.step import Stepper, build_accelerator, save_memory
+from detr.training.stepping.voting import Voters
 from detr.weights.trained import TrainedModel
 
 _STEPPED_IMAGES, _TIMED_IMAGES, _TIMED_TILES = 12, 3, 4
@@ -56,6 +57,7 @@ class Timings:
     room_for_pictures: float  # as a number of training images
     room_for_features: float
     coverage: float  # the share of an image's pixels that one sample holds
+    labelling: float = 0  # one image of data.unlabelled, whose context is cached
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +93,16 @@ class Trial:
             decoding = self._per_image(decode, few, train) / max(1, feed.loader.workers)
         if feed.context:
             features = self._per_image(partial(feed.context.features, device=self.state.device), few, train)
+        labelling = 0.0
+        if data.unlabelled:
+            teacher, cache, device = (
+                Voters(self.model, self.precision, data.flip),
+                feed.context,
+                self.state.device,
+            )
+            context = partial(cache.view, cache.features(0, device), 0, device) if cache else None
+            labelling = min(self._seconds(partial(teacher, few.picture(0), context)) for _ in range(2))
+            labelling *= self._mean_pixels(train) / self._mean_pixels(few, 1)
         room = 1e9 * data.cache_gb - (whole.context.bytes if whole.context else 0)
         room /= max(1, whole.loader.workers)  # each has a cache of its own, and is asked for every picture
         return Timings(
@@ -99,7 +111,8 @@ class Trial:
             features=features,
             evaluation=evaluation,
             room_for_pictures=room / picture_bytes(*input_sizes(train, data.input_scale()).T).mean(),
-            room_for_features=len(train) * whole.context.share if whole.context else 0,
+            room_for_features=len(train) * whole.context.room if whole.context else 0,
+            labelling=labelling,
             coverage=min(1.0, pixels / self._mean_pixels(few)),
         )
 

@@ -1,0 +1,95 @@
+"""`data.unlabelled`: photos and frames of videos, as a split without objects."""
+
+import hashlib
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from detr.data.headers import read_header
+from detr.data.joining import concatenated
+from detr.data.splitting.copies import originals
+from detr.data.splitting.identifying import identified, identities_of
+from detr.errors import InputError
+from detr.io.events import log, track
+from detr.io.files import cache_folder, make_folder, write_picture
+from detr.media.frames import spaced, video_frames
+from detr.media.images import UnreadableImage
+from detr.media.levels import Contrast
+from detr.media.sources import find_sources
+from detr.media.video import Video
+from detr.structures.split import Split
+
+_MOST_FRAMES = 500  # of one video
+_LONG_VIDEO = 10_000  # frames. Of a longer one only the key frames are decoded.
+
+
+def unlabelled_files(paths: Sequence[str], contrast: Contrast) -> list[Path]:
+    """In an order that is random, and the same every time."""
+    try:
+        files, sources = [], find_sources(paths)
+    except InputError as error:
+        raise InputError(f"data.unlabelled: {error}") from error
+    for source in sources:
+        try:
+            files += _frames_of(source.path, contrast) if source.is_video else [source.path.absolute()]
+        except InputError as error:
+            log.warning("%s", error)
+    return [files[place] for place in np.random.default_rng(0).permutation(len(files))]
+
+
+def unlabelled_split(
+    files: Sequence[Path], most: int | None, train: Split, labelled: Sequence[Split]
+) -> Split:
+    """The first `most` that are no copies of each other or of `labelled` ones. It has `train`'s classes and tasks."""
+    sized, split, read = _with_sizes(files), identified(train.select([])), 0
+    while chunk := list(islice(sized, None if most is None else most - len(split))):
+        names, sizes = zip(*chunk, strict=True)
+        objects = [train.annotations[:0]] * len(chunk)
+        new = Split.of_images("unlabelled", train.classes, files=names, sizes=sizes, objects=objects)
+        new, read = identified(replace(new, contrast=train.contrast)), read + len(chunk)
+        for known in labelled:
+            new = new.select(np.flatnonzero(originals(new, known, has_labels=False) < 0))
+        split = concatenated("unlabelled", {0: split, 1: new})
+        identities = identities_of(split)
+        firsts = np.sort(np.unique(identities.digests, return_index=True)[1])
+        split = split.select(
+            firsts[identities.thumbnails[firsts].any((1, 2, 3))]
+        )  # the others are damaged or black
+    if read > len(split):
+        log.info("Left out of data.unlabelled, as copies of labelled or other images: %d.", read - len(split))
+    return split
+
+
+def _with_sizes(files: Sequence[Path]) -> Iterator[tuple[str, tuple[int, int]]]:
+    for file in files:
+        try:
+            height, width, sideways, _ = read_header(str(file))
+        except UnreadableImage as error:
+            log.warning("%s", error)
+        else:
+            yield str(file), (width, height) if sideways else (height, width)
+
+
+def _frames_of(path: Path, contrast: Contrast) -> list[Path]:
+    """One a second, or fewer. They are kept as files, since training reads them in any order."""
+    stamp = path.resolve(), path.stat().st_size, path.stat().st_mtime_ns, contrast
+    folder = cache_folder() / "frames" / hashlib.sha256(ascii(stamp).encode()).hexdigest()[:16]
+    make_folder(folder.parent)
+    with FileLock(f"{folder}.lock"):  # a run's processes all ask at once
+        if not folder.is_dir():
+            with suppress(FileNotFoundError):
+                shutil.rmtree(partial := folder.with_suffix(".partial"))
+            with closing(Video(path, contrast)) as video:
+                if video.seconds * video.rate > _LONG_VIDEO:
+                    video.keep_key_frames()
+                frames = spaced(video_frames(video, path), max(1, video.seconds / _MOST_FRAMES))
+                for frame in track(islice(frames, _MOST_FRAMES), f"Taking frames of {path.name}", None):
+                    write_picture(partial / f"{frame.number:08d}.jpg", frame.picture, b"")
+            partial.rename(folder)
+    return sorted(folder.iterdir())

@@ -1,6 +1,8 @@
 """A model labels images and videos: a dataset, with the images that are most worth correcting first."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from detr.api.inference import loaded
-from detr.data.datasets import limited, open_dataset
+from detr.config import DataConfig
+from detr.data.datasets import limited, open_dataset, read_dataset
 from detr.data.provenance import REVIEW_FILE, checksum
 from detr.data.scored_split import DatasetPaths, data_config
+from detr.data.splitting.identifying import identities_of
 from detr.data.writing.folder import ImageFolder, new_dataset, refuse_occupied
 from detr.data.writing.labels import writer_of
 from detr.errors import InputError
@@ -25,6 +29,7 @@ from detr.media.images import opened
 from detr.media.sources import Paths, Source, find_sources
 from detr.runs.folder import RunFolder
 from detr.structures.classes import Classes
+from detr.structures.identity import digest_of
 from detr.structures.settings import Threshold
 from detr.structures.split import Annotations, Split
 
@@ -83,7 +88,9 @@ def label(
     with new_dataset(Path(output)) as root:
         folder = ImageFolder(root / writer.images.format(split=_SPLIT))
         if top:
-            labelled, order = labeller.chosen(files, top, data, Embedder(loading.get("device")))
+            known = labeller.splits_with_labels(data)
+            files = _without_copies(files, known)
+            labelled, order = labeller.chosen(files, top, known, Embedder(loading.get("device")))
             again = labeller.frames(
                 [file for file in files if file.path in {path for path, _ in order}], "Copying"
             )
@@ -102,7 +109,7 @@ def label(
         )
         writer.write([split], root)
         if predictor:
-            _rank(split, order, [labelled[origin].doubt.sum() for origin in order], root)
+            _rank(split, order, [labelled[origin].doubt.sum() for origin in order], root, format)
 
     ranked = f" {REVIEW_FILE} ranks them all." if predictor else ""
     log.info(f"Wrote {len(split):,} images with {len(split.boxes):,} boxes to {output}.{ranked}")
@@ -161,11 +168,11 @@ class _Labeller:
             yield Frame(found.image, found.file, found.frame, found.time), own
 
     def chosen(
-        self, sources: Sequence[Source], top: int, data: DatasetPaths | None, embed: Embedder
+        self, sources: Sequence[Source], top: int, splits: Sequence[Split], embed: Embedder
     ) -> tuple[dict[_Origin, _Labelled], list[_Origin]]:
         """All images, and the best of them."""
         known, boxes = [], np.zeros(len(self.classes))
-        for split in self._splits_with_labels(data):
+        for split in splits:
             boxes += split.with_classes(self.classes).class_counts()
             split = limited(split, _MOST_LABELLED)
             images = track(range(len(split)), f"Comparing with {split.name}", len(split))
@@ -179,7 +186,7 @@ class _Labeller:
         origins = list(labelled)
         return labelled, [origins[place] for place in best]
 
-    def _splits_with_labels(self, data: DatasetPaths | None) -> list[Split]:
+    def splits_with_labels(self, data: DatasetPaths | None) -> list[Split]:
         run = RunFolder.of(self._predictor.file) if self._predictor else None
         if not (data or run):
             return []
@@ -191,16 +198,45 @@ class _Labeller:
             raise InputError(f"{error} --data names the dataset that is labelled already.") from error
 
 
+def _without_copies(sources: Sequence[Source], splits: Sequence[Split]) -> list[Source]:
+    """Of these splits' files."""
+    known = {digest for split in splits for digest in identities_of(split).digests.tolist()}
+
+    def is_new(source: Source) -> bool:
+        with suppress(OSError), source.path.open("rb") as file:
+            return source.is_video or digest_of(hashlib.file_digest(file, "sha256")) not in known
+        return True  # it is reported when it is read
+
+    new = list(filter(is_new, sources) if known else sources)
+    if not new:
+        raise InputError("All of these images are labelled already. Name others.")
+    if len(new) < len(sources):
+        log.info("Left out, since they are labelled already: %d images.", len(sources) - len(new))
+    return new
+
+
 def _origin(frame: Frame) -> _Origin:
     return frame.file, frame.number
 
 
-def _rank(split: Split, origins: Sequence[_Origin], doubt: Sequence[float], root: Path) -> None:
-    rows = []
+def _rank(
+    split: Split, origins: Sequence[_Origin], doubt: Sequence[float], root: Path, format_name: Any
+) -> None:
+    with silenced():  # as they are read back: some formats hold an outline in place of its box
+        (written,) = read_dataset(
+            DataConfig(root=str(root), format=format_name), labels_of=_SPLIT
+        ).splits.values()
+    rows, sums = [], {written.path(image).name: checksum(written, image) for image in range(len(written))}
     for image, ((file, frame), count) in enumerate(zip(origins, split.box_counts().tolist(), strict=True)):
         source = f"{file}" if frame is None else f"{file}, frame {frame}"
         rows.append(
-            (split.path(image).name, round(float(doubt[image]), 2), count, source, checksum(split, image))
+            (
+                split.path(image).name,
+                round(float(doubt[image]), 2),
+                count,
+                source,
+                sums.get(split.path(image).name),
+            )
         )
     write_csv(root / REVIEW_FILE, ("image", "doubt", "found", "source", "checksum"), rows)
     show_table(("image", "doubt", "found"), [row[:3] for row in rows[:_LISTED]], "Correct these first:")

@@ -20,15 +20,13 @@ from detr.data.writing.convert import convert
 from detr.data.writing.folder import refuse_occupied
 from detr.inference.outlining import Outliner
 from detr.io.events import log, track
-from detr.io.files import cache_folder, replacing, write_csv
+from detr.io.files import cache_folder, replacing
 from detr.structures.detections import xywh_to_corners
 from detr.structures.split import Split
 from detr.tasks import SHAPE_TASKS
 from detr.tasks.masks.outlines import Outlines
 from detr.tasks.masks.polygons import NO_OUTLINE
 from detr.tasks.masks.stated import fits_its_box
-
-_COLUMNS = ("split", "file", "name", "x", "y", "width", "height", "confidence", "model")
 
 
 def outline_data(
@@ -45,7 +43,7 @@ def outline_data(
     """
     refuse_occupied(output := Path(output))
     dataset = open_dataset(data_config(data, overrides), tasks=SHAPE_TASKS)
-    splits = {name: dataset.whole(name, may_be_empty=True) for name in dataset.splits}
+    splits = {name: split for name in dataset.splits if len(split := dataset.whole(name, may_be_empty=True))}
     finished = (
         cache_folder()
         / "outlines"
@@ -61,8 +59,7 @@ def outline_data(
                 (*place, *split.boxes[row].round(2).tolist(), round(float(confidence[row]), 3), str(model))
             )
     rows.sort(key=lambda row: row[-2])
-    mark = (lambda root: write_csv(root / OUTLINES_FILE, _COLUMNS, rows)) if rows else None
-    convert(replace(dataset, splits=splits), output, "coco", mark)
+    convert(replace(dataset, splits=splits), output, "coco", rows)
     shutil.rmtree(finished, ignore_errors=True)
     listed = f" {OUTLINES_FILE} lists them, the least sure first." if rows else ""
     log.info(f"Wrote {output}, with {len(rows):,} new outlines.{listed}")

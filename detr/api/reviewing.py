@@ -47,6 +47,8 @@ def write_suspect_images(
     places = np.zeros(len(scored), np.int64)
     places[images] = np.arange(len(images))
     likely = replace(likely, images=places[likely.images])
+    if not WRITERS[format_name].has_crowds and (crowds := whole.select(images).crowd.sum()):
+        log.warning("%s has no crowds or difficult boxes, so %d are left out.", format_name, crowds)
     with new_dataset(folder) as root:
         (split,) = copied_into(root, [whole.select(images)], format_name)
         if format_name == "label_studio":

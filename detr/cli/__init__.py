@@ -35,11 +35,12 @@ def build_parser() -> argparse.ArgumentParser:
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = build_parser()
     arguments, rest = parser.parse_known_args(argv)
-    # argparse ends a list of positionals at the first option, but key=value may stand anywhere.
-    if rest and (not hasattr(arguments, "overrides") or any(word.startswith("-") for word in rest)):
+    # argparse ends a list of positionals at the first option, but key=value and sources may stand anywhere.
+    listed = next((name for name in ("overrides", "sources") if hasattr(arguments, name)), None)
+    if rest and (not listed or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if hasattr(arguments, "overrides"):
-        arguments.overrides = [*arguments.overrides, *vars(arguments).pop("set", []), *rest]
+    if listed:
+        setattr(arguments, listed, [*getattr(arguments, listed), *vars(arguments).pop("set", []), *rest])
     return arguments
 
 

@@ -76,9 +76,7 @@ def add_to(commands: Any) -> None:
 
     summary = "Have a model label images and videos, as a dataset to correct and train on."
     label = Command(commands, "label", _label, summary)
-    _add_sources(
-        label, f"{MODEL}; with --top it may be none, or be left out before a single source", nargs="?"
-    )
+    _add_sources(label, f"{MODEL}; with --top it may be none, or be left out before a single source", "*")
     label.count("--top", "write only the N that are most worth labelling")
     label.add("--data", "PATH", "with --top: the dataset that is labelled already (default: a run's own)")
     label.new_dataset()
@@ -110,9 +108,9 @@ def add_to(commands: Any) -> None:
     _add_running(serve)
 
 
-def _add_sources(command: Command, model: str = MODEL, **options: Any) -> None:
-    command.add("model", "MODEL", model, **options)
-    command.add("sources", "SOURCE", "an image, a video, a folder, or a pattern like 'a/*.jpg'", nargs="+")
+def _add_sources(command: Command, model: str = MODEL, count: str = "+") -> None:
+    command.add("model", "MODEL", model)
+    command.add("sources", "SOURCE", "an image, a video, a folder, or a pattern like 'a/*.jpg'", nargs=count)
     _add_selection(command, "the model's own, or 0.5")
 
 
@@ -164,5 +162,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 
 
 def _label(arguments: argparse.Namespace) -> None:
+    if not arguments.sources:
+        arguments.model, arguments.sources = None, [arguments.model]
     arguments.model = None if arguments.model == "none" else arguments.model
     calling("label")(arguments)

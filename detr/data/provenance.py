@@ -2,19 +2,22 @@
 
 import csv
 import io
+import shutil
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from detr.data.problems import Problem
+from detr.io.files import write_csv
 from detr.io.text import decode
 from detr.structures.split import Split
 
 REVIEW_FILE = "least_sure.csv"  # of `detr label`
 OUTLINES_FILE = "model_outlines.csv"  # of `detr data outline`
+OUTLINE_COLUMNS = ("split", "file", "name", "x", "y", "width", "height", "confidence", "model")
 _ROUNDING = 0.1  # of a box's part in a checksum
 
 
@@ -29,16 +32,32 @@ def checksum(split: Split, image: int) -> float:
 
 def uncorrected(folder: Path, splits: Mapping[str, Split]) -> Iterator[Problem]:
     """The images whose boxes are still those that `detr label` wrote into `folder`."""
-    if not (file := folder / REVIEW_FILE).is_file():
-        return
     written = {}
-    for row in csv.DictReader(io.StringIO(decode(file.read_bytes(), file), newline="")):
+    for row in _rows(folder / REVIEW_FILE):
         with suppress(KeyError, TypeError, ValueError):  # an earlier release's row, or one of the user's own
             written[row["image"].removeprefix("'")] = float(row["checksum"])
-    for name, split in splits.items():
+    for name, split in splits.items() if written else ():
         for image, count in enumerate(np.diff(split.offsets).tolist()):
             before = written.get(split.path(image).name.removeprefix("'"), np.inf)
             if abs(checksum(split, image) - before) <= _ROUNDING * count:
                 yield Problem(
                     "uncorrected_image", name, split.files[image], f"{count} boxes, as in {REVIEW_FILE}"
                 )
+
+
+def carry_marks(folders: Sequence[Path], root: Path, outlines: Sequence[Sequence[object]] = ()) -> None:
+    """What a model labelled in these datasets stays marked in their copy at `root`, as do further `outlines`."""
+    # In a join, that file would also mark the images that people labelled.
+    if len(folders) == 1 and (folders[0] / REVIEW_FILE).is_file():
+        shutil.copyfile(folders[0] / REVIEW_FILE, root / REVIEW_FILE)
+    earlier = [list(map(row.get, OUTLINE_COLUMNS)) for each in folders for row in _rows(each / OUTLINES_FILE)]
+    if outlines or earlier:
+        write_csv(root / OUTLINES_FILE, OUTLINE_COLUMNS, [*outlines, *earlier])
+
+
+def _rows(file: Path) -> list[dict[str, str]]:
+    return (
+        list(csv.DictReader(io.StringIO(decode(file.read_bytes(), file), newline="")))
+        if file.is_file()
+        else []
+    )

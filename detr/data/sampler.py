@@ -5,7 +5,7 @@ import numpy as np
 from detr.structures.split import Split
 
 _FEW_IMAGES, _MOST_REPEATS = 10, 4  # or the model would learn a stray label's image by heart
-_MOST_MODEL_LABELLED = 0.67  # of the samples
+MOST_MODEL_LABELLED = 0.67  # of the samples
 _EMPTY = 0.25  # the weight of an image on which a model is sure of nothing, as most frames of a video may be
 _BINS_PER_DOUBLING = 3  # of the aspect ratio: 4:3, 16:9 and their portraits each have their own
 
@@ -24,7 +24,7 @@ def mixed_factors(split: Split, balance: float, labelled: int) -> np.ndarray:
     """Likewise where a model labelled all but the first `labelled` images. They add up to that number."""
     own, others = np.split(repeat_factors(split, balance), [labelled])
     others[split.box_counts()[labelled:] == 0] *= _EMPTY
-    share = min(_MOST_MODEL_LABELLED, others.sum() / (own.sum() + others.sum()))
+    share = min(MOST_MODEL_LABELLED, others.sum() / (own.sum() + others.sum()))
     return labelled * np.concatenate([(1 - share) * own / own.sum(), share * others / others.sum()])
 
 

@@ -127,9 +127,7 @@ class _Evidence:
             own = np.arange(len(opinions)), split.labels
             rest = np.where(np.arange(len(split.classes)) == split.labels[:, None], 0, opinions[:, :-1])
             other = np.where(misnamed > rest.max(1), other, rest.argmax(1))
-            spurious = (
-                (2 * spurious + opinions[:, -1]) / 3 * (1 - opinions[own]) ** 0.5 * (1 - _sureness(score))
-            )
+            spurious = (2 * spurious + opinions[:, -1]) / 3 * (1 - opinions[own]) ** 0.5 * (1 - misplaced)
             misnamed = 1 - (1 - 0.8 * misnamed) * (1 - 0.8 * rest.max(1))  # either may be enough
             misplaced = misplaced ** (1 - 0.6 * opinions[:, -1])  # a box that is off looks like background
         confidence = np.stack([np.zeros(len(iou)), spurious, misnamed, misplaced])

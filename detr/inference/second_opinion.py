@@ -14,7 +14,7 @@ from detr.io.events import track
 from detr.structures.split import Split
 
 _PATCHES, _RIM = 7, 1  # along a crop, and of those on each side of the box
-_FOLDS, _MOST_FITTED = 5, 30_000
+_FOLDS, _FEWEST_EXAMPLES, _MOST_FITTED = 5, 5, 30_000
 _PENALTY = 10.0  # on the squared weights, for features of unit variance
 
 
@@ -56,6 +56,9 @@ def cross_validated(features: np.ndarray, labels: np.ndarray, folds: np.ndarray,
             mean, spread = known.mean(0), known.std(0, correction=0) + 1e-4
             layer = _logistic_regression((known - mean) / spread, torch.tensor(labels[fitted]), classes)
             probabilities[folds == fold] = layer((asked - mean) / spread).softmax(1).detach().numpy()
+        # Of a class that it has hardly seen, the classifier has no opinion.
+        unseen = (folds == fold) & (np.bincount(labels[fitted], minlength=classes) < _FEWEST_EXAMPLES)[labels]
+        probabilities[unseen] = labels[unseen, None] == np.arange(classes)
     return probabilities
 
 

@@ -42,7 +42,7 @@ class Options(BaseModel):
     threshold: list[str] = Field([], description="The least score: 0.4 for all classes, or NAME=0.4 for one.")
     classes: list[str] = Field([], description="Keep only these classes.")
     nms: float | None = Field(None, description="Drop a box that overlaps a better one of its class by more.")
-    tile: int | None = Field(None, description="Look at tiles of this many pixels; 0 is none.")
+    tile: int | None = Field(None, lt=2**31, description="Look at tiles of this many pixels; 0 is none.")
     format: Literal["json", "jpeg", "png"] = Field("json", description="The rows, or the drawn picture.")
     style: Style = Field("boxes", description="How objects are drawn; blur hides them.")
     captions: bool = Field(True, description="Draw names and scores.")

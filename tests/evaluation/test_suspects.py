@@ -12,7 +12,7 @@ import detr
 from detr.evaluation.matching import match
 from detr.evaluation.suspects import KINDS, find_suspects
 from detr.inference.embeddings import Embedder
-from detr.inference.second_opinion import second_opinion
+from detr.inference.second_opinion import cross_validated, second_opinion
 from tests.data.files import content, load, snapshot
 from tests.evaluation.cases import make_split, make_table, random_case
 from tests.inference.blocks import COLOURS, picture
@@ -135,3 +135,18 @@ def test_eval_writes_the_table_and_the_suspect_images_with_their_labels(spoilt, 
     if form == "label_studio":
         tasks = json.loads((fix / "tasks.json").read_bytes())
         assert [len(task["predictions"][0]["result"]) for task in tasks] == [1] * 4
+
+
+def test_a_report_inside_a_dataset_is_not_taken_for_its_labels(spoilt, tmp_path):
+    rows = [f"{image}.png,{COLOURS[label]},{x},{y},{x + w},{y + h}" for image, label, x, y, w, h in SPOILT]
+    detr.evaluate(data=spoilt, results=tmp_path / "results.json", output=spoilt / "report")
+    (spoilt / "val" / "labels.json").unlink()
+    (spoilt / "val.csv").write_text(
+        "\n".join(["filename,class,xmin,ymin,xmax,ymax", *rows]), encoding="utf-8"
+    )
+    assert len(load(spoilt).split("val").boxes) == len(SPOILT)
+
+
+def test_a_class_of_one_image_is_not_accused():
+    labels, folds = np.array([0] * 40 + [1] * 3), np.r_[np.arange(40) % 5, 2, 2, 2]
+    assert cross_validated(np.eye(2)[labels], labels, folds, 3).argmax(1).tolist() == labels.tolist()

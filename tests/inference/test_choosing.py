@@ -14,6 +14,7 @@ from detr.inference.predictor import Predictor
 from detr.media.video import writing_video
 from tests.data.files import content, load
 from tests.inference.blocks import BlockFinder, picture
+from tests.serving.served import Held
 
 KINDS = np.eye(4)
 NONE = np.zeros((0, 4))
@@ -116,3 +117,18 @@ def test_data_check_names_the_images_that_nobody_corrected_in_any_format(photos,
     assert uncorrected(out) == ["red3.png", "red4.png"]
     for form in ("yolo", "voc", "label_studio"):
         assert uncorrected(detr.convert_data(out, tmp_path / form, format=form)) == ["red3.png", "red4.png"]
+
+
+@pytest.mark.parametrize("form", ["yolo", "label_studio"])
+def test_uncorrected_outlines_are_known_where_a_format_drops_their_boxes(photos, tmp_path, form):
+    out = detr.label(Predictor(Held(None, masks=True)), photos / "*.png", tmp_path / "out", format=form)
+    assert len(uncorrected(out)) == 5
+
+
+def test_sources_may_follow_options_and_labelled_ones_are_never_written(photos, tmp_path, stand_in_vit):
+    known = detr.label(Predictor(BlockFinder()), photos / "*.png", tmp_path / "known")
+    assert (
+        main(["label", "none", "--top", "9", str(photos), "--data", str(known), "-o", str(tmp_path / "out")])
+        == 0
+    )
+    assert kinds_in(tmp_path / "out") == ["clip_000000", "clip_000005"]

@@ -1,6 +1,7 @@
 """`data.unlabelled`: which images are used, what they teach, and that such a run resumes."""
 
 import shutil
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,7 @@ from detr.structures.predictions import Outputs, Predictions
 from detr.training.stepping import self_training, voting
 from detr.training.stepping.context_cache import ContextCache
 from detr.training.stepping.self_training import SelfTraining
+from detr.training.stepping.step import Stepper
 from detr.training.stepping.voting import Voters
 from detr.weights.file import read_lineage
 from tests.data.files import load
@@ -192,3 +194,25 @@ def test_a_wrong_path_is_refused_before_anything_is_written(few_shapes, tmp_path
     with pytest.raises(detr.InputError, match=r"data\.unlabelled"):
         train(few_shapes, tmp_path / "run", {"data.unlabelled": tmp_path / "nowhere"})
     assert not (tmp_path / "run").exists()
+
+
+def test_a_skipped_step_and_a_ctrl_c_while_labelling_lose_nothing(
+    few_shapes, photos, tmp_path, credulous, monkeypatch
+):
+    step, vote = Stepper.__call__, Voters.__call__
+    monkeypatch.setattr(Stepper, "__call__", lambda *given: None if 8 <= given[-1] < 12 else step(*given))
+    keys = {"data.unlabelled": photos, "train.epochs": 4, "train.eval_every": 4}
+    train(few_shapes, tmp_path / "whole", keys)
+
+    with monkeypatch.context() as patch, pytest.raises(detr.RunError, match="step 8"):
+        patch.setattr(Voters, "__call__", lambda *given: signal.raise_signal(signal.SIGINT) or vote(*given))
+        train(few_shapes, tmp_path / "cut", keys)
+    detr.train(tmp_path / "cut")
+    assert_same_end(tmp_path / "cut", tmp_path / "whole")
+
+
+def test_the_lineage_has_them_only_once_a_run_can_use_them(few_shapes, photos, tmp_path):
+    identities = opened(few_shapes, [photos]).identities
+    run = train(few_shapes, tmp_path, {"data.unlabelled": photos, "train.epochs": 1})
+    assert not read_lineage(run.last).trained_on(identities).any()
+    assert read_lineage(detr.train(tmp_path, {"train.epochs": 3}).last).trained_on(identities).all()

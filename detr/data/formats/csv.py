@@ -17,6 +17,11 @@ from detr.data.formats.text import coordinate, is_set, number, peek, read_text
 from detr.errors import InputError
 
 # Names are compared without letter case, spaces and punctuation. The first that a table has counts.
+# suspects.csv and model_outlines.csv have boxes too.
+_OUR_REPORTS = (
+    "file,kind,name,x,y,width,height,confidence",
+    "split,file,name,x,y,width,height,confidence,model",
+)
 _NAMES = {
     "file": "filename imagename imagepath filepath imagefile imgname imgpath image file path img imageid imgid "
     "frame id name",
@@ -85,7 +90,8 @@ class _Header:
 
 
 def claims(path: Path) -> bool:
-    return _Header.find(peek(path, 2**16).decode("ascii", "ignore")) is not None
+    start = peek(path, 2**16).decode("ascii", "ignore")
+    return not start.startswith(_OUR_REPORTS) and _Header.find(start) is not None
 
 
 def collect(path: Path, collector: Collector) -> None:

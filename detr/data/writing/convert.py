@@ -1,11 +1,9 @@
 """Writing a dataset again in another format."""
 
-import shutil
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ import numpy as np
 from detr.config import DataConfig
 from detr.data.datasets import Dataset, chosen_classes
 from detr.data.formats.detect import read_drafts
-from detr.data.provenance import OUTLINES_FILE, REVIEW_FILE
+from detr.data.provenance import carry_marks
 from detr.data.writing.folder import ImageFolder, new_dataset
 from detr.data.writing.labels import WRITERS, Writer
 from detr.errors import InputError
@@ -23,9 +21,9 @@ from detr.structures.split import Split, Strings
 
 
 def convert(
-    dataset: Dataset, folder: Path, format_name: str, more: Callable[[Path], None] | None = None
+    dataset: Dataset, folder: Path, format_name: str, outlines: Sequence[Sequence[object]] = ()
 ) -> None:
-    """`more` may add files to the new dataset."""
+    """`outlines` are as for `carry_marks`."""
     classes, writer = chosen_classes(dataset.classes, dataset.config.classes), WRITERS[format_name]
     splits = [dataset.whole(name).with_classes(classes) for name in dataset.splits]
     if format_name != "coco":
@@ -36,12 +34,7 @@ def convert(
             copied_into(root, splits, format_name, "{split}" if format_name == "coco" else None), root
         )
         _read_back(splits, root, format_name)
-        for home, name in product(dataset.folders, (REVIEW_FILE, OUTLINES_FILE)):
-            # What a model labelled stays marked. In a join, that would also mark what people labelled.
-            if (home / name).is_file() and (name == OUTLINES_FILE or len(dataset.folders) == 1):
-                shutil.copyfile(home / name, root / name)
-        if more:
-            more(root)
+        carry_marks(dataset.folders, root, outlines)
 
 
 def copied_into(

@@ -89,6 +89,8 @@ class Engine:
                 if self._labelling_is_due():
                     feeding.close()
                     self._label()
+                    if self._interrupted:
+                        continue
                     steps = feeding.enter_context(self._steps())
                 epoch = self.position.epoch + 1
                 caching = self.feed.is_caching_context
@@ -116,7 +118,14 @@ class Engine:
         self._save()
         model = replace(self.model, module=self.average.module())
         teacher = Voters(model, self.plan.precision, may_mirror=self.plan.config.data.flip)
-        self.self_training.label(teacher, self.feed.context, self.accelerator.state)
+
+        def is_interrupted() -> bool:
+            self._interrupted = bool(self._sum_over_processes(self.stopping.interrupted)[0])
+            return self._interrupted
+
+        self.self_training.label(teacher, self.feed.context, self.accelerator.state, is_interrupted)
+        if self._interrupted:
+            return
         self.self_training.rounds = self.schedule.rounds_due(self._scheduled_step())
         self.feed.train_on(self.self_training.labelled())
         if self._clock:
@@ -205,7 +214,8 @@ class Engine:
 
     def _report_skipped(self, micro_batches: Sequence[Batch]) -> None:
         position = self.position
-        own = [self.plan.train.files[index] for batch in micro_batches for index in batch.indices]
+        names = self.self_training.images.files
+        own = [names[index] for batch in micro_batches for index in batch.indices]
         files = ", ".join(gather_object(own))
         if position.skipped >= min(_SKIPS_ALLOWED, self.schedule.total_steps):
             raise RunError(

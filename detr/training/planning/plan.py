@@ -153,6 +153,14 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         config = choices.config
     config = _settled(config, run)
     pseudo_labelled_val = pseudo_labelled_val.select(within_limit(val, config.data.val_limit))
+    last_epoch = (
+        math.ceil(epochs := config.train.epochs_for(len(limited(train, config.data.train_limit)))) - 1
+    )
+    if files and not (last_epoch and min(config.train.labelling_at, default=1) * epochs <= last_epoch):
+        log.warning(
+            "data.unlabelled is not used, since no epoch begins after train.labelling_at. Train for longer."
+        )
+        files = []
     others = [split for split in (pool.train, pool.val, pool.test) if split]
     unlabelled = unlabelled_split(files, config.data.unlabelled_limit, train, others)
     digests = identities_of(unlabelled).digests
@@ -161,6 +169,8 @@ def make_plan(request: Request, state: PartialState) -> Plan:
     )
     used = trained, identities_of(val)
     test = identities_of(pool.test) if pool.test else None
+    is_known = checkpoint and earlier and earlier.trained_on(identities_of(unlabelled)).all()
+    lineage = earlier if earlier and is_known else (earlier or Lineage()).after_run(*used, test)
     # Or every loading worker would be sent the thumbnails.
     train, val = (replace(split, identities=None) for split in _within_limits(train, val, config))
     return Plan(
@@ -174,7 +184,7 @@ def make_plan(request: Request, state: PartialState) -> Plan:
         unlabelled=replace(unlabelled, identities=None),
         unlabelled_digests=digests,
         roster=roster,
-        lineage=earlier if checkpoint and earlier else (earlier or Lineage()).after_run(*used, test),
+        lineage=lineage,
         origin=origin,
         deadline=deadline,
         reasons=choices.reasons,

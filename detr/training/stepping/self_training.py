@@ -4,6 +4,7 @@ The teacher sees each image whole and undistorted, and the student must find the
 (Noisy Student, arXiv 1911.04252). What the teacher doubts is neither taught nor called background.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -42,11 +43,19 @@ class SelfTraining:
             concatenated("train", {0: self.train, 1: self.unlabelled}) if len(self.unlabelled) else self.train
         )
 
-    def label(self, teacher: Voters, cache: ContextCache | None, state: PartialState) -> None:
-        """All processes call this together."""
+    def label(
+        self,
+        teacher: Voters,
+        cache: ContextCache | None,
+        state: PartialState,
+        gives_up: Callable[[], bool] = bool,
+    ) -> None:
+        """All processes call this together. If it `gives_up`, nothing has changed."""
         count, tables = len(self.unlabelled), [DetectionTable.empty()]
         starts = range(0, count, state.num_processes)
         for start in track(starts, "Labelling data.unlabelled", len(starts)):
+            if gives_up():
+                return
             image = start + state.process_index
             own = [len(self.train) + image] if image < count else []
             features = cache.of_images(own, state.device) if cache else []
@@ -80,14 +89,14 @@ class SelfTraining:
         return least
 
     def state_dict(self) -> dict[str, Tensor]:
-        if not self.rounds:
+        if not len(self.unlabelled):
             return {}
         own = {"rounds": np.array(self.rounds), "digests": self.digests.view(np.int64)}
         return {name: torch.tensor(array) for name, array in (own | stored_table(self.found)).items()}
 
     def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-        if arrays and not np.array_equal(arrays["digests"], self.digests.view(np.int64)):
+        if not np.array_equal(arrays.get("digests", ()), self.digests.view(np.int64)):
             log.warning("This resume is not exact, since data.unlabelled has other images than before.")
         elif arrays:
             self.rounds = int(arrays["rounds"])

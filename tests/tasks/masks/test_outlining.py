@@ -118,3 +118,12 @@ def test_a_folder_without_a_model_is_refused(data, tmp_path):
 @pytest.mark.slow
 def test_the_real_sam_outlines_large_and_small_discs(data, tmp_path):
     assert min(ious(detr.outline_data(data, tmp_path / "out"))) > 0.8
+
+
+def test_a_second_round_keeps_the_marks_of_the_first(data, sam, tmp_path):
+    first = detr.outline_data(data, tmp_path / "first", model=tmp_path)
+    labels = json.loads((file := first / "annotations" / "instances_train.json").read_bytes())
+    labels["annotations"].append({"id": 99, "image_id": 2, "category_id": 1, "bbox": [5, 5, 90, 90]})
+    file.write_text(json.dumps(labels), encoding="utf-8")
+    second = detr.outline_data(first, tmp_path / "second", model=tmp_path)
+    assert len((second / "model_outlines.csv").read_bytes().splitlines()) == 1 + 7

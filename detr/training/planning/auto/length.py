@@ -9,6 +9,7 @@ from accelerate.utils import gather_object
 
 from detr.config import load_config
 from detr.data.datasets import limited
+from detr.data.sampler import MOST_MODEL_LABELLED
 from detr.inference.middle_tiles import MiddleTiles
 from detr.io.events import duration, log
 from detr.structures.split import Split
@@ -59,6 +60,8 @@ def fit_length(
         choices, labelling = _limit_unlabelled(
             choices, timings, images, unlabelled, processes=len(everyone), left=left - evaluation
         )
+    if any(labelling):  # most samples are then of other images, so more epochs are worth making
+        timings = replace(timings, coverage=timings.coverage * (1 - MOST_MODEL_LABELLED))
     choices, deadline = _fit_epochs(
         choices,
         timings,
@@ -80,18 +83,16 @@ def _limit_unlabelled(
         (timings.labelling + timings.features * (not number)) / processes + timings.decoding
         for number in range(rounds)
     ]
-    room = (
-        min(timings.room_for_features if timings.features else math.inf, timings.room_for_pictures) - images
-    )
-    affordable = int(min(_LABELLING_SHARE * left / (sum(each) or 1), room if timings.decoding else math.inf))
+    affordable = int(_LABELLING_SHARE * left / (sum(each) or 1))
+    room = timings.room_for_features - images if timings.features else math.inf
     samples = (left - images * timings.features / processes) / timings.step * _total_batch(choices, processes)
-    if samples * timings.coverage / images < _PASSES_BEFORE_UNLABELLED or affordable < min(
-        unlabelled, images / 2
-    ):
-        choices = choices.choose(
-            {"data.unlabelled_limit": 0},
-            "In so short a time the labelled images teach more. data.unlabelled needs more train.minutes.",
-        )
+    has_time = samples * timings.coverage / images >= _PASSES_BEFORE_UNLABELLED
+    if not has_time or affordable < min(unlabelled, images / 2):
+        reason = "In so short a time the labelled images teach more. Raise train.minutes to use the others."
+        choices = choices.choose({"data.unlabelled_limit": 0}, reason)
+    elif room < min(affordable, unlabelled):
+        reason = "data.cache_gb holds the features of no more."
+        choices = choices.choose({"data.unlabelled_limit": int(max(0, room))}, reason)
     elif affordable < unlabelled:
         reason = f"Labelling all {unlabelled:,} would take {duration(unlabelled * sum(each))}."
         choices = choices.choose({"data.unlabelled_limit": affordable}, reason)

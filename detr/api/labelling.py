@@ -11,14 +11,14 @@ import numpy as np
 
 from detr.api.inference import loaded
 from detr.config import DataConfig
-from detr.data.datasets import limited, open_dataset, read_dataset
+from detr.data.datasets import open_dataset, read_dataset
 from detr.data.provenance import REVIEW_FILE, checksum
 from detr.data.scored_split import DatasetPaths, data_config
 from detr.data.splitting.identifying import identities_of
 from detr.data.writing.folder import ImageFolder, new_dataset, refuse_occupied
 from detr.data.writing.labels import writer_of
 from detr.errors import InputError
-from detr.inference.choosing import choose, doubts
+from detr.inference.choosing import doubt, varied
 from detr.inference.embeddings import Embedder
 from detr.inference.predictor import Predictor
 from detr.inference.selection import FAINTEST, least_scores, wanted
@@ -37,7 +37,6 @@ _SPLIT = "train"
 _LISTED = 10
 _SHOWN_BY_BROWSERS = ("JPEG", "MPO", "PNG", "BMP", "WEBP")
 _PATCHES = 16  # along each side of an image, for the ViT
-_MOST_LABELLED = 1000  # images of a split, with which the new ones are compared
 
 _Origin = tuple[Path | None, int | None]  # a file, and a frame of it
 
@@ -46,7 +45,7 @@ _Origin = tuple[Path | None, int | None]  # a file, and a frame of it
 class _Labelled:
     size: tuple[int, int]  # height and width
     objects: Annotations
-    doubt: np.ndarray  # by class
+    doubt: float
 
 
 def label(
@@ -68,8 +67,8 @@ def label(
     """Have `model` label images, videos, folders or patterns, as a new dataset in `output` to correct and train on.
 
     every: the seconds between the frames that are taken from a video; 0 takes all.
-    top: write only so many, which are most worth labelling. `model` may then be None, for a varied first batch.
-    data: with `top`, what is labelled already. By default the dataset of the model's run.
+    top: write only so many, the most doubtful. `model` may then be None, for a varied first batch.
+    data: with `top`, a dataset whose images are left out. By default the dataset of the model's run.
     The others are as for `Predictor.predict`, and `loading` as for `load`.
     """
     if not every >= 0:
@@ -88,9 +87,10 @@ def label(
     with new_dataset(Path(output)) as root:
         folder = ImageFolder(root / writer.images.format(split=_SPLIT))
         if top:
-            known = labeller.splits_with_labels(data)
-            files = _without_copies(files, known)
-            labelled, order = labeller.chosen(files, top, known, Embedder(loading.get("device")))
+            files = _without_copies(files, _splits_with_labels(data, predictor))
+            labelled, order = labeller.chosen(
+                files, top, None if predictor else Embedder(loading.get("device"))
+            )
             again = labeller.frames(
                 [file for file in files if file.path in {path for path, _ in order}], "Copying"
             )
@@ -99,7 +99,7 @@ def label(
             labelled, kept = {}, {}
             for frame, own in labeller.labelled(files):
                 labelled[_origin(frame)], kept[_origin(frame)] = own, _keep_image(frame, folder)
-            order = sorted(labelled, key=lambda origin: -labelled[origin].doubt.sum())
+            order = _by_doubt(labelled)
         split = Split.of_images(
             _SPLIT,
             labeller.classes,
@@ -109,7 +109,7 @@ def label(
         )
         writer.write([split], root)
         if predictor:
-            _rank(split, order, [labelled[origin].doubt.sum() for origin in order], root, format)
+            _rank(split, order, [labelled[origin].doubt for origin in order], root, format)
 
     ranked = f" {REVIEW_FILE} ranks them all." if predictor else ""
     log.info(f"Wrote {len(split):,} images with {len(split.boxes):,} boxes to {output}.{ranked}")
@@ -153,49 +153,46 @@ class _Labeller:
         frames = self.frames(sources, "Labelling")
         if self._predictor is None:
             nothing = Annotations.of_boxes(np.zeros((0, 4)), np.zeros(0, np.int64))
-            nothing, no_doubt = replace(nothing, scores=np.zeros(0)), np.zeros(len(self.classes))
+            nothing = replace(nothing, scores=np.zeros(0))
             for frame in frames:
-                yield frame, _Labelled(size=frame.picture.size[::-1], objects=nothing, doubt=no_doubt)
+                yield frame, _Labelled(size=frame.picture.size[::-1], objects=nothing, doubt=0)
             return
         labels = np.array(self._predictor.classes.labels_in(self.classes))
         for found in self._predictor.stream(frames, **self._options):
             least = self._least[found.labels]
             objects = Annotations.of_detections(found[found.scores >= least])
-            doubt = np.bincount(labels[found.labels], doubts(found.scores, least), len(self.classes))
             own = _Labelled(
-                size=found.size, objects=replace(objects, labels=labels[objects.labels]), doubt=doubt
+                size=found.size,
+                objects=replace(objects, labels=labels[objects.labels]),
+                doubt=doubt(found.scores, least),
             )
             yield Frame(found.image, found.file, found.frame, found.time), own
 
     def chosen(
-        self, sources: Sequence[Source], top: int, splits: Sequence[Split], embed: Embedder
+        self, sources: Sequence[Source], top: int, embed: Embedder | None
     ) -> tuple[dict[_Origin, _Labelled], list[_Origin]]:
-        """All images, and the best of them."""
-        known, boxes = [], np.zeros(len(self.classes))
-        for split in splits:
-            boxes += split.with_classes(self.classes).class_counts()
-            split = limited(split, _MOST_LABELLED)
-            images = track(range(len(split)), f"Comparing with {split.name}", len(split))
-            known += [embed([split.picture(image)], _PATCHES) for image in images]
+        """All images, and the best of them: by their looks if there is `embed`."""
         labelled, looks = {}, []
         for frame, own in self.labelled(sources):
             labelled[_origin(frame)] = own
-            looks.append(embed([frame.picture], _PATCHES))
-        doubt = np.stack([own.doubt for own in labelled.values()])
-        best = choose(top, np.concatenate(looks), doubt, np.concatenate([looks[0][:0], *known]), boxes)
-        origins = list(labelled)
-        return labelled, [origins[place] for place in best]
+            looks += [embed([frame.picture], _PATCHES)] if embed else []
+        origins = _by_doubt(labelled)
+        return labelled, [origins[n] for n in varied(top, np.concatenate(looks))] if embed else origins[:top]
 
-    def splits_with_labels(self, data: DatasetPaths | None) -> list[Split]:
-        run = RunFolder.of(self._predictor.file) if self._predictor else None
-        if not (data or run):
-            return []
-        try:
-            config = data_config(data or run.read_config().data, ["data.skip_unreadable=true"])  # type: ignore[union-attr]
-            with silenced():
-                return list(open_dataset(config).splits.values())
-        except InputError as error:
-            raise InputError(f"{error} --data names the dataset that is labelled already.") from error
+
+def _by_doubt(labelled: dict[_Origin, _Labelled]) -> list[_Origin]:
+    return sorted(labelled, key=lambda origin: -labelled[origin].doubt)
+
+
+def _splits_with_labels(data: DatasetPaths | None, predictor: Predictor | None) -> list[Split]:
+    run = RunFolder.of(predictor.file) if predictor else None
+    if not (dataset := data or (run and run.read_config().data)):
+        return []
+    try:
+        with silenced():
+            return list(open_dataset(data_config(dataset, ["data.skip_unreadable=true"])).splits.values())
+    except InputError as error:
+        raise InputError(f"{error} --data names the dataset that is labelled already.") from error
 
 
 def _without_copies(sources: Sequence[Source], splits: Sequence[Split]) -> list[Source]:
@@ -220,7 +217,7 @@ def _origin(frame: Frame) -> _Origin:
 
 
 def _rank(
-    split: Split, origins: Sequence[_Origin], doubt: Sequence[float], root: Path, format_name: Any
+    split: Split, origins: Sequence[_Origin], doubts: Sequence[float], root: Path, format_name: Any
 ) -> None:
     with silenced():  # as they are read back: some formats hold an outline in place of its box
         (written,) = read_dataset(
@@ -232,7 +229,7 @@ def _rank(
         rows.append(
             (
                 split.path(image).name,
-                round(float(doubt[image]), 2),
+                round(doubts[image], 2),
                 count,
                 source,
                 sums.get(split.path(image).name),

@@ -77,8 +77,8 @@ def add_to(commands: Any) -> None:
     summary = "Have a model label images and videos, as a dataset to correct and train on."
     label = Command(commands, "label", _label, summary)
     _add_sources(label, f"{MODEL}; with --top it may be none, or be left out before a single source", "*")
-    label.count("--top", "write only the N that are most worth labelling")
-    label.add("--data", "PATH", "with --top: the dataset that is labelled already (default: a run's own)")
+    label.count("--top", "write only the N most doubtful; or without a model, N varied ones")
+    label.add("--data", "PATH", "with --top: a dataset whose images are left out (default: a run's own)")
     label.new_dataset()
     label.add(
         "--every", "SECONDS", "between a video's frames (default: 1; 0 takes all)", type=float, default=1.0

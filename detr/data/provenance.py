@@ -1,7 +1,6 @@
 """The files that say which labels of a dataset a model made."""
 
 import csv
-import io
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from detr.data.formats.finder import folded
 from detr.data.problems import Problem
 from detr.io.files import write_csv
-from detr.io.text import decode
 from detr.structures.split import Split
 
 REVIEW_FILE = "least_sure.csv"  # of `detr label`
@@ -35,10 +34,10 @@ def uncorrected(folder: Path, splits: Mapping[str, Split]) -> Iterator[Problem]:
     written = {}
     for row in _rows(folder / REVIEW_FILE):
         with suppress(KeyError, TypeError, ValueError):  # an earlier release's row, or one of the user's own
-            written[row["image"].removeprefix("'")] = float(row["checksum"])
+            written[folded(row["image"]).removeprefix("'")] = float(row["checksum"])
     for name, split in splits.items() if written else ():
         for image, count in enumerate(np.diff(split.offsets).tolist()):
-            before = written.get(split.path(image).name.removeprefix("'"), np.inf)
+            before = written.get(folded(split.path(image).name).removeprefix("'"), np.inf)
             if abs(checksum(split, image) - before) <= _ROUNDING * count:
                 yield Problem(
                     "uncorrected_image", name, split.files[image], f"{count} boxes, as in {REVIEW_FILE}"
@@ -56,8 +55,8 @@ def carry_marks(folders: Sequence[Path], root: Path, outlines: Sequence[Sequence
 
 
 def _rows(file: Path) -> list[dict[str, str]]:
-    return (
-        list(csv.DictReader(io.StringIO(decode(file.read_bytes(), file), newline="")))
-        if file.is_file()
-        else []
-    )
+    """A spreadsheet may have saved it again, which is no reason to refuse the dataset."""
+    if not file.is_file():
+        return []
+    with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
+        return list(csv.DictReader(text))

@@ -18,7 +18,7 @@ SecondOpinion = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 KINDS = ("missing", "spurious", "class", "box")
 _NEAR, _ON = 0.2, 0.5  # IoU
 _LEAST_CONFIDENCE = 0.2
-_FAINT = 0.3  # of the usual score of a hit
+_FAINT, _FOUND = 0.3, 0.6  # of the usual score of a hit
 _FEW_HITS = 5  # a class's usual score is that of all classes, until it has about so many
 
 
@@ -98,7 +98,7 @@ class _Evidence:
         """Of these detections, one for each place that has no label."""
         placed = self._best(self._is_own & self._is_nearest, by_fit=True)[0]
         # Another class's label explains it only if nothing else does that label, as a torso's may lie on a person's.
-        is_open = self._best(self._is_own & (self._ious >= _ON))[1] < _FAINT * 2
+        is_open = self._best(self._is_own & (self._ious >= _ON))[1] < _FOUND
         on = (self._ious >= _ON) & (self._is_own | is_open[self._boxes])
         rows = np.setdiff1d(rows, np.r_[self._rows[on], placed])
         rows = rows[np.lexsort((-self._table.scores[rows], self._table.images[rows]))]
@@ -109,17 +109,16 @@ class _Evidence:
         return np.concatenate(kept)
 
     def of_labels(self, opinions: np.ndarray | None) -> Suspects:
-        """Each label, under its likeliest fault."""
+        """Each label, under its likeliest fault. The weights were set on planted errors: see docs/labelling.md."""
         split, table, on = self._split, self._table, self._ious >= _ON
         placed, score, iou = self._best(self._is_own & self._is_nearest, by_fit=True)
         rival, rival_score, _ = self._best(~self._is_own & on & self._is_nearest)
         own_score = self._best(self._is_own & on)[1]
         other = np.append(table.labels, -1)[rival]
 
-        spurious = (1 - np.maximum(score, np.maximum(own_score, rival_score)) / 0.6).clip(0)
-        spurious *= _rate_among_peers(
-            own_score > _FAINT, split
-        )  # a miss says little where the model often misses
+        spurious = (1 - np.maximum(score, np.maximum(own_score, rival_score)) / _FOUND).clip(0)
+        # A miss says little where the model often misses.
+        spurious *= _rate_among_peers(own_score > _FAINT, split)
         misnamed = _sureness(rival_score) * expit(8 * (rival_score - own_score - 0.2))
         usual = np.median(iou[iou >= _ON]) if (iou >= _ON).any() else 1
         misplaced = _sureness(score) * expit(20 * (usual - 0.2 - iou))
@@ -140,7 +139,9 @@ class _Evidence:
             confidence=confidence.max(0),
             suggested_labels=np.choose(kinds, [-1, -1, other, split.labels]),
             suggested_boxes=np.where(
-                kinds[:, None] == 3, np.vstack([table.boxes, np.zeros(4)])[placed], split.boxes
+                kinds[:, None] == KINDS.index("box"),
+                np.vstack([table.boxes, np.zeros(4)])[placed],
+                split.boxes,
             ),
         )[~split.crowd]
 

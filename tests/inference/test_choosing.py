@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import detr
 from detr.cli import main
-from detr.inference.choosing import choose
+from detr.inference.choosing import varied
 from detr.inference.predictor import Predictor
 from detr.media.video import writing_video
 from tests.data.files import content, load
@@ -17,34 +17,18 @@ from tests.inference.blocks import BlockFinder, picture
 from tests.serving.served import Held
 
 KINDS = np.eye(4)
-NONE = np.zeros((0, 4))
 
 
 def test_each_kind_of_image_is_chosen_before_any_twice_and_the_commonest_first():
     kinds = [0, 1, 1, 1, 1, 2, 2, 3]
-    chosen = choose(4, KINDS[kinds], np.zeros((8, 0)), NONE, np.zeros(0))
+    chosen = varied(4, KINDS[kinds])
     assert kinds[chosen[0]] == 1 and {kinds[image] for image in chosen} == {0, 1, 2, 3}
-
-
-def test_a_new_kind_on_which_nothing_is_found_beats_a_doubtful_copy_of_a_labelled_one():
-    assert choose(1, KINDS[[0, 0, 1]], np.array([[9.0], [9], [0]]), KINDS[:1], np.array([20]))[0] == 2
-
-
-def test_doubt_of_a_rare_class_counts_for_more_than_many_boxes_of_a_common_one():
-    doubt = np.array([[10.0, 0], [0, 1], [0, 0], [1, 0]])
-    assert choose(4, KINDS, doubt, NONE, np.array([500, 3])) == [1, 0, 3, 2]
 
 
 @given(st.integers(0, 99), st.integers(1, 12), st.integers(1, 20))
 def test_no_image_is_chosen_twice(seed, images, top):
     rng = np.random.default_rng(seed)
-    chosen = choose(
-        top,
-        KINDS[rng.integers(4, size=images)],
-        rng.integers(2, size=(images, 2)),
-        KINDS[: seed % 5],
-        np.ones(2),
-    )
+    chosen = varied(top, KINDS[rng.integers(4, size=images)])
     assert len(set(chosen)) == len(chosen) == min(top, images)
 
 
@@ -81,10 +65,9 @@ def test_without_a_model_a_varied_batch_is_written_to_label_from_scratch(
     assert not (out / "least_sure.csv").exists()
 
 
-def test_what_is_labelled_already_is_not_chosen_and_predictions_have_scores(photos, tmp_path, stand_in_vit):
+def test_the_most_doubtful_are_chosen_and_predictions_have_scores(photos, tmp_path):
     finder = Predictor(BlockFinder(threshold=0.5))
-    known = detr.label(finder, photos / "red0.png", tmp_path / "known")
-    out = detr.label(finder, photos, tmp_path / "out", top=2, data=known, format="label_studio")
+    out = detr.label(finder, photos, tmp_path / "out", top=2, format="label_studio")
     assert kinds_in(out) == ["clip_000000", "clip_000005"]
     tasks = {
         task["data"]["image"][-10:]: task["predictions"][0]

@@ -26,6 +26,7 @@ _FEWEST_TILES = 4
 _MOST_CACHING_SHARE = 0.55  # of the time for training; beyond it, more passes over fewer images teach more
 _LABELLING_SHARE = 0.35  # of that time, for data.unlabelled
 _PASSES_BEFORE_UNLABELLED = 8  # over the labelled pixels: with fewer, a model still has them to learn
+_STEPS_TO_TEACH, _LATEST_LABELLING = 900, 0.6  # by then a model has learnt most of what few labels hold
 _FEWEST_STEPS = 10
 _MOST_PASSES = 300  # over all the pixels; a run that could make more ends early
 
@@ -71,6 +72,11 @@ def fit_length(
         left=left - sum(labelling),
         end=end,
     )
+    share = min(_LATEST_LABELLING, round(_STEPS_TO_TEACH / choices.config.train.course[0][1], 2))
+    if any(labelling) and share > max(choices.config.train.labelling_at):
+        choices = choices.choose(
+            {"train.labelling_at": [share]}, "Before that, the model knows too little to teach."
+        )
     return choices, replace(deadline, labelling=labelling)
 
 

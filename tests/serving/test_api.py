@@ -8,6 +8,7 @@ from io import BytesIO
 import httpx
 import numpy as np
 import pytest
+import torch
 from PIL import ExifTags, Image
 
 import detr
@@ -213,8 +214,10 @@ def test_weights_and_a_raw_file_give_predicts_masks_and_the_file_needs_no_torch(
     save_weights(lively_model("auto", {"model.masks": True}), weights)
     detr.export(weights, raw, raw=True)
     photo.write_bytes(CONTENT)
+    # Equal bits take equal threads, and an earlier test may have changed those of this process.
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     for model, start in ((weights, ["-m", "detr"]), (raw, ["-c", NO_TORCH])):
-        with running(*start, "serve", model, "--port=0") as client:
+        with running(*start, "serve", model, "--port=0", environment=threads) as client:
             for options in ({}, {"threshold": 0.001, "nms": 0.3, "tile": 96}):
                 rows = detr.load(model).predict(photo, **options).to_list()
                 assert rows and "segmentation" in rows[0]

@@ -91,10 +91,9 @@ def label(
             labelled, order = labeller.chosen(
                 files, top, None if predictor else Embedder(loading.get("device"))
             )
-            again = labeller.frames(
-                [file for file in files if file.path in {path for path, _ in order}], "Copying"
-            )
-            kept = {_origin(frame): _keep_image(frame, folder) for frame in again if _origin(frame) in order}
+            best, paths = set(order), {path for path, _ in order}
+            again = labeller.frames([file for file in files if file.path in paths], "Copying")
+            kept = {_origin(frame): _keep_image(frame, folder) for frame in again if _origin(frame) in best}
         else:
             labelled, kept = {}, {}
             for frame, own in labeller.labelled(files):

@@ -1,6 +1,5 @@
 """`detr.outline_data`."""
 
-import hashlib
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,10 +21,11 @@ from detr.inference.outlining import Outliner
 from detr.io.events import log, track
 from detr.io.files import cache_folder, replacing
 from detr.structures.detections import xywh_to_corners
+from detr.structures.identity import hash_of
 from detr.structures.split import Split
 from detr.tasks import SHAPE_TASKS
 from detr.tasks.masks.outlines import Outlines
-from detr.tasks.masks.polygons import NO_OUTLINE
+from detr.tasks.masks.polygons import NO_OUTLINE, outline_of
 from detr.tasks.masks.stated import fits_its_box
 
 
@@ -44,11 +44,7 @@ def outline_data(
     refuse_occupied(output := Path(output))
     dataset = open_dataset(data_config(data, overrides), tasks=SHAPE_TASKS)
     splits = {name: split for name in dataset.splits if len(split := dataset.whole(name, may_be_empty=True))}
-    finished = (
-        cache_folder()
-        / "outlines"
-        / hashlib.sha256(ascii((output.resolve(), model)).encode()).hexdigest()[:16]
-    )
+    finished = cache_folder() / "outlines" / f"{hash_of((output.resolve(), model)):016x}"
     outliner, rows = cache(partial(Outliner, str(model), device)), []
     for name, split in splits.items():
         splits[name], confidence = _outlined(split, outliner, finished)
@@ -75,9 +71,7 @@ def _outlined(split: Split, outliner: Callable[[], Outliner], finished: Path) ->
     for image in track(images, f"Outlining {split.name}", len(images)):
         rows = split.rows(image).start + np.flatnonzero(lacking[split.rows(image)])
         corners, new = xywh_to_corners(split.boxes[rows]), None
-        file = (
-            finished / f"{hashlib.sha256(digests[image].tobytes() + corners.tobytes()).hexdigest()[:32]}.npz"
-        )
+        file = finished / f"{hash_of((int(digests[image]), corners.tolist())):016x}.npz"
         with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(file) as saved:
             new, confidence[rows] = Outlines(saved["points"], saved["offsets"]), saved["confidence"]
         if new is None:
@@ -90,7 +84,7 @@ def _outlined(split: Split, outliner: Callable[[], Outliner], finished: Path) ->
             rows, new.each(), corners, fitting, strict=True
         ):
             # Where SAM sees nothing or a speck, the box is the best guess.
-            whole = np.array([(left, top), (right, top), (right, bottom), (left, bottom), (np.nan, np.nan)])
+            whole = outline_of([[(left, top), (right, top), (right, bottom), (left, bottom)]])
             outlines[row], confidence[row] = (outline, confidence[row]) if fits else (whole, 0)
     by_task = {**split.annotations.by_task, "masks": Outlines.of(outlines)}
     return replace(split, annotations=replace(split.annotations, by_task=by_task)), confidence

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detr.data.writing.convert import copied_into
+from detr.data.writing.convert import copied_into, warn_of_lost_crowds
 from detr.data.writing.folder import new_dataset
 from detr.data.writing.label_studio import write_label_studio
 from detr.data.writing.labels import WRITERS
@@ -47,10 +47,9 @@ def write_suspect_images(
     places = np.zeros(len(scored), np.int64)
     places[images] = np.arange(len(images))
     likely = replace(likely, images=places[likely.images])
-    if not WRITERS[format_name].has_crowds and (crowds := whole.select(images).crowd.sum()):
-        log.warning("%s has no crowds or difficult boxes, so %d are left out.", format_name, crowds)
+    warn_of_lost_crowds(chosen := whole.select(images), format_name)
     with new_dataset(folder) as root:
-        (split,) = copied_into(root, [whole.select(images)], format_name)
+        (split,) = copied_into(root, [chosen], format_name)
         if format_name == "label_studio":
             write_label_studio([split], root, _suggestions(split, scored, likely))
         else:

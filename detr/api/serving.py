@@ -1,6 +1,5 @@
 """`detr.serve`."""
 
-import hashlib
 import os
 import re
 import secrets
@@ -15,6 +14,7 @@ from detr.errors import InputError
 from detr.inference.predictor import Predictor
 from detr.io.events import log
 from detr.runtime.processes import handling_stop_signals
+from detr.structures.identity import hash_of
 from detr.structures.settings import Threshold
 
 _TOKEN_VARIABLE = "DETR_TOKEN"
@@ -106,21 +106,14 @@ def _name_of(file: Path | None) -> str:
 def _digest(file: Path | None, settings: object) -> str:
     """Label Studio asks again for a task's prediction only when the model's version has changed."""
     stamp = file.stat().st_mtime_ns if file else secrets.token_hex()
-    return hashlib.sha256(ascii((stamp, settings)).encode()).hexdigest()[:8]
+    return f"{hash_of((stamp, settings)):016x}"[:8]
 
 
 def _announce(name: str, address: str, port: int, token: str | None) -> None:
-    host = (
-        socket.gethostname()
-        if address in ("0.0.0.0", "::")
-        else f"[{address}]"
-        if ":" in address
-        else address
-    )
-    site = f"http://{host}:{port}"
-    if (
-        token
-    ):  # a warning, since Python shows those by default. A fragment is not sent, and so is in no proxy's log
+    host = f"[{address}]" if ":" in address else address
+    site = f"http://{socket.gethostname() if address in ('0.0.0.0', '::') else host}:{port}"
+    if token:  # as a warning, since Python shows those by default
         log.warning("Other machines can reach this server, so it needs the token %s", token)
+    # A fragment is not sent, and so is in no proxy's log.
     log.info("Serving %s at %s/%s", name, site, f"#token={token}" if token else "")
     log.info("The API is described at %s/docs. Ctrl-C stops.", site)

@@ -1,6 +1,5 @@
 """`data.unlabelled`: photos and frames of videos, as a split without objects."""
 
-import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
@@ -23,6 +22,7 @@ from detr.media.images import UnreadableImage
 from detr.media.levels import Contrast
 from detr.media.sources import find_sources
 from detr.media.video import Video
+from detr.structures.identity import hash_of
 from detr.structures.split import Split
 
 _MOST_FRAMES = 500  # of one video
@@ -58,9 +58,8 @@ def unlabelled_split(
         split = concatenated("unlabelled", {0: split, 1: new})
         identities = identities_of(split)
         firsts = np.sort(np.unique(identities.digests, return_index=True)[1])
-        split = split.select(
-            firsts[identities.thumbnails[firsts].any((1, 2, 3))]
-        )  # the others are damaged or black
+        is_sound = identities.thumbnails[firsts].any((1, 2, 3))  # neither damaged nor black
+        split = split.select(firsts[is_sound])
     if read > len(split):
         log.info("Left out of data.unlabelled, as copies of labelled or other images: %d.", read - len(split))
     return split
@@ -79,7 +78,7 @@ def _with_sizes(files: Sequence[Path]) -> Iterator[tuple[str, tuple[int, int]]]:
 def _frames_of(path: Path, contrast: Contrast) -> list[Path]:
     """One a second, or fewer. They are kept as files, since training reads them in any order."""
     stamp = path.resolve(), path.stat().st_size, path.stat().st_mtime_ns, contrast
-    folder = cache_folder() / "frames" / hashlib.sha256(ascii(stamp).encode()).hexdigest()[:16]
+    folder = cache_folder() / "frames" / f"{hash_of(stamp):016x}"
     make_folder(folder.parent)
     with FileLock(f"{folder}.lock"):  # a run's processes all ask at once
         if not folder.is_dir():

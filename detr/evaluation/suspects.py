@@ -83,6 +83,8 @@ class _Evidence:
         self._rows, self._boxes, self._ious = rows, boxes, ious = rows[kept], boxes[kept], ious[kept]
         self._is_own = table.labels[rows] == split.labels[boxes]
         self._is_nearest = np.isin(np.arange(len(rows)), best_of_each(rows, ious + 0.1 * self._is_own))
+        self._placed = self._best(self._is_own & self._is_nearest, by_fit=True)
+        self._own_scores = self._best(self._is_own & (ious >= _ON))[1]
 
     def _best(self, pairs: np.ndarray, by_fit: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each label, the detection, score and IoU of the best of these pairs; or -1, 0 and 0."""
@@ -96,11 +98,10 @@ class _Evidence:
 
     def unexplained(self, rows: np.ndarray) -> np.ndarray:
         """Of these detections, one for each place that has no label."""
-        placed = self._best(self._is_own & self._is_nearest, by_fit=True)[0]
         # Another class's label explains it only if nothing else does that label, as a torso's may lie on a person's.
-        is_open = self._best(self._is_own & (self._ious >= _ON))[1] < _FOUND
+        is_open = self._own_scores < _FOUND
         on = (self._ious >= _ON) & (self._is_own | is_open[self._boxes])
-        rows = np.setdiff1d(rows, np.r_[self._rows[on], placed])
+        rows = np.setdiff1d(rows, np.r_[self._rows[on], self._placed[0]])
         rows = rows[np.lexsort((-self._table.scores[rows], self._table.images[rows]))]
         kept = []
         for own in np.split(rows, np.flatnonzero(np.diff(self._table.images[rows])) + 1):
@@ -111,9 +112,8 @@ class _Evidence:
     def of_labels(self, opinions: np.ndarray | None) -> Suspects:
         """Each label, under its likeliest fault. The weights were set on planted errors: see docs/labelling.md."""
         split, table, on = self._split, self._table, self._ious >= _ON
-        placed, score, iou = self._best(self._is_own & self._is_nearest, by_fit=True)
+        (placed, score, iou), own_score = self._placed, self._own_scores
         rival, rival_score, _ = self._best(~self._is_own & on & self._is_nearest)
-        own_score = self._best(self._is_own & on)[1]
         other = np.append(table.labels, -1)[rival]
 
         spurious = (1 - np.maximum(score, np.maximum(own_score, rival_score)) / _FOUND).clip(0)

@@ -100,7 +100,10 @@ def read_image(path: Path | str, upright: bool = True, contrast: Contrast = "str
 
 def decode_image(content: bytes, contrast: Contrast) -> Image.Image:
     """As `read_image` reads a file with this content."""
-    return next(read_pages(content, contrast))[1]
+    with _explained(_name_of(content)):
+        picture = _open(io.BytesIO(content)).picture(contrast)
+    picture.info = {}
+    return picture
 
 
 def read_reduced(

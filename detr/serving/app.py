@@ -70,11 +70,8 @@ def make_app(worker: Worker, name: str) -> FastAPI:
         static_url=f"{STATIC}docs",
         swagger_ui_parameters={"validatorUrl": None},  # or it would send our address to swagger.io
     )
-    for suffix, kind in (
-        (".js", "text/javascript"),
-        (".css", "text/css"),
-    ):  # Windows' registry may say otherwise
-        mimetypes.add_type(kind, suffix)
+    mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say otherwise
+    mimetypes.add_type("text/css", ".css")
     app.mount(f"{STATIC}page", StaticFiles(directory=_PAGE))
     for error in (InputError, RunError, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(error, _explain)

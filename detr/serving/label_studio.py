@@ -74,9 +74,8 @@ class Studio:
         return own.copy_with(raw_path=raw)
 
     async def _credentials(self) -> dict[str, str]:
-        if (
-            self._key.count(".") != 2
-        ):  # a legacy token; a personal one is a JWT, to be traded for a short-lived one
+        # A personal token is a JWT, to be traded for a short-lived one. A legacy token is sent as it is.
+        if self._key.count(".") != 2:
             return {"Authorization": f"Token {self._key}"}
         response = await self._client.post(self._base.join("api/token/refresh/"), json={"refresh": self._key})
         return {"Authorization": f"Bearer {response.raise_for_status().json()['access']}"}
@@ -149,9 +148,8 @@ def backend(worker: Worker, studio: Studio | None, version: str) -> APIRouter:
         return {"results": results}
 
     async def for_task(task: Task, interface: Interface) -> dict[str, Any]:
-        address = task.data.get(
-            interface.field, task.data.get("$undefined$")
-        )  # if uploaded before the interface
+        # An image that was uploaded before the interface was set lies under the second name.
+        address = task.data.get(interface.field, task.data.get("$undefined$"))
         if studio is None or not isinstance(address, str):
             raise InputError(
                 f"Its data has no address under {interface.field}, where the interface looks for one."

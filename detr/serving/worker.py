@@ -47,7 +47,7 @@ class Worker:
         self._predictor.predict(Image.new("RGB", (640, 480)), tile=0)
 
     def work(self, is_done: Callable[[], bool]) -> None:
-        """In the thread that loaded the model. In another, torch is a quarter slower."""
+        """In the thread that loaded the model. In another, torch is slower."""
         while not is_done():
             if not self._waiting:
                 self._called.wait(0.1)

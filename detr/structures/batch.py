@@ -28,9 +28,7 @@ class Targets(Instances):
     boxes: Tensor  # (n, 4) float32: cx, cy, w, h as fractions of the unpadded image
     labels: Tensor  # (n,) int64
     unlabelled: tuple[int, ...] = ()  # classes whose objects may be on the image without a box
-    doubtful: "Targets | None" = (
-        None  # places that are not to be called background for their class; on the host
-    )
+    doubtful: "Targets | None" = None  # on the host: places that are no background for their class
 
     def with_made_up_shapes(self, tasks: Sequence["ShapeTask"]) -> "Targets":
         return replace(self, by_task={task.name: task.made_up_targets(self.boxes) for task in tasks})

@@ -98,6 +98,11 @@ def digest_of(hashed: "hashlib._Hash") -> int:
     return int.from_bytes(hashed.digest()[:8], "little")
 
 
+def hash_of(values: tuple) -> int:
+    """Unlike `hash`, it is the same in every process."""
+    return digest_of(hashlib.sha256(ascii(values).encode()))
+
+
 @dataclass(frozen=True)
 class Lineage:
     """Arrays of uint64, as bytes. No picture can be made from them."""

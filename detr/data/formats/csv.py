@@ -16,12 +16,12 @@ from detr.data.formats.shapes import NO_BOX, Box, around, between
 from detr.data.formats.text import coordinate, is_set, number, peek, read_text
 from detr.errors import InputError
 
-# Names are compared without letter case, spaces and punctuation. The first that a table has counts.
 # suspects.csv and model_outlines.csv have boxes too.
 _OUR_REPORTS = (
     "file,kind,name,x,y,width,height,confidence",
     "split,file,name,x,y,width,height,confidence,model",
 )
+# Names are compared without letter case, spaces and punctuation. The first that a table has counts.
 _NAMES = {
     "file": "filename imagename imagepath filepath imagefile imgname imgpath image file path img imageid imgid "
     "frame id name",

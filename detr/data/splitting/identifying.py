@@ -20,7 +20,7 @@ from detr.errors import InputError
 from detr.io.events import track
 from detr.io.files import cache_folder, make_folder, replacing
 from detr.media.read_ahead import read_ahead
-from detr.structures.identity import THUMBNAIL_SIDE, Identities, digest_of
+from detr.structures.identity import THUMBNAIL_SIDE, Identities, digest_of, hash_of
 from detr.structures.split import Split
 
 T = TypeVar("T")
@@ -85,7 +85,7 @@ def _is_jittered(split: Split) -> bool:
 
 def _by_labels(split: Split) -> Identities:
     digests = [
-        _hash((split.files[image], split.boxes[split.rows(image)].tolist())) for image in range(len(split))
+        hash_of((split.files[image], split.boxes[split.rows(image)].tolist())) for image in range(len(split))
     ]
     return Identities(
         np.array(digests, np.uint64), np.zeros((len(split), THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3), np.uint8)
@@ -110,10 +110,10 @@ def _through_the_cache(split: Split, stats: list[tuple[int, int]]) -> Identities
     """One file for each folder of images. An image is read again if its length or its time has changed."""
     paths = [os.path.abspath(file) for file in split.files]  # noqa: PTH100
     stamps = np.array(
-        [_hash(each) for each in zip(paths, stats, split.upright.tolist(), strict=True)], np.uint64
+        [hash_of(each) for each in zip(paths, stats, split.upright.tolist(), strict=True)], np.uint64
     )
     home = cache_folder() / "identities"
-    file = home / f"{_hash((split.name, Path(min(paths)).parent)):016x}.npz"
+    file = home / f"{hash_of((split.name, Path(min(paths)).parent)):016x}.npz"
     make_folder(home)
     with FileLock(f"{file}.lock"):  # a run's processes all ask at once
         known, identities = stamps[:0], _read(split, ())
@@ -135,7 +135,3 @@ def _stat(file: str) -> tuple[int, int]:
         stat = Path(file).stat()
         return stat.st_size, stat.st_mtime_ns
     return 0, 0
-
-
-def _hash(values: tuple) -> int:
-    return digest_of(hashlib.sha256(ascii(values).encode()))

@@ -17,9 +17,8 @@ SLIVER = 1.0  # pixels: a box that a crop leaves thinner is dropped
 class Sample(Instances):
     image: Image.Image  # RGB
     boxes: np.ndarray  # (n, 4) float: left, top, right, bottom in pixels
-    labels: (
-        np.ndarray
-    )  # (n,) int64. With data.unlabelled, ~label is a place that may or may not show that class.
+    # With data.unlabelled, ~label is a place that may or may not show that class.
+    labels: np.ndarray  # (n,) int64
     # Where the left, top, right and bottom edge lie in the image that was loaded, as fractions of it.
     view: tuple[float, ...] = (0.0, 0.0, 1.0, 1.0)
     unlabelled: tuple[int, ...] = ()  # classes whose objects may be in the picture without a box

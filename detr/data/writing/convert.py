@@ -48,14 +48,18 @@ def copied_into(
     ]
 
 
+def warn_of_lost_crowds(split: Split, format_name: str) -> None:
+    if not WRITERS[format_name].has_crowds and (crowds := split.crowd.sum()):
+        log.warning("%s has no crowds or difficult boxes, so %d are left out.", format_name, crowds)
+
+
 def _held_by(writer: Writer, split: Split, format_name: str) -> Split:
     """Less what only COCO can say, and less the images that would pass for empty without it."""
     objects = np.diff(split.offsets)
     written = objects if writer.has_crowds else split.box_counts()
     partly = np.zeros(len(split), bool) if split.unlabelled is None else split.unlabelled.any(1)
     emptied = (written == 0) & ((objects > 0) | partly)
-    if crowds := (objects - written).sum():
-        log.warning("%s has no crowds or difficult boxes, so %d are left out.", format_name, crowds)
+    warn_of_lost_crowds(split, format_name)
     if partly.any():
         log.warning(
             f"{partly.sum():,} {split.name} images may have objects without a box. Only --format coco keeps which."

@@ -6,7 +6,7 @@ The teacher sees each image whole and undistorted, and the student must find the
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -36,7 +36,7 @@ class SelfTraining:
     rounds: int = 0  # of `train.labelling_at`, those that are past
     found: DetectionTable = field(default_factory=DetectionTable.empty)
 
-    @property
+    @cached_property
     def images(self) -> Split:
         """The labelled ones first."""
         return (

@@ -14,6 +14,7 @@ from detr.data.headers import read_header
 from detr.data.joining import concatenated
 from detr.data.splitting.copies import originals
 from detr.data.splitting.identifying import identified, identities_of
+from detr.data.splitting.scenes import Scenes
 from detr.errors import InputError
 from detr.io.events import log, track
 from detr.io.files import cache_folder, make_folder, write_picture
@@ -43,10 +44,9 @@ def unlabelled_files(paths: Sequence[str], contrast: Contrast) -> list[Path]:
     return [files[place] for place in np.random.default_rng(0).permutation(len(files))]
 
 
-def unlabelled_split(
-    files: Sequence[Path], most: int | None, train: Split, labelled: Sequence[Split]
-) -> Split:
-    """The first `most` that are no copies of each other or of `labelled` ones. It has `train`'s classes and tasks."""
+def unlabelled_split(files: Sequence[Path], most: int | None, train: Split, unseen: Sequence[Split]) -> Split:
+    """The first `most` that are no copies, and in no scene of `unseen`. It has `train`'s classes and tasks."""
+    labelled = [identified(each.with_classes(train.classes)) for each in (train, *unseen) if files]
     sized, split, read = _with_sizes(files), identified(train.select([])), 0
     while chunk := list(islice(sized, None if most is None else most - len(split))):
         names, sizes = zip(*chunk, strict=True)
@@ -60,9 +60,27 @@ def unlabelled_split(
         firsts = np.sort(np.unique(identities.digests, return_index=True)[1])
         is_sound = identities.thumbnails[firsts].any((1, 2, 3))  # neither damaged nor black
         split = split.select(firsts[is_sound])
+        split = split.select(np.flatnonzero(~_beside_unseen(split, labelled)))
     if read > len(split):
-        log.info("Left out of data.unlabelled, as copies of labelled or other images: %d.", read - len(split))
+        log.info(
+            "Left out of data.unlabelled, as copies or as scenes of validation or test images: %d.",
+            read - len(split),
+        )
     return split
+
+
+def _beside_unseen(split: Split, labelled: Sequence[Split]) -> np.ndarray:
+    """(N,) bool: of the labelled images in its scene, the most alike is not in the first split, which trains."""
+    everything = concatenated("all", dict(enumerate([*labelled, split])))
+    patterns, first = identities_of(everything).patterns(), len(everything) - len(split)
+    beside = np.zeros(len(split), bool)
+    for scene in Scenes(everything).groups()[0]:
+        known = scene[scene < first]
+        if (is_unseen := known >= len(labelled[0])).any():
+            theirs = patterns[known]
+            for image in scene[scene >= first]:
+                beside[image - first] = is_unseen[(theirs @ patterns[image]).argmax()]
+    return beside
 
 
 def _with_sizes(files: Sequence[Path]) -> Iterator[tuple[str, tuple[int, int]]]:

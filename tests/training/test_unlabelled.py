@@ -40,7 +40,7 @@ def photos(tmp_path_factory):
 def opened(data, paths, most=None):
     splits = load(data).splits
     files = unlabelled_files(list(map(str, paths)), "stretch")
-    return unlabelled_split(files, most, splits["train"], list(splits.values()))
+    return unlabelled_split(files, most, splits["train"], [splits["val"]])
 
 
 def test_copies_and_bad_files_are_left_out_and_a_video_gives_a_frame_a_second(
@@ -64,6 +64,25 @@ def test_copies_and_bad_files_are_left_out_and_a_video_gives_a_frame_a_second(
     reds = [split.picture(image).getpixel((9, 9))[0] for image in np.flatnonzero(split.sizes[:, 1] == 96)]
     assert sorted(reds) == pytest.approx([0, 100, 200], abs=6)
     assert list(opened(few_shapes, [folder], 6).files) == list(split.files)[:6]
+
+
+def test_other_frames_of_a_validation_clip_are_left_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "clips").mkdir()
+    for seed, (name, height) in enumerate({"train": 96, "val": 128, "other": 160}.items()):
+        patches = np.random.default_rng(seed).integers(256, size=(8, 12, 3), dtype=np.uint8)
+        scene = Image.fromarray(patches).resize((240, height), Image.Resampling.BICUBIC)
+        frames = [scene.crop((left, 0, left + 160, height)) for left in range(0, 60, 2)]
+        with writing_video(tmp_path / "clips" / f"{name}.mp4", 2) as add:
+            for frame in frames:
+                add(frame)
+        if name != "other":  # one frame that lies between those that a video gives
+            (folder := tmp_path / "data" / name).mkdir(parents=True)
+            frames[11].save(folder / f"{name}.png")
+            (folder / f"{name}.txt").write_text("0 0.5 0.5 0.2 0.2")
+
+    split = opened(tmp_path / "data", [tmp_path / "clips"])
+    assert sorted(split.sizes[:, 0].tolist()) == [96] * 15 + [160] * 15
 
 
 @pytest.fixture

@@ -161,8 +161,9 @@ def make_plan(request: Request, state: PartialState) -> Plan:
             "data.unlabelled is not used, since no epoch begins after train.labelling_at. Train for longer."
         )
         files = []
-    others = [split for split in (pool.train, pool.val, pool.test) if split]
-    unlabelled = unlabelled_split(files, config.data.unlabelled_limit, train, others)
+    unlabelled = unlabelled_split(
+        files, config.data.unlabelled_limit, train, [*filter(None, (val, pool.test))]
+    )
     digests = identities_of(unlabelled).digests
     trained = Identities.join(
         [identities_of(limited(train, config.data.train_limit)), identities_of(unlabelled)]

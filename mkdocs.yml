@@ -26,6 +26,8 @@ nav:
       - training.md
       - fine-tuning.md
       - masks.md
+      - rotated.md
+      - keypoints.md
       - python.md
   - Use:
       - evaluation.md

@@ -8,7 +8,7 @@ from detr.config import Config, DataConfig, load_config
 from detr.config.loading import Overrides, override_pairs
 from detr.config.schema import stated_values
 from detr.data.check import examine, report, show_report
-from detr.data.datasets import open_dataset
+from detr.data.datasets import Dataset, open_dataset
 from detr.data.problems import BLOCKING, Problem, remedy, summarise
 from detr.data.provenance import uncorrected
 from detr.data.rival_labels import disagreements
@@ -20,7 +20,7 @@ from detr.errors import InputError
 from detr.io.events import log
 from detr.io.files import write_json, write_picture
 from detr.io.outputs import DATA_CHECK, SHEET, check_outputs
-from detr.tasks import SHAPE_TASKS, ShapeTask, tasks_of
+from detr.tasks import SHAPE_TASKS, tasks_of
 
 _EXAMPLES = 10  # of each kind of problem, on the screen
 _MOST_PICTURES = 400
@@ -35,9 +35,7 @@ def check_data(
     """
     config = _config(data, overrides)
     check_outputs([(json, DATA_CHECK)])
-    dataset = examine(
-        open_dataset(config.data, tasks=SHAPE_TASKS), stated_values(config).get("model.queries")
-    )
+    dataset = examine(_opened(config), stated_values(config).get("model.queries"))
     problems, name = [*dataset.problems, *disagreements(config.data)], config.data.root_name
     problems += [problem for folder in dataset.folders for problem in uncorrected(folder, dataset.splits)]
     has_boxes = any(split.box_counts().any() for split in dataset.splits.values())
@@ -82,9 +80,7 @@ def show_data(
     config.data.preset = preset or config.data.preset
     check_outputs([(output, SHEET)])
     # A transform for boxes need not carry other shapes.
-    dataset = open_dataset(
-        config.data, tasks=tasks_of(config.model) if augmented else _unless_refused(config)
-    )
+    dataset = _opened(config, only_asked=bool(augmented))
     shown = dataset.split(split or next(iter(dataset.splits)))
     write_picture(
         output, draw_sheet(shown, config.data if augmented else None, count, seed, captions), *SHEET.marks
@@ -98,7 +94,7 @@ def convert_data(
 ) -> Path:
     """Write the dataset into a new folder, as coco, yolo, voc or label_studio, with copies of its images."""
     config, _ = _config(data, overrides), writer_of(format)
-    dataset = open_dataset(config.data, tasks=_unless_refused(config))
+    dataset = _opened(config)
     convert(dataset, Path(output), format)
     if dataset.problems:
         log.warning("The labels had faults.\n%s", summarise(dataset.problems, 1))
@@ -123,6 +119,8 @@ def _config(data: DatasetPaths, overrides: Overrides) -> Config:
     return load_config(Config(data=DataConfig(root=root_of(data))), overrides)
 
 
-def _unless_refused(config: Config) -> list[ShapeTask]:
-    """All but those that the user has switched off, as with model.masks=false."""
-    return [task for task in SHAPE_TASKS if stated_values(config).get(f"model.{task.name}", True)]
+def _opened(config: Config, only_asked: bool = False) -> Dataset:
+    """With all shapes but those that the user has switched off, as with model.masks=false."""
+    asked, stated = tasks_of(config.model), stated_values(config)
+    others = [task for task in SHAPE_TASKS if f"model.{task.name}" not in stated and not only_asked]
+    return open_dataset(config.data, tasks=[*asked, *others], asked=[task.name for task in asked])

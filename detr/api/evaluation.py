@@ -136,7 +136,7 @@ def evaluate(
                 )
             refuse_occupied(Path(suspects))
         histories, stored = list(map(History.of, models)), [ResultsFile(Path(file)) for file in files]
-        tasks = tasks_named(task.name for each in histories or stored for task in each.tasks)
+        tasks = list({task.name: task for each in histories or stored for task in each.tasks}.values())
         history = histories[0] if models else None
         # Suspect images are written with all that their labels hold.
         config, whole = _open(

@@ -78,7 +78,7 @@ def predict(
     drawings = Drawings(folder, files, tables) if folder else None
     names = list(wanted(predictor.classes, least_scores(predictor.settings, names=classes)))
     with (
-        writing_detections(json, csv) as add_detections,
+        writing_detections(json, csv, tasks=predictor.backend.tasks) as add_detections,
         writing_counts(counts, names) as add_counts,
     ):
 

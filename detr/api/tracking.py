@@ -103,7 +103,7 @@ def track(
             path = Path(re.sub(r"\W+", "-", f"{name} {datetime.now():%Y-%m-%d %H%M%S}") if is_live else name)
             own = Source(path, path.parent)
             film = stack.enter_context(Drawings(folder, [own], tables).filming(own, source.rate))
-        add = stack.enter_context(writing_detections(json, csv, further=["track"]))
+        add = stack.enter_context(writing_detections(json, csv, ["track"], predictor.backend.tasks))
 
         tracker = ObjectTracker(least, source.rate)
         census = Census(places, tracker.patience)

@@ -16,7 +16,7 @@ from detr.io.events import silenced
 from detr.runs.folder import RunFolder, own_code, resume_command
 from detr.runs.request import Request, Result
 from detr.runtime.processes import launch, refuse_unguarded_script
-from detr.tasks import SHAPE_TASKS, ShapeTask
+from detr.tasks import SHAPE_TASKS, ShapeTask, tasks_of
 from detr.training.loop.callbacks import Callbacks, Event, Listener
 
 
@@ -111,9 +111,12 @@ def _possible_tasks(config: Config) -> list[ShapeTask]:
     model, train = config.model, config.train
     inherits = (train.init_from or train.resume) and (train.auto or train.init_mode == "architecture")
     return [
-        task
-        for task in SHAPE_TASKS
-        if getattr(model, task.name) or (inherits and not model.states(task.name))
+        *tasks_of(model),
+        *(
+            task
+            for task in SHAPE_TASKS
+            if inherits and not model.states(task.name) and not getattr(model, task.name)
+        ),
     ]
 
 

@@ -19,7 +19,7 @@ class DataConfig(Section):
         "The dataset's folder, annotation file or data.yaml; or a list of datasets to join, as [a,b].",
     )
     format: Literal[
-        "auto", "coco", "yolo", "voc", "labelme", "cvat", "label_studio", "csv", "imagefolder"
+        "auto", "coco", "yolo", "voc", "labelme", "cvat", "label_studio", "csv", "imagefolder", "dota"
     ] = setting("auto", "The format of the labels.")
     train_annotations: str | None = setting(None, "The training labels, where they cannot be detected.")
     train_images: str | None = setting(
@@ -46,6 +46,12 @@ class DataConfig(Section):
     keep_empty: bool = setting(True, "Train on images without boxes, as negatives.")
     preset: str = setting("detr", "The augmentation preset for training.")
     flip: bool = setting(True, "Let the preset flip images horizontally.")
+    rotation: float = setting(
+        0.0,
+        "Turn half of the samples by up to so many degrees. With model.rotated, a run chooses it.",
+        least=0,
+        most=180,
+    )
     albumentations: list[dict[str, Any]] = setting(
         [], "Extra albumentations transforms, such as [{name: Blur, p: 0.2}]."
     )

@@ -1,7 +1,7 @@
 """The `model.*` keys. The defaults are the paper's Relation-DETR with a ResNet-50."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from detr.config.section import Section
 from detr.config.setting import setting
@@ -119,6 +119,8 @@ class LossConfig(Section):
     dice_weight: float = setting(
         2.0, "With model.masks: the weight of the dice loss at those points.", least=0
     )
+    rotated_weight: float = setting(1.0, "With model.rotated: the weight of that head's losses.", least=0)
+    keypoint_weight: float = setting(1.0, "With model.keypoints: the weight of that head's losses.", least=0)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -215,6 +217,13 @@ class ModelConfig(Section):
     mask_head: Literal["light", "rf_detr"] = setting(
         "light", "With model.masks: a thin head whose masks stay inside their boxes, or RF-DETR's."
     )
+    rotated: bool = setting(
+        False, "Predict a rotated box for each object too. The dataset needs those, or outlines."
+    )
+    keypoints: bool = setting(False, "Predict keypoints for each object too. The dataset needs them.")
+    skeletons: list[dict[str, Any]] = setting(
+        [], "With model.keypoints: the points of each class. A run fills this in from its labels."
+    )
     edge_detail: bool = setting(
         False, "The backbone's finest map is no level, and only sharpens what model.edge_search reads."
     )
@@ -242,8 +251,8 @@ class ModelConfig(Section):
             return "model.architecture=dense and model.loss.classification=softmax go together. Set both or neither."
         if dense and (self.relation or self.hybrid_queries or self.denoising.kind != "none"):
             return "The dense DETR has no relation bias, hybrid branch or denoising. Start from the config `detr`."
-        if dense and self.masks:
-            return "The dense DETR has no mask head. Start from another config, such as `auto`."
+        if dense and (self.masks or self.rotated or self.keypoints):
+            return "The dense DETR finds only upright boxes. Start from another config, such as `auto`."
         if not dense and self.levels < self.backbone.maps - self.edge_detail:
             return (
                 f"model.levels={self.levels} is below model.backbone.maps={self.backbone.maps}. Change one."

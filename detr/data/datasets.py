@@ -25,7 +25,7 @@ from detr.io.events import log
 from detr.structures.classes import Classes
 from detr.structures.identity import Lineage
 from detr.structures.split import Split
-from detr.tasks import ShapeTask, tasks_named
+from detr.tasks import SHAPE_TASKS, ShapeTask, tasks_named
 
 _ORDER = {"train": 0, "trainval": 1, "val": 2, "test": 3}
 _UNTRAINED = Lineage()
@@ -40,6 +40,7 @@ class Dataset:
     lone_file: bool = False
     own_ids: Mapping[str, Mapping[str, int | None]] = field(default_factory=dict)  # by split, then class
     homes: np.ndarray | None = None  # as in `Pool`, for joined datasets that are not `divided` yet
+    stated: frozenset[str] = frozenset()  # the tasks whose shapes the files mean to have
 
     @property
     def folders(self) -> list[Path]:
@@ -98,7 +99,9 @@ class Dataset:
 
     def _pool_of(self, train: Split, val: Split | None, test: Split | None) -> Pool:
         homes = np.full(len(train), NEVER) if self.homes is None else self.homes
-        return Pool(train=train, val=val, test=test, homes=homes, share=self.config.hold_out)
+        return Pool(
+            train=train, val=val, test=test, homes=homes, share=self.config.hold_out, stated=self.stated
+        )
 
     def whole(self, name: str, may_be_empty: bool = False) -> Split:
         """A split that the files hold, unless images of it are unusable and may not be skipped."""
@@ -123,9 +126,17 @@ class Dataset:
         return self.splits[name]
 
 
-def open_dataset(config: DataConfig, *, tasks: Sequence[ShapeTask] = ()) -> Dataset:
-    """Every split, to look at or to write again. Objects get the shapes of `tasks`."""
-    return read_dataset(config, tasks=tasks).divided()
+def open_dataset(
+    config: DataConfig, *, tasks: Sequence[ShapeTask] = (), asked: Collection[str] = ()
+) -> Dataset:
+    """Every split, to look at or to write again. Objects get those shapes of `tasks` that the files state; and those
+    that are `asked` for by name even if they must be made, as a rotated box is from an outline."""
+    dataset = read_dataset(config, tasks=tasks)
+    splits = {
+        name: replace(split, annotations=split.annotations.for_tasks({*dataset.stated, *asked}))
+        for name, split in dataset.splits.items()
+    }
+    return replace(dataset, splits=splits).divided()
 
 
 def read_dataset(
@@ -193,7 +204,13 @@ def dataset_of(
     splits = {draft.name: build_split(draft, classes, config, need_images, tasks) for draft in drafts}
     problems = [problem for draft in drafts for problem in draft.problems]
     own_ids = {draft.name: dict(draft.classes) for draft in drafts}
-    return Dataset(config, classes, splits, problems, own_ids=own_ids)
+    return Dataset(config, classes, splits, problems, own_ids=own_ids, stated=_stated_in(drafts))
+
+
+def _stated_in(drafts: Sequence[Draft]) -> frozenset[str]:
+    return frozenset(
+        task.name for task in SHAPE_TASKS if any(task.is_stated(draft.by_task) for draft in drafts)
+    )
 
 
 def _read_joined(config: DataConfig, tasks: Sequence[ShapeTask], labels_of: str | None) -> Dataset:
@@ -235,7 +252,10 @@ def _read_joined(config: DataConfig, tasks: Sequence[ShapeTask], labels_of: str 
     classes, splits = join_datasets(parts, [offered_classes(_folder_of(each.roots[0])) for each in configs])
     homes = np.where(holds_out, range(len(parts)), NEVER).repeat([len(own.get("train", ())) for own in parts])
     splits = _on_one_scale(splits, config, need_images)
-    return Dataset(config, classes, splits, problems, homes=homes if need_images and len(homes) else None)
+    stated = _stated_in([draft for own in drafts for draft in own])
+    return Dataset(
+        config, classes, splits, problems, homes=homes if need_images and len(homes) else None, stated=stated
+    )
 
 
 def _folder_of(name: str) -> Path:
@@ -295,7 +315,7 @@ def _count_shapes(task: ShapeTask, train: Split, val: Split, config: DataConfig)
     labelled, objects = train.labelled(task.name).sum(), train.box_counts().sum()
     if not labelled:
         raise InputError(
-            f"The training objects of {config.root_name} have no {task.label}s, so {task.name} cannot be learned. "
+            f"The training objects of {config.root_name} have no {task.label}s, which model.{task.name} needs. "
             f"{task.how_to_label}; or set model.{task.name}=false."
         )
     if labelled < objects:

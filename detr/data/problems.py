@@ -19,6 +19,8 @@ MEANINGS = {
     "invalid_box": "boxes that are not four finite numbers, dropped",
     "unread_shape": "shapes that give no box, such as points and lines, dropped",
     "bad_outline": "outlines that cannot be read, or do not fit their box or image; only the box is used",
+    "bad_angle": "rotated boxes that cannot be read, or do not fit their box or image; only the upright box is used",
+    "bad_keypoint": "objects whose keypoints cannot be read, or do not fit their class or image; only the box is used",
     "emptied_image": "images of whose labels no box is left, left out",
     "repeated_image": "images listed several times with different boxes, left out",
     "other_labels": "labels in a second format that disagree with those that are read",

@@ -33,8 +33,10 @@ def uncorrected(folder: Path, splits: Mapping[str, Split]) -> Iterator[Problem]:
     """The images whose boxes are still those that `detr label` wrote into `folder`."""
     written = {}
     for row in _rows(folder / REVIEW_FILE):
-        with suppress(KeyError, TypeError, ValueError):  # an earlier release's row, or one of the user's own
-            written[folded(row["image"]).removeprefix("'")] = float(row["checksum"])
+        with suppress(
+            KeyError, AttributeError, ValueError
+        ):  # an earlier release's row, or one of the user's own
+            written[folded(row["image"]).removeprefix("'")] = float(row["checksum"].replace(",", "."))
     for name, split in splits.items() if written else ():
         for image, count in enumerate(np.diff(split.offsets).tolist()):
             before = written.get(folded(split.path(image).name).removeprefix("'"), np.inf)
@@ -59,4 +61,6 @@ def _rows(file: Path) -> list[dict[str, str]]:
     if not file.is_file():
         return []
     with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
-        return list(csv.DictReader(text))
+        delimiter = max(",;\t", key=text.readline().count)
+        text.seek(0)
+        return list(csv.DictReader(text, delimiter=delimiter))

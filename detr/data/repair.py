@@ -75,8 +75,8 @@ def build_split(
         )
         draft.note("empty_split", draft.sources[0], detail)
     for task in tasks:
-        by_task[task.name], faults = draft.by_task[task.name].checked(
-            order, boxes, None if scales is None else scales[kept], sizes[images]
+        by_task[task.name], faults = task.labelled(
+            draft.by_task, order, boxes, None if scales is None else scales[kept], sizes[images]
         )
         for row, fault in faults.items():
             detail = f"the {task.label} of {_box_on(draft, files, images[row], boxes[row])} {fault}"

@@ -45,7 +45,7 @@ def _tile(sample: Sample, split: Split, captions: bool) -> Image.Image:
     for shapes in sample.by_task.values():
         image = shapes.drawn(image, sample.boxes, sample.labels)
     names = [split.classes.names[label] if captions else "" for label in sample.labels]
-    return draw_boxes(image, sample.boxes, sample.labels, names)
+    return draw_boxes(image, sample.boxes, sample.labels, names, rotated=sample.corners)
 
 
 def _grid(tiles: list[Image.Image]) -> Image.Image:

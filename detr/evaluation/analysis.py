@@ -36,6 +36,7 @@ class Evaluation:
     model: InferenceSettings | None  # None for a results file
     is_overruled: bool  # whether the user gave thresholds
     by_task: dict[str, Metrics]  # of the further shapes that both the detections and the split have
+    errors: dict[str, dict[str, Any]]  # of some of those: the `unit`, `median` and `mean`
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -65,7 +66,10 @@ class Evaluation:
             "causes": {cause: asdict(cost) for cause, cost in self.causes.items()},
             "counts": self.counts.to_dict(),
             **self.metrics.to_dict(),
-        } | {task: metrics.to_dict() for task, metrics in self.by_task.items()}
+        } | {
+            task: metrics.to_dict() | ({"error": self.errors[task]} if task in self.errors else {})
+            for task, metrics in self.by_task.items()
+        }
 
     def __getitem__(self, key: str) -> Any:
         return self.to_dict()[key]
@@ -83,6 +87,19 @@ class Evaluation:
     def shapes(self) -> list[tuple[ShapeTask, Metrics]]:
         return [(task, self.by_task[task.name]) for task in tasks_named(self.by_task)]
 
+    def remarks_on(self, task: ShapeTask) -> list[str]:
+        remarks, cap = [], self.by_task[task.name].max_detections
+        if cap != self.metrics.max_detections:
+            remarks.append(
+                f"The {task.singular} figures count up to {cap:,} detections of a class on an image."
+            )
+        if error := self.errors.get(task.name):
+            remarks.append(
+                f"Where the box is found, the {task.label}s are off by a median of {error['median']:.1f} "
+                f"{error['unit']}, and a mean of {error['mean']:.1f}."
+            )
+        return remarks
+
     def show(self) -> None:
         if not self.causes:
             return
@@ -99,6 +116,8 @@ class Evaluation:
                 ["", *self.metrics.headings()],
                 [[name, *map(points, each.figures.values())] for name, each in scored.items()],
             )
+            for remark in (remark for task, _ in self.shapes() for remark in self.remarks_on(task)):
+                log.info("%s", remark)
         else:
             show_table(self.metrics.headings(), [list(map(points, self.metrics.figures.values()))])
         log.info("%s%s.", self.headline(), self.metrics.cap_note())
@@ -146,6 +165,7 @@ def analyse(
         thresholds = overruled(thresholds, split.classes, threshold)
     confusion = confusion_at(matches, np.array(thresholds))
     has_boxes = metrics.figures["AP"] is not None
+    by_task = score_shapes(split, table, max_detections=max_detections)
     return Evaluation(
         split=split,
         matches=matches,
@@ -156,7 +176,19 @@ def analyse(
         counts=Counts.of(matches, confusion),
         is_overruled=threshold is not None,
         model=model,
-        by_task=score_shapes(split, table, max_detections=max_detections),
+        by_task=by_task,
+        errors={task.name: each for task in tasks_named(by_task) if (each := _errors(task, matches))},
+    )
+
+
+def _errors(task: ShapeTask, matches: Matches) -> dict[str, Any]:
+    hits = matches.found >= 0
+    unit, errors = task.errors(matches.table[hits], matches.split.annotations[matches.found[hits]])
+    errors = errors[np.isfinite(errors)]
+    return (
+        {"unit": unit, "median": float(np.median(errors)), "mean": float(errors.mean())}
+        if len(errors)
+        else {}
     )
 
 

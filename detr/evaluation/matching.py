@@ -56,12 +56,13 @@ class Matches:
 
 def match(split: Split, table: DetectionTable, task: Task = BOXES) -> Matches:
     """Match every detection, at each IoU and object size."""
-    if task is not BOXES:  # an object without such a shape is neither a hit nor a miss
-        split = replace(split, annotations=replace(split.annotations, crowd=~split.labelled(task.name)))
+    counted = ~split.crowd if task is BOXES else split.labelled(task.name)
+    if task.unlabelled_as_crowd:
+        split = replace(split, annotations=replace(split.annotations, crowd=~counted))
     table = table[np.lexsort((_id_order(split)[table.images], -table.scores, table.labels))]
     ranks = places_in_groups(table.labels * len(split) + table.images)
 
-    wanted = _within_sizes(split.areas) & ~split.crowd
+    wanted = _within_sizes(split.areas) & counted
     areas = table.boxes[:, 2] * table.boxes[:, 3] if table.areas is None else table.areas
     unmatched = np.where(_within_sizes(areas), FALSE, IGNORED).astype(np.int8)
     if split.unlabelled is not None:  # such a detection may be of an object that nobody looked for

@@ -11,9 +11,9 @@ from detr.evaluation.matching import ANY_SIZE, HIT, IOUS, LARGE, MEDIUM, SIZES, 
 from detr.evaluation.thresholds import choose_thresholds
 from detr.structures.detections import DetectionTable
 from detr.structures.split import Split
-from detr.tasks import tasks_named
+from detr.tasks import BOXES, Task, tasks_named
 
-COCO_CAP = 100  # detections of a class on an image
+COCO_CAP = BOXES.cap
 _VISIBLE = 0.0005  # half the last digit of a figure in points
 
 
@@ -43,7 +43,6 @@ class Metrics:
 
     @property
     def uncapped_ap(self) -> float | None:
-        """What decides between weights, and between ways of predicting."""
         return _mean(np.array(list(self.curves.values())))
 
     @property
@@ -81,14 +80,14 @@ def points(value: float | None) -> str:
     return "-" if value is None else f"{100 * value:.1f}"
 
 
-def cap_for(split: Split) -> int:
+def cap_for(split: Split, task: Task = BOXES) -> int:
     """COCO's, while that lets every box be found. Otherwise a power of ten with room for two false detections a box.
 
     It follows from the labels alone, so that all models are scored alike on a split.
     """
     groups = (split.box_images() * len(split.classes) + split.labels)[~split.crowd]
     most = int(np.unique(groups, return_counts=True)[1].max(initial=0))
-    return COCO_CAP if most <= COCO_CAP else 10 ** len(str(3 * most))
+    return task.cap if most <= task.cap else 10 ** len(str(3 * most))
 
 
 def score(split: Split, table: DetectionTable, *, max_detections: int | None = None) -> Metrics:
@@ -101,7 +100,7 @@ def score_shapes(
 ) -> dict[str, Metrics]:
     """Likewise for each further task of which both the detections and the split have shapes."""
     return {
-        task.name: summarise(match(split, table, task), max_detections or cap_for(split))
+        task.name: summarise(match(split, table, task), max_detections or cap_for(split, task))
         for task in tasks_named(table.by_task)
         if split.labelled(task.name).any()
     }

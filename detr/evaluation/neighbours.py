@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from pycocotools.mask import iou as iou_of
 
-from detr.structures.detections import xywh_to_corners
+from detr.structures import quadrilaterals
+from detr.structures.detections import corners_to_xywh, xywh_to_corners
 
 Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]
 """For each pair: its row on one side, its row on the other, and the IoU."""
@@ -33,6 +34,19 @@ def overlapping(
     first, second, ious = joined(parts)
     order = np.lexsort((second, first))
     return first[order], second[order], ious[order]
+
+
+def overlapping_corners(
+    corners: np.ndarray, others: np.ndarray, least: float, within: np.ndarray | None = None
+) -> Pairs:
+    """Likewise for rotated boxes, or their parts `within` one more."""
+    ours, theirs = (corners_to_xywh(quadrilaterals.bounds(each)) for each in (corners, others))
+    return overlapping(
+        ours,
+        theirs,
+        least,
+        lambda rows, near: quadrilaterals.ious(corners[rows], others[near], within=within),
+    )
 
 
 def joined(parts: list[Pairs]) -> Pairs:

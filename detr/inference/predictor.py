@@ -259,7 +259,7 @@ class Predictor:
             labels=own.labels.astype(np.int64),
             classes=self.classes,
             size=crop.whole_size,
-            by_task={task.name: task.found(own.further, boxes, window) for task in self.backend.tasks},
+            by_task={task.name: task.found(own, boxes, window) for task in self.backend.tasks},
         )
 
     def checked_batch_size(self, batch_size: int | None) -> int:

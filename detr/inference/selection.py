@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detr.evaluation.neighbours import overlapping
+from detr.evaluation.neighbours import overlapping, overlapping_corners
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.detections import Detections, corners_to_xywh
 from detr.structures.settings import InferenceSettings, Threshold, overruled
@@ -53,6 +53,9 @@ def suppress(found: Detections, iou: float) -> Detections:
 
 def _rivals(found: Detections, others: Detections, iou: float) -> tuple[np.ndarray, np.ndarray]:
     """The rows of each pair of one class that overlaps by more than `iou`, in the order of the first."""
-    rows, rivals, ious = overlapping(corners_to_xywh(found.boxes), corners_to_xywh(others.boxes), iou)
+    if found.corners is None or others.corners is None:
+        rows, rivals, ious = overlapping(corners_to_xywh(found.boxes), corners_to_xywh(others.boxes), iou)
+    else:
+        rows, rivals, ious = overlapping_corners(found.corners, others.corners, iou)
     close = (ious > iou) & (found.labels[rows] == others.labels[rivals])
     return rows[close], rivals[close]

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from detr.evaluation.neighbours import best_of_each, overlapping
+from detr.evaluation.neighbours import best_of_each, overlapping, overlapping_corners
 from detr.structures.detections import Detections, corners_to_xywh
+from detr.structures.quadrilaterals import of_corners
 
 EDGE = 0.015  # a box within this share of a tile's side from a seam may be cut by it
 SAME_OBJECT = 0.5  # IoU
@@ -69,7 +70,11 @@ def _objects(found: Detections, view: np.ndarray, windows: np.ndarray) -> np.nda
     for both in neighbours[neighbours[:, 0] < neighbours[:, 1]]:
         region = np.tile(windows[both, :2].max(0), 2), np.tile(windows[both, 2:].min(0), 2)
         (mine, my_boxes), (theirs, their_boxes) = (_seen_in(region, found, rows[one]) for one in both)
-        first, second, ious = overlapping(my_boxes, their_boxes, SAME_OBJECT)
+        if (corners := found.corners) is None:
+            first, second, ious = overlapping(my_boxes, their_boxes, SAME_OBJECT)
+        else:
+            within = of_corners(np.r_[region[0][:2], region[1][:2]])
+            first, second, ious = overlapping_corners(corners[mine], corners[theirs], SAME_OBJECT, within)
         alike = (ious > SAME_OBJECT) & (found.labels[mine[first]] == found.labels[theirs[second]])
         mine, theirs = mine[first[alike]], theirs[second[alike]]
         # Scores count too, or at a low threshold a faint duplicate could take the place of the true partner.

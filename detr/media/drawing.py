@@ -13,6 +13,7 @@ Rectangle = tuple[int, int, int, int]
 
 _MASK_OPACITY = 110  # of 255
 _SIDES_A_STROKE = 12
+_FAR = 1e6  # pixels
 _SMALL_BOX = 4  # times the area of a caption, which would then hide a good part of it
 _GOLDEN_TURN = 0.381966  # of the colour wheel: however many labels there are, neighbours stay far apart
 
@@ -57,8 +58,10 @@ def draw_boxes(
     captions: Sequence[str],
     palette: Sequence[Colour] | None = None,
     stroke: int | None = None,
+    rotated: np.ndarray | None = None,
 ) -> Image.Image:
-    """A copy of `image` with the (n, 4) boxes x1, y1, x2, y2 drawn in their labels' colours.
+    """A copy of `image` with the (n, 4) boxes x1, y1, x2, y2 drawn in their labels' colours. Those of `rotated`
+    (n, 4, 2) that are not NaN take their place.
 
     Earlier boxes come out on top. A caption is left out if it is empty, or if it has no place
     that is clear of earlier captions and of all small boxes.
@@ -73,13 +76,19 @@ def draw_boxes(
     typical = float(np.median(sides)) if len(sides) else 0
     text_size = max(10, round(min(text_size_for(picture), max(0.6 * typical, text_size_for(picture) / 3))))
 
-    for box, colour, width in reversed(list(zip(boxes, colours, strokes, strict=True))):
-        pen.rectangle(box, outline=colour, width=stroke or width)
+    anchors = list(boxes)  # of the captions
+    for row in reversed(range(len(boxes))):
+        if rotated is None or not (np.abs(rotated[row]) < _FAR).all():
+            pen.rectangle(boxes[row], outline=colours[row], width=stroke or strokes[row])
+        else:
+            points = [(round(x), round(y)) for x, y in rotated[row].tolist()]
+            pen.line([*points, *points[:2]], colours[row], stroke or strokes[row], "curve")
+            anchors[row] = min(points, key=lambda point: point[::-1]) * 2
 
     spans = np.reshape(boxes, (-1, 4)) + np.array([0, 0, 1, 1])  # to past the last pixel, as a tag's do
     areas = (spans[:, 2:] - spans[:, :2]).prod(1)
     tags = np.zeros((0, 4), int)
-    for box, colour, caption in zip(boxes, colours, captions, strict=True):
+    for box, colour, caption in zip(anchors, colours, captions, strict=True):
         if not (text := one_line(caption)):
             continue
         font = font_for(text, text_size)

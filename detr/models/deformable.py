@@ -37,7 +37,7 @@ class DeformableDetector(Detector):
     pad_multiple = 32
 
     def __init__(self, config: ModelConfig, classes: int, backbone: Backbone) -> None:
-        super().__init__(config, backbone)
+        super().__init__(config, classes, backbone)
         self._details = int(config.edge_detail)  # the maps before the first level
         channels, strides = backbone.channels[self._details :], backbone.strides[self._details :]
         if config.levels < len(channels):
@@ -58,7 +58,7 @@ class DeformableDetector(Detector):
         )
         self.edge_search = EdgeSearch(config, backbone.channels[0]) if config.edge_search else None
         for task in self.tasks:
-            self.add_module(f"{task.singular}_head", task.head(config))
+            self.add_module(f"{task.singular}_head", task.head(config, backbone.channels[0]))
         self._one_to_many = HungarianMatching(repeats=config.hybrid_repeats)
 
     def forward(self, batch: Batch) -> Predictions:
@@ -81,7 +81,7 @@ class DeformableDetector(Detector):
         elif self.edge_search and batch.targets:
             auxiliary["edges"] = self.edge_search.denoise(batch.targets, memory, maps[0], grid)
         for task in self.tasks:
-            shapes = self.get_submodule(f"{task.singular}_head")(outputs, memory, grid, batch)
+            shapes = self.get_submodule(f"{task.singular}_head")(outputs, memory, maps[0], grid, batch)
             outputs = replace(outputs, by_task=outputs.by_task | {task.name: shapes})
         return Predictions(outputs, {name: each for name, each in auxiliary.items() if each is not None})
 

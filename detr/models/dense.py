@@ -55,7 +55,7 @@ class DenseDetector(Detector):
     roles: ClassVar = {"class_head": Role.CLASS_ROWS, "queries": Role.QUERY_ROWS}
 
     def __init__(self, config: ModelConfig, classes: int, backbone: Backbone) -> None:
-        super().__init__(config, backbone)
+        super().__init__(config, classes, backbone)
         self.neck = nn.Conv2d(backbone.channels[-1], config.width, 1)
         self.encoder = nn.ModuleList(DenseLayer(config, cross=False) for _ in range(config.encoder_layers))
         self.queries = nn.Parameter(torch.randn(config.queries, config.width))

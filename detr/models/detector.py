@@ -23,10 +23,10 @@ class Detector(nn.Module):
     keeps_statistics = False  # whether batch norms use their running statistics in training too
     recomputes = False  # whether backward repeats parts of the forward pass
 
-    def __init__(self, config: ModelConfig, backbone: Backbone) -> None:
+    def __init__(self, config: ModelConfig, classes: int, backbone: Backbone) -> None:
         super().__init__()
         self.backbone = backbone
-        self.detections, self.tasks = config.detections, tasks_of(config)
+        self.detections, self.tasks = config.detections, tasks_of(config, classes)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -42,7 +42,10 @@ class Detector(nn.Module):
         scores, labels, queries = self._best(logits, max(at_least, self.detections))
         corners, heads = to_corners(take(boxes, queries[..., None])), predictions.decoder.by_task.values()
         return Decoded(
-            scores, labels, corners, {name: x for head in heads for name, x in head.decoded(queries).items()}
+            scores,
+            labels,
+            corners,
+            {name: x for head in heads for name, x in head.decoded(queries, labels).items()},
         )
 
     def _best(self, logits: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:

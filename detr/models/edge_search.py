@@ -8,18 +8,15 @@ tighter boxes, above all around large objects.
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from detr.config import ModelConfig
 from detr.models.grid import Grid
 from detr.ops.boxes import to_centres, to_corners
-from detr.ops.deformable_attention import deformable_attention
-from detr.ops.layers import conv_norm
-from detr.ops.products import runs_on_cpu
 from detr.runtime.devices import send
 from detr.structures.batch import Targets
 from detr.structures.predictions import DenoisingMatching, EdgeDistributions, Outputs
+from detr.tasks.regions import RegionReader
 
 _CHANNELS = 32
 _POSITIONS, _REACH = 24, 0.8  # along the axis, up to this many sides from the box's centre
@@ -30,16 +27,13 @@ _LOSS_WEIGHT = 2.0
 _USUAL_DOUBT = 0.08  # given back to every logit, so that the scores keep about their range
 
 
-class EdgeSearch(nn.Module):
+class EdgeSearch(RegionReader):
     positions: Tensor
     offsets: Tensor
 
     def __init__(self, config: ModelConfig, finest_channels: int) -> None:
-        super().__init__()
+        super().__init__(config, _CHANNELS, finest_channels if config.edge_detail else None)
         self.rounds, self.doubt = config.edge_search, config.edge_doubt
-        self.kernels: str = config.kernels
-        self.projection = nn.Linear(config.width, _CHANNELS)
-        self.detail = conv_norm(finest_channels, _CHANNELS, kernel=1) if config.edge_detail else None
         self.identity = nn.Linear(_CHANNELS, _CHANNELS)
         self.axes = nn.ModuleList(_profile_to_logits() for _ in "xy")
 
@@ -53,7 +47,7 @@ class EdgeSearch(nn.Module):
 
     def forward(self, outputs: Outputs, memory: Tensor, finest: Tensor, grid: Grid) -> Outputs:
         """The last layer of `outputs`, with better boxes and scores."""
-        features, boxes = self._features(memory, finest, grid), outputs.boxes[-1]
+        features, boxes = self.features(memory, finest, grid), outputs.boxes[-1]
         for _ in range(self.rounds):
             boxes, edges = self._search(features, boxes, grid)
         logits = self._doubted(outputs.logits[-1:], edges) if self.doubt else outputs.logits[-1:]
@@ -68,20 +62,11 @@ class EdgeSearch(nn.Module):
         doubt = self.doubt * spread
         return _USUAL_DOUBT * self.doubt - (doubt.exp() - 1 + (doubt - logits.clamp(-40, 40)).exp()).log()
 
-    def _features(self, memory: Tensor, finest: Tensor, grid: Grid) -> Tensor:
-        """(B, channels, h, w): what every search reads: the finest level, and perhaps the backbone's finest map."""
-        height, width = grid.shapes[0]
-        tokens = self.projection(memory[:, : height * width]) * ~grid.padding[:, : height * width, None]
-        level = tokens.transpose(1, 2).unflatten(2, (height, width)).float()
-        if self.detail is None:
-            return level
-        return F.interpolate(level, finest.shape[-2:], mode="bilinear") + self.detail(finest)
-
     def _search(self, features: Tensor, boxes: Tensor, grid: Grid) -> tuple[Tensor, EdgeDistributions]:
         """Better boxes (B, N, 4) for `boxes`, both as cx, cy, w, h; and the distributions whose means they are."""
         centres, sides = boxes[..., :2], torch.maximum(boxes[..., 2:], grid.least_sides())
-        locations = (centres[:, :, None] + self.offsets * sides[:, :, None]) * grid.ratios[:, None, :1]
-        samples = self._sample(features, locations).reshape(-1, 2, _POSITIONS, _LINES, _CHANNELS)
+        places = centres[:, :, None] + self.offsets * sides[:, :, None]
+        samples = self.sample(features, places, grid).reshape(-1, 2, _POSITIONS, _LINES, _CHANNELS)
 
         # The middle of the box tells its object from a neighbour of the same class.
         middle = samples[:, :, _POSITIONS // 2 - 3 : _POSITIONS // 2 + 3, 1:-1].mean((2, 3))
@@ -99,15 +84,6 @@ class EdgeSearch(nn.Module):
         )
         return to_centres(edges.corners()[0]), edges
 
-    def _sample(self, features: Tensor, locations: Tensor) -> Tensor:
-        """The channels at `locations` (B, N, points, 2), on the last axis."""
-        if self.kernels == "reference" or not runs_on_cpu(features):
-            return F.grid_sample(features, 2 * locations - 1, align_corners=False).permute(0, 2, 3, 1)
-        # The same as attention with one point, whose kernel reads all channels at once.
-        values, (height, width) = features.flatten(2).mT[:, :, None], features.shape[2:]
-        points = locations.reshape(len(locations), -1, 1, 1, 1, 2)
-        return deformable_attention(values, [(height, width)], points, torch.ones_like(points[..., 0]))
-
     def denoise(self, targets: Sequence[Targets], memory: Tensor, finest: Tensor, grid: Grid) -> Outputs:
         """What it learns from: true boxes with noise on their edges. On the training images, the proposals soon
         become too good to teach it anything."""
@@ -122,7 +98,7 @@ class EdgeSearch(nn.Module):
         strength = 2 * _NOISE * torch.rand_like(true[..., :1])
         noise = (strength * torch.randn_like(true)).clamp(-_MOST_NOISE, _MOST_NOISE) * true[..., [2, 3, 2, 3]]
         boxes, edges = self._search(
-            self._features(memory, finest, grid), to_centres(to_corners(true) + noise), grid
+            self.features(memory, finest, grid), to_centres(to_corners(true) + noise), grid
         )
 
         coverage = len(rows) / max(1, int(counts.sum()))

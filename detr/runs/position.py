@@ -17,7 +17,7 @@ class Position:
     stale: int = 0  # evaluations since then
     skipped: int = 0  # steps in a row that were not finite
     max_detections: int = COCO_CAP  # the cap on the best figures
-    uncapped_ap: float | None = None  # of the best weights
+    uncapped_ap: float | None = None  # of the best weights; the mean with those of the tasks that decide
 
     @property
     def best_ap(self) -> float:

@@ -156,7 +156,9 @@ def _chosen(request: Request, processes: int) -> Run:
     # The old folder's best weights may come from a later step than this checkpoint, and are then of no use.
     earlier, position = RunFolder(checkpoint.path.parent.parent), checkpoint.position
     entries = read_entries(earlier.metrics)
-    scores = [entry.get("AP_uncapped", entry["AP"]) or 0 for entry in entries if "AP" in entry]
+    scores = [
+        entry.get("merit", entry.get("AP_uncapped", entry["AP"])) or 0 for entry in entries if "AP" in entry
+    ]
     has_best = earlier.best.is_file() and max(scores, default=None) == position.best_ap
     return replace(run, position=position if has_best else position.without_best(), moved_from=earlier)
 

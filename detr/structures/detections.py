@@ -70,7 +70,27 @@ class Detections(Instances):
     @property
     def masks(self) -> np.ndarray | None:
         """(n, height, width) bool, or None if the model has no masks. They are drawn anew each time."""
-        return self.by_task["masks"].as_array(self.size) if "masks" in self.by_task else None
+        return self._shapes("masks")
+
+    @property
+    def rotated(self) -> np.ndarray | None:
+        """(n, 5) cx, cy, the long side, the short side, and the degrees by which the long side is turned clockwise
+        from level, from -90 up to 90. None if the model has no rotated boxes."""
+        return self._shapes("rotated")
+
+    @property
+    def keypoints(self) -> np.ndarray | None:
+        """(n, points, 3) x, y and a score, or None if the model has no keypoints. A class with fewer ends in zeros."""
+        return self._shapes("keypoints")
+
+    @property
+    def keypoint_names(self) -> list[tuple[str, ...]] | None:
+        """For each detection, those of its class."""
+        poses = self.by_task.get("keypoints")
+        return None if poses is None else [poses.skeletons[kind].names for kind in poses.kinds]
+
+    def _shapes(self, task: str) -> np.ndarray | None:
+        return self.by_task[task].as_array(self.size) if task in self.by_task else None
 
     @property
     def image(self) -> Image.Image:
@@ -110,7 +130,7 @@ class Detections(Instances):
 
         captions: names and scores, or a track's number. A crowd gets none. False leaves out the legend too.
         legend: each class's colour and count.
-        style: `boxes`, with any masks; `dots`; or `blur`, which hides the objects and adds nothing.
+        style: `boxes`, with any further shapes; `dots`; or `blur`, which hides the objects and adds nothing.
         """
         check_style(style)
         image = self.image if image is None else ImageOps.exif_transpose(image)  # as the predictor saw it
@@ -121,9 +141,8 @@ class Detections(Instances):
         else:
             for shapes in self.by_task.values():
                 image = shapes.drawn(image, self.ids)
-            image = draw_boxes(
-                image, self.boxes, self.ids, self._captions() if captions else [""] * len(self)
-            )
+            texts = self._captions() if captions else [""] * len(self)
+            image = draw_boxes(image, self.boxes, self.ids, texts, rotated=self.corners)
         if legend and captions:
             counts = Counter(zip(self.ids.tolist(), self.names, strict=True)).most_common()
             lines = [(colour_of(id), f"{name}: {count:,}") for (id, name), count in counts]
@@ -137,23 +156,29 @@ class Detections(Instances):
         return [f"{name} {score:.2f}" if len(self) <= _MOST_CAPTIONS else "" for name, score in pairs]
 
     def to_supervision(self) -> "supervision.Detections":
-        """For the annotators, zones and trackers of the `supervision` package. `class_id` holds the `labels`."""
+        """For the annotators, zones and trackers of the `supervision` package. `class_id` holds the `labels`, and
+        `data` any rotated boxes as `xyxyxyxy` and any `keypoints`."""
         try:
             import supervision
         except ImportError:
             raise InputError("to_supervision needs a package: pip install supervision") from None
+        data = {
+            "class_name": np.array(self.names, str),
+            "xyxyxyxy": self.corners,
+            "keypoints": self.keypoints,
+        }
         return supervision.Detections(
             xyxy=self.boxes.copy(),
             mask=self.masks,
             confidence=self.scores.copy(),
             class_id=self.labels.copy(),
             tracker_id=None if self.tracks is None else self.tracks.copy(),
-            data={"class_name": np.array(self.names, str)},
+            data={key: column.copy() for key, column in data.items() if column is not None},
         )
 
     def to_list(self) -> list[dict[str, Any]]:
-        """Plain values for JSON: `category_id`, `name`, `score`, `bbox` as x, y, width, height, and any mask as
-        COCO's RLE in `segmentation`."""
+        """Plain values for JSON: `category_id`, `name`, `score`, `bbox` as x, y, width, height, and any
+        `segmentation`, `rotated` with `corners`, or `keypoints`."""
         columns = {
             "category_id": self.ids.tolist(),
             "name": self.names,

@@ -19,6 +19,12 @@ class Instances:
 
     by_task: Mapping[str, Any] = field(default_factory=dict, kw_only=True)  # see `tasks/interface.py`
 
+    @property
+    def corners(self) -> np.ndarray | None:
+        """(n, 4, 2) x and y, clockwise, if the objects have rotated boxes. NMS, tiles and drawing then go by those."""
+        each = (getattr(shapes, "corners", None) for shapes in self.by_task.values())
+        return next((corners for corners in each if corners is not None), None)
+
     def columns(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(self)}
         return {**{name: value for name, value in values.items() if hasattr(value, "shape")}, **self.by_task}

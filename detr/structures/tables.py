@@ -3,23 +3,33 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from detr.io.files import writing_csv, writing_json_list
 from detr.structures.classes import UNUSED
 from detr.structures.detections import Detections
+
+if TYPE_CHECKING:
+    from detr.tasks import ShapeTask
 
 _COLUMNS = ("file", "frame", "time", "name", "category_id", "score", "x", "y", "width", "height")
 
 
 @contextmanager
 def writing_detections(
-    json: str | Path | None, csv: str | Path | None, further: Sequence[str] = ()
+    json: str | Path | None,
+    csv: str | Path | None,
+    further: Sequence[str] = (),
+    tasks: Sequence["ShapeTask"] = (),
 ) -> Iterator[Callable[[Detections], None]]:
     """Yield a function that adds a row for each detection. The spreadsheet also gets the keys `further`."""
+    shapes = {task.result_key: task.headings() for task in tasks if task.headings()}
+    headings = [*_COLUMNS, *further, *chain(*shapes.values())]
     with ExitStack() as stack:
         add_item = stack.enter_context(writing_json_list(Path(json))) if json else None
-        add_row = stack.enter_context(writing_csv(Path(csv), [*_COLUMNS, *further])) if csv else None
+        add_row = stack.enter_context(writing_csv(Path(csv), headings)) if csv else None
 
         def add(found: Detections) -> None:
             origin = {"file": str(found.file), "frame": found.frame, "time": found.time}
@@ -29,7 +39,12 @@ def writing_detections(
                 if add_row:
                     figures = round(item["score"], 4), *(round(value, 2) for value in item["bbox"])
                     own = item["name"], item["category_id"], *figures, *(item[key] for key in further)
-                    add_row([*origin.values(), *own])
+                    cells = (
+                        round(item[key][place], 3) if place < len(item[key]) else None
+                        for key, names in shapes.items()
+                        for place in range(len(names))
+                    )
+                    add_row([*origin.values(), *own, *cells])
 
         yield add
 

@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
     from detr.config import LossConfig, ModelConfig
     from detr.structures.batch import Targets
-    from detr.structures.detections import DetectionTable
+    from detr.structures.detections import Decoded, DetectionTable
     from detr.structures.matched import Matched
     from detr.structures.predictions import Outputs
-    from detr.structures.split import Annotations
+    from detr.structures.split import Annotations, Split
 
 
 class Similarity(NamedTuple):
@@ -51,13 +51,16 @@ class RawSteps(NamedTuple):
     on_window: Any  # (rows, the task's `outputs`, the input's sizes, window, `constants`) → the output
     constants: Sequence[np.ndarray]
     pieces: tuple[int, list[Any]]  # the type and axes of what the loop over tiles gathers
-    none: Any  # (picture) → no pieces
+    none: Any  # no pieces: an array, or (picture) → one
     appended: Any  # (pieces, a window's output, window, picture) → pieces
     joined: Any  # (pieces, the number of each one's object, merged rows) → the output
 
 
 class Task(ABC):
     name: ClassVar[str]  # its key in `by_task`, in `model.*`, in an evaluation's figures and in an export
+    cap: ClassVar[int] = 100  # COCO counts so many detections of a class on an image
+    # An object without the task's shape is no miss. It excuses any number of detections, as a crowd does, or one.
+    unlabelled_as_crowd: ClassVar[bool] = True
 
     @abstractmethod
     def losses(self, matched: Matched, targets: Sequence[Targets], config: LossConfig) -> dict[str, Tensor]:
@@ -82,10 +85,13 @@ class ShapeTask(Task):
     result_key: ClassVar[str]  # in COCO's results format
     # What its head adds to a model's scores, labels and boxes, with their axes.
     outputs: ClassVar[Mapping[str, Sequence[str]]]
+    gives_corners: ClassVar[bool] = False  # see `Instances.corners`. Its raw output is then those.
+    decides: ClassVar[bool] = True  # whether its AP has a say in the best weights and NMS
+    detail: ClassVar[float] = 1  # it wants objects so many times as large at the input as boxes do
 
-    @abstractmethod
-    def as_in(self, config: ModelConfig) -> Self:
+    def as_in(self, config: ModelConfig, classes: int = 0) -> Self:
         """With what prediction needs to know of that model. An export stores that as `to_json` gives it."""
+        return self
 
     @abstractmethod
     def to_json(self) -> Any: ...
@@ -98,17 +104,36 @@ class ShapeTask(Task):
     def stated_shapes(self) -> StatedShapes:
         """Empty, for a reader of label files to fill."""
 
+    def is_stated(self, stated: Mapping[str, Any]) -> bool:
+        """Whether the files mean to have such shapes. `stated` has every task's `StatedShapes`."""
+        return bool(stated[self.name].rows)
+
+    def labelled(
+        self, stated: Mapping[str, Any], rows: np.ndarray, boxes: np.ndarray, *pixels: Any
+    ) -> tuple[LabelledShapes, dict[int, str]]:
+        """As `StatedShapes.checked`. A task may also make its shapes from another's."""
+        return stated[self.name].checked(rows, boxes, *pixels)
+
+    def taught(self, train: Split) -> tuple[dict[str, Any], LabelledShapes]:
+        """The `model.*` keys that follow from the labels, and their shapes as such a model is taught them."""
+        return {}, train.annotations.by_task[self.name]
+
+    def augmentation(self, train: Split) -> tuple[dict[str, Any], str]:
+        """The `data.*` keys that suit the labels, unless the user has set them; and the reason."""
+        return {}, ""
+
     @abstractmethod
-    def head(self, config: ModelConfig) -> nn.Module:
-        """It maps the decoder's `Outputs`, the memory, its `Grid` and the `Batch` to `HeadOutputs`."""
+    def head(self, config: ModelConfig, finest_channels: int) -> nn.Module:
+        """It maps the decoder's `Outputs`, the memory, the backbone's finest map, the `Grid` and the `Batch` to
+        `HeadOutputs`; or in training to what `losses` reads."""
 
     @abstractmethod
     def made_up_targets(self, boxes: Tensor) -> Tensor:
         """For measuring a step."""
 
     @abstractmethod
-    def found(self, outputs: Mapping[str, np.ndarray], boxes: np.ndarray, window: Window) -> PendingShapes:
-        """From one image's `outputs`, and its (K, 4) corners in the window's pixels."""
+    def found(self, own: Decoded[np.ndarray], boxes: np.ndarray, window: Window) -> PendingShapes:
+        """From one image's detections, and its (K, 4) corners in the window's pixels."""
 
     @abstractmethod
     def from_results(self, values: Sequence[Any], sizes: np.ndarray) -> FoundShapes:
@@ -117,6 +142,14 @@ class ShapeTask(Task):
     @abstractmethod
     def restored(self, stored: np.ndarray, sizes: np.ndarray) -> FoundShapes:
         """The inverse of `FoundShapes.stored`."""
+
+    def headings(self) -> list[str]:
+        """Of a spreadsheet's columns, for the numbers in `result_key`."""
+        return []
+
+    def errors(self, found: DetectionTable, objects: Annotations) -> tuple[str, np.ndarray]:
+        """A unit, and how far detections are from the objects in the same rows. NaN is left out."""
+        return "", np.zeros(0)
 
     @abstractmethod
     def gaps(self, one: Mapping[str, np.ndarray], other: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -131,9 +164,18 @@ class UnusableShape(Exception):
         self.row, self.expected = row, expected
 
 
+def numbers_in(value: Any, finite: bool = True) -> np.ndarray | None:
+    """Of a list in a user's file, flat. None if it holds anything else."""
+    try:
+        numbers = np.array(value, float)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return numbers.ravel() if numbers.ndim and (not finite or np.isfinite(numbers).all()) else None
+
+
 class HeadOutputs(Protocol):
-    def decoded(self, queries: Tensor) -> dict[str, Tensor]:
-        """The task's `outputs` for the (B, K) queries of the best detections."""
+    def decoded(self, queries: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """The task's `outputs` for the (B, K) queries and labels of the best detections."""
 
 
 class Column(Protocol):
@@ -173,6 +215,12 @@ class LabelledShapes(Column, Protocol):
 
     def moved(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
         """Each point (x, y) goes to (x, y) × scale + shift. A negative scale mirrors."""
+
+    def turned(self, rotation: np.ndarray) -> Self:
+        """Each point is multiplied by this matrix."""
+
+    def clipped(self, size: tuple[int, int]) -> Self:
+        """To a picture of this height and width, which may later become a part of a larger one."""
 
     def warped(self, boxes: np.ndarray, new_boxes: np.ndarray, sources: np.ndarray) -> Self:
         """By any transform. `sources` is (2, height, width): the row and column from which each pixel came."""

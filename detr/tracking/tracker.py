@@ -151,5 +151,5 @@ def _one_for_each_object(found: Detections, least: np.ndarray) -> Detections:
     """A DETR may give one box for two classes. The one that is furthest above its threshold stays."""
     found = found[np.argsort(least[found.labels] / found.scores.clip(1e-9), kind="stable")]
     rows = np.arange(len(found))
-    kept = suppress(replace(found.for_tasks(), labels=0 * rows, tracks=rows), _SAME_OBJECT).tracks
+    kept = suppress(replace(found, labels=0 * rows, tracks=rows), _SAME_OBJECT).tracks
     return (found := found[kept])[np.argsort(-found.scores, kind="stable")]

@@ -1,8 +1,10 @@
 import json
+import re
 import runpy
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -24,10 +26,14 @@ from detr.inference.predictor import Predictor
 from detr.inference.runtimes import OpenVinoSession
 from detr.structures.classes import UNUSED, Classes
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.quadrilaterals import of_sides
 from detr.structures.resize import Fit, ShortSide, Stretch
 from detr.structures.settings import InferenceSettings
 from detr.structures.tiling import Tiling
+from detr.tasks.keypoints import Keypoints
+from detr.tasks.keypoints.skeleton import Skeleton
 from detr.tasks.masks import Masks
+from detr.tasks.rotated import Rotated
 from detr.weights.file import save_weights
 from tests.deploy.conftest import EXAMPLE
 from tests.inference.messages import naming
@@ -46,7 +52,7 @@ def noise(height, width):
     return Image.fromarray(np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8))
 
 
-def made_up_raw_file(inference, seed, masks=None, count=12):
+def made_up_raw_file(inference, seed, masks=None, count=12, points=False):
     """It finds the same random boxes on every window, so that neighbouring tiles have much to disagree on."""
     rng, steps, value = np.random.default_rng(seed), inference.preprocessing, helper.make_tensor_value_info
     corners = np.sort(rng.uniform(-0.2, 1.2, (1, count, 2, 2)), axis=2)
@@ -58,6 +64,10 @@ def made_up_raw_file(inference, seed, masks=None, count=12):
     if masks:
         outputs["mask_embeddings"] = rng.normal(size=(1, count, 3)).astype(np.float32)
         outputs["mask_features"] = rng.normal(size=(1, 3, 8, 8)).astype(np.float32)
+    if points:
+        sides = np.c_[corners.mean(2)[0], rng.uniform(0.1, 1.5, (count, 2)), rng.uniform(-90, 90, count)]
+        outputs["parallelograms"] = of_sides(sides)[None].astype(np.float32)
+        outputs["poses"] = rng.random((1, count, 2, 3), np.float32)
     inputs = [value("images", TensorProto.FLOAT, [1, 3, *(steps.size or ("height", "width"))])]
     graph = helper.make_graph(
         [
@@ -70,6 +80,8 @@ def made_up_raw_file(inference, seed, masks=None, count=12):
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
     tasks = [Masks().from_json(masks)] if masks else []
+    if points:
+        tasks += [Rotated(), Keypoints((Skeleton.of(2), Skeleton(), Skeleton.of(1)))]
     metadata = Metadata(inference, (32, 32), (), raw=True, tasks=tasks)
     metadata.write_into(model)
     return wrap(model, metadata)
@@ -82,9 +94,12 @@ def made_up_raw_file(inference, seed, masks=None, count=12):
     nms=st.sampled_from([None, 0.3, 0.7]),
     threshold=st.sampled_from([0.0, 0.4, 1.0]),
     masks=st.sampled_from([None, "in_box", "anywhere"]),
+    points=st.booleans(),
     seed=st.integers(0, 1000),
 )
-def test_thresholds_tiles_nms_and_masks_are_those_of_predict(size, tiling, nms, threshold, masks, seed):
+def test_thresholds_tiles_nms_and_shapes_are_those_of_predict(
+    size, tiling, nms, threshold, masks, points, seed
+):
     inference = InferenceSettings(
         classes=CLASSES,
         preprocessing=Preprocessing(Stretch((32, 32))),
@@ -93,13 +108,16 @@ def test_thresholds_tiles_nms_and_masks_are_those_of_predict(size, tiling, nms, 
         tiling=tiling,
         nms=nms,
     )
-    raw = made_up_raw_file(inference, seed, masks)
+    raw = made_up_raw_file(inference, seed, masks, points=points)
     boxes, scores, labels, *drawn = run(raw, noise(*size))
     expected = Predictor(OnnxBackend(raw.SerializeToString())).predict(noise(*size))
     assert (scores.tolist(), labels.tolist()) == (expected.scores.tolist(), expected.labels.tolist())
     np.testing.assert_allclose(boxes, expected.boxes, atol=1e-3)
     if masks:  # a logit may round to the other side of 0
         assert drawn[0].shape == expected.masks.shape and (drawn[0] != expected.masks).sum() <= 3
+    if points:
+        np.testing.assert_allclose(drawn[-2], expected.corners, atol=0.01)
+        np.testing.assert_allclose(drawn[-1], expected.keypoints, atol=1e-3)
 
 
 @settings(max_examples=30)
@@ -191,6 +209,7 @@ def varied_raw_files():
             classes=CLASSES, preprocessing=Preprocessing(resize), tiling=tiling, nms=0.5
         )
         yield made_up_raw_file(inference, 0, "in_box")
+        yield made_up_raw_file(inference, 0, points=True)
 
 
 def test_a_raw_file_loads_without_a_warning(capfd):
@@ -225,3 +244,13 @@ print(onnxruntime.InferenceSession("raw.onnx").run(None, {"image": numpy.zeros((
             json.loads(old.stdout), run(raw, Image.new("RGB", (150, 100)))[0], atol=1e-3
         )
         assert not old.stderr
+
+
+def test_no_two_scripts_share_a_name():
+    """They would take each other's place in a graph."""
+    package = Path(detr.__file__).parent
+    files = [*package.glob("deploy/raw/*.py"), *package.glob("tasks/**/raw.py")]
+    names = [
+        name for file in files for name in re.findall(r"@script.*\n *def (\w+)", file.read_text("utf-8"))
+    ]
+    assert len(names) == len(set(names)) > 40

@@ -1,6 +1,7 @@
 """`detr label --top`, and what `detr data check` says of labels that nobody corrected."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -98,6 +99,8 @@ def test_data_check_names_the_images_that_nobody_corrected_in_any_format(photos,
     labels["annotations"].append(labels["annotations"][2] | {"id": 99, "bbox": [1, 1, 5, 5]})
     file.write_text(json.dumps(labels), encoding="utf-8")
     assert uncorrected(out) == ["red3.png", "red4.png"]
+    ranking = (file := out / "least_sure.csv").read_text(encoding="utf-8")  # as a German Excel saves it
+    file.write_text(re.sub(r"(\d)\.(\d)", r"\1,\2", ranking.replace(",", ";")), encoding="utf-8")
     for form in ("yolo", "voc", "label_studio"):
         assert uncorrected(detr.convert_data(out, tmp_path / form, format=form)) == ["red3.png", "red4.png"]
 

@@ -19,6 +19,7 @@ from detr.losses import Criterion, total_loss
 from detr.media.video import writing_video
 from detr.structures.batch import Targets
 from detr.structures.predictions import Outputs, Predictions
+from detr.training.loop.stopping import Stopping
 from detr.training.stepping import self_training, voting
 from detr.training.stepping.context_cache import ContextCache
 from detr.training.stepping.self_training import SelfTraining
@@ -228,6 +229,14 @@ def test_a_skipped_step_and_a_ctrl_c_while_labelling_lose_nothing(
         train(few_shapes, tmp_path / "cut", keys)
     detr.train(tmp_path / "cut")
     assert_same_end(tmp_path / "cut", tmp_path / "whole")
+
+
+def test_max_minutes_ends_the_labelling(few_shapes, photos, tmp_path, credulous, monkeypatch):
+    asked, vote = [], Voters.__call__
+    monkeypatch.setattr(Voters, "__call__", lambda *given: asked.append(1) or vote(*given))
+    monkeypatch.setattr(Stopping, "out_of_time", property(lambda _: bool(asked)))
+    run = train(few_shapes, tmp_path, {"data.unlabelled": photos, "train.epochs": 4})
+    assert (len(asked), run.steps) == (1, 8)
 
 
 def test_the_lineage_has_them_only_once_a_run_can_use_them(few_shapes, photos, tmp_path):

@@ -15,14 +15,27 @@ from detr.data.formats.finder import ImageFinder
 from detr.data.formats.foreign import refuse_foreign
 from detr.data.formats.layout import Listing, child, split_of, suffix_of, with_sister_files
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
-from detr.data.formats.shapes import NO_BOX, Box, around_segmentation, outline_of_segmentation, turned
+from detr.data.formats.shapes import (
+    NO_BOX,
+    Box,
+    around_points,
+    around_segmentation,
+    outline_of_segmentation,
+    rotated,
+    turned,
+)
 from detr.data.formats.text import MAX_JSON_BYTES, class_name, is_set, number, peek, read_text
 from detr.data.headers import read_header
 from detr.errors import InputError
 from detr.io.text import invalid_json
 from detr.media.images import UnreadableImage
+from detr.tasks.interface import numbers_in
+from detr.tasks.keypoints import Keypoints
+from detr.tasks.keypoints.skeleton import Skeleton
+from detr.tasks.keypoints.stated import StatedPoses
 from detr.tasks.masks import Masks
 from detr.tasks.masks.stated import StatedOutlines
+from detr.tasks.rotated import Rotated
 
 _OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff")
 _SECTION = re.compile(rb'"(images|annotations)"\s*:\s*\[')
@@ -48,6 +61,8 @@ def find(root: Path, listing: Listing) -> list[Path]:
 
 def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
     root = request.root
+    if any(isinstance(task, Keypoints) and task.is_of_a_model for task in request.tasks):
+        files = [each if (each := _beside(path, "person_keypoints")).is_file() else path for path in files]
     by_split: dict[str, list[Path]] = {}
     for path in files:
         by_split.setdefault(split_of(path, root) or "", []).append(path)
@@ -78,15 +93,19 @@ def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
     return drafts
 
 
+def _beside(path: Path, task: str) -> Path:
+    return path.with_name(re.sub("^instances", task, path.name))
+
+
 def read(request: SplitRequest) -> Draft:
     path, split, root, images = request.labels, request.split, request.root, request.images
-    tag = re.sub(r"^(instances|image_info)_|-dev", "", path.stem)
+    tag = re.sub(r"^(instances|image_info|person_keypoints)_|-dev", "", path.stem)
     likely = [root / tag, root / "images" / tag, path.parent, path.parent / "images", root / "images", root]
     draft = Draft(
         split, ImageFinder(images or root, [images] if images else likely, split), unnamed_numbers=True
     )
     document, annotations = _parse(
-        path, reads_outlines=any(isinstance(task, Masks) for task in request.tasks)
+        path, reads_outlines=any(isinstance(task, Masks | Rotated) for task in request.tasks)
     )
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
         refuse_foreign(path)
@@ -104,6 +123,7 @@ def read(request: SplitRequest) -> Draft:
     labels = _read_classes(draft, path, categories, set(map(_key, annotations.categories)))
     if isinstance(info := document.get("info"), dict) and info.get("contributor") == "Label Studio":
         _as_label_studio_means(draft, annotations, places)
+    annotations.poses.skeletons |= {_key(each["id"]): _skeleton(each) for each in categories}
     annotations.move_to(draft, path, places, labels)
     if any("neg_category_ids" in image for image in document["images"]):
         draft.exhaustive = _exhaustive_labels(draft, document["images"], places, labels)
@@ -115,6 +135,7 @@ class _Annotations:
 
     def __init__(self, reads_outlines: bool = False) -> None:
         self.outlines, self._reads_outlines = StatedOutlines(), reads_outlines
+        self.rotated, self.poses = StatedOutlines(), StatedPoses()
         self.images: dict[Any, int] = {}  # each id in use, as it is written, and its place in this dict
         self.categories: dict[Any, int] = {}
         self.boxes, self.areas = array("d"), array("d")
@@ -141,6 +162,10 @@ class _Annotations:
         self.segmented.append(bool(segmentation) and segmentation != [[]])
         if self._reads_outlines and self.segmented[-1]:
             self.outlines.add(len(self.areas), outline_of_segmentation(segmentation), _canvas(segmentation))
+        if ("attributes" in entry or "rotated" in entry) and (corners := _rotated(entry)) is not None:
+            self.rotated.add(len(self.areas), corners)
+        if entry.get("keypoints"):
+            self.poses.add(len(self.areas), (_key(entry.get("category_id")), entry["keypoints"]))
         area = entry.get("area")
         self.areas.append(area if type(area) is float else number(area))
         return _Annotations
@@ -159,7 +184,9 @@ class _Annotations:
                 if column:  # a class that is not listed is none of those that are
                     draft.lose(int(rows[row, 0]), None if used[written[row]] is None else "")
             kept &= rows[:, column] >= 0
-        draft.boxes, draft.areas, draft.by_task["masks"] = self.boxes, self.areas, self.outlines.only(kept)
+        stated: dict[str, Any] = {"masks": self.outlines, "rotated": self.rotated, "keypoints": self.poses}
+        draft.boxes, draft.areas = self.boxes, self.areas
+        draft.by_task |= {task: shapes.only(kept) for task, shapes in stated.items()}
         if not kept.all():
             draft.boxes = array("d", rows[kept].tobytes())
             draft.areas = array("d", np.frombuffer(self.areas)[kept].tobytes())
@@ -208,15 +235,43 @@ def _as_label_studio_means(draft: Draft, annotations: _Annotations, places: dict
 
 
 def _unusual_box(entry: dict[str, Any]) -> Box:
-    """A box that is written as text or is turned; or the one around the segmentation, if there is no other."""
-    written, attributes = entry.get("bbox"), entry.get("attributes")
+    """A box that is written as text or is turned; or the one around another shape, if there is none."""
+    box = _written_box(entry)
+    if not entry.get("bbox") or box[2:] == (0, 0):
+        if entry.get("segmentation"):
+            return around_segmentation(entry["segmentation"])
+        if entry.get("keypoints"):
+            return around_points(entry["keypoints"])
+    return turned(box, _cvat_rotation(entry))
+
+
+def _written_box(entry: dict[str, Any]) -> Box:
+    written = entry.get("bbox")
     if isinstance(written, str):
         written = written.strip("[]() ").replace(",", " ").split()
-    box = tuple(map(number, written)) if isinstance(written, list) and len(written) == 4 else NO_BOX
-    if (not written or box[2:] == (0, 0)) and entry.get("segmentation"):
-        return around_segmentation(entry["segmentation"])
-    # CVAT gives a rotated box's angle as an attribute.
-    return turned(box, number(attributes.get("rotation") or 0)) if isinstance(attributes, dict) else box
+    return tuple(map(number, written)) if isinstance(written, list) and len(written) == 4 else NO_BOX
+
+
+def _cvat_rotation(entry: dict[str, Any]) -> float:
+    attributes = entry.get("attributes")
+    return number(attributes.get("rotation") or 0) if isinstance(attributes, dict) else 0
+
+
+def _rotated(entry: dict[str, Any]) -> np.ndarray | None:
+    """Ours, or CVAT's."""
+    if isinstance(own := entry.get("rotated"), list):
+        x, y, width, height, degrees = map(number, own if len(own) == 5 else [None] * 5)
+        return rotated((x - width / 2, y - height / 2, width, height), degrees)
+    return rotated(_written_box(entry), degrees) if (degrees := _cvat_rotation(entry)) else None
+
+
+def _skeleton(category: dict[str, Any]) -> Skeleton:
+    """COCO's links count from 1, and those of some tools from 0."""
+    names, links = category.get("keypoints"), numbers_in(category.get("skeleton") or [])
+    links = None if links is None else links - links.all()
+    return Skeleton.of(
+        names if isinstance(names, list) else (), links, category.get("flip_idx"), category.get("sigmas")
+    )
 
 
 def _exhaustive_labels(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -23,9 +23,10 @@ from detr.data.formats.layout import (
 )
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
 from detr.data.formats.shapes import Box, around_all, union
-from detr.data.formats.text import class_name
+from detr.data.formats.text import class_name, peek
 from detr.data.formats.yolo_config import find_names
 from detr.errors import InputError
+from detr.tasks.keypoints.skeleton import Skeleton
 
 _MOST_SUBSETS = 100
 _TRIED_IN_A_FOLDER = 50
@@ -38,6 +39,9 @@ class Shape(NamedTuple):
     outline: np.ndarray | None = None
     group: Hashable = None
     crowd: bool = False
+    rotated: np.ndarray | None = None
+    # By name: x, y and COCO's flag. They go to the object in their group, or else are one by their own `box`.
+    points: Mapping[str, Sequence[float]] | None = None
 
 
 class Collector:
@@ -48,6 +52,11 @@ class Collector:
         self.draft = Draft(split, ImageFinder(base, [base], split))
         self.numbered = False  # the classes' names may be numbers that stand for names
         self.names: dict[int, str] = {}  # of such numbers, if the file has them
+        self.links: list[tuple[str, str]] = []  # between keypoints, by their names
+        self.flip_idx: Any = ()
+        self._poses: list[
+            tuple[int, int, Mapping[str, Sequence[float]]]
+        ] = []  # each with its box's row and label
         self._root, self._request, self._title = request.root, request, title
         self._labels: dict[str, int] = {}
         self._images: dict[tuple[str, str, Path | None], int] = {}
@@ -110,18 +119,20 @@ class Collector:
         return class_name(name) in self._labels
 
     def box(
-        self, image: int, name: object, box: Box, crowd: bool = False, outline: np.ndarray | None = None
+        self, image: int, name: object, box: Box, crowd: bool = False, points: Any = None, **shapes: Any
     ) -> None:
         if name is None or not class_name(str(name)):
             self.note("unknown_class", image, "a box has no class")
             self.draft.lose(image, None)
-        else:
-            self.draft.add_box(image, self.label(str(name)), box, crowd, masks=outline)
+            return
+        if points:
+            self._poses.append((len(self.draft.areas), self.label(str(name)), points))
+        self.draft.add_box(image, self.label(str(name)), box, crowd, **shapes)
 
     def shapes(self, image: int, shapes: Iterable[Shape]) -> None:
         """Shapes of one class that share a group are one object: the box around them all, and their outlines."""
         objects: dict[Hashable, list[Shape]] = {}
-        for place, shape in enumerate(shapes):
+        for place, shape in enumerate(_with_their_points(list(shapes))):
             objects.setdefault(place if shape.group is None else (shape.name, shape.group), []).append(shape)
         for parts in objects.values():
             name, boxes = parts[0].name, [part.box for part in parts if part.box]
@@ -134,7 +145,8 @@ class Collector:
             drawn = [part.outline for part in parts if part.outline is not None]
             outline = union(drawn) if drawn else None
             box = around_all(boxes) if len(boxes) > 1 else boxes[0]
-            self.box(image, name, box, any(part.crowd for part in parts), outline)
+            crowd, rotated = any(part.crowd for part in parts), parts[0].rotated if len(parts) == 1 else None
+            self.box(image, name, box, crowd, parts[0].points, masks=outline, rotated=rotated)
 
     def note(self, kind: str, image: int, detail: str) -> None:
         self.draft.note(kind, self.draft.sources[image], f"{detail}, on {self.draft.ids[image]}")
@@ -146,6 +158,7 @@ class Collector:
                 f"{draft.sources[0]} names over {_MOST_SUBSETS} splits. Give train, val and test."
             )
         self._tell_namesakes_apart()
+        self._add_poses()
         stems = [stem_of(str(name)) for name in draft.ids]
         if len(set(zip(stems, draft.subsets, strict=True))) == len(stems):
             draft.ids = [*stems]
@@ -166,6 +179,18 @@ class Collector:
                 }
         return draft
 
+    def _add_poses(self) -> None:
+        """A class has the points that any of its objects has."""
+        stated, by_label = self.draft.by_task["keypoints"], dict[int, dict[str, int]]()
+        for _, label, points in self._poses:
+            for name in points:
+                (names := by_label.setdefault(label, {})).setdefault(name, len(names))
+        for label, names in by_label.items():
+            links = [(names[a], names[b]) for a, b in dict.fromkeys(self.links) if a in names and b in names]
+            stated.skeletons[label] = Skeleton.of(names, links, self.flip_idx)
+        for row, label, points in self._poses:
+            stated.add(row, (label, [points.get(name, (0, 0, 0)) for name in by_label[label]]))
+
     def _tell_namesakes_apart(self) -> None:
         """Exports in two folders may use one name, as every video's frames do. Each means the image below it."""
         draft, first = self.draft, dict[tuple[str, str], int]()
@@ -176,6 +201,20 @@ class Collector:
                 if found[0] == found[1] or any(len(files) != 1 for files in found):
                     raise _labelled_twice(name, draft.sources[other], draft.sources[image])
                 draft.files[other], draft.files[image] = map(tuple, found)
+
+
+def _with_their_points(shapes: list[Shape]) -> list[Shape]:
+    """Keypoints become a part of the first shape in their group that has a box."""
+    owners: dict[Hashable, int] = {}
+    for place, shape in enumerate(shapes):
+        if shape.group is not None and shape.box and shape.points is None:
+            owners.setdefault(shape.group, place)
+    kept = dict(enumerate(shapes))
+    for place, shape in enumerate(shapes):
+        if shape.points is not None and (owner := owners.get(shape.group)) is not None:
+            kept[owner] = kept[owner]._replace(points={**(kept[owner].points or {}), **shape.points})
+            del kept[place]
+    return list(kept.values())
 
 
 def file_by_file(collect: Callable[[Path, Collector], None]) -> Callable[[Sequence[Path], Collector], None]:
@@ -195,6 +234,7 @@ def collecting_reader(
     claims: Callable[[Path], bool],
     collect: Callable[[Sequence[Path], Collector], None],
     one_for_each_image: bool = False,
+    may_be_empty: bool = False,
 ) -> Reader:
     """The reader of a format, from a test of one file's content, and a function that reads a split's files."""
 
@@ -205,7 +245,11 @@ def collecting_reader(
             if any(map(claims, files[:_TRIED_IN_A_FOLDER])):
                 # One that is named after an image is that image's, even if it is cut off.
                 stems = {image.stem for image in images_in(folder, depth=0) if one_for_each_image}
-                found += [path for path in files if path.stem in stems or claims(path)]
+                found += [
+                    path
+                    for path in files
+                    if path.stem in stems or claims(path) or (may_be_empty and not peek(path, 64).strip())
+                ]
         return found if one_for_each_image else with_sister_files(found, listing)
 
     def read(files: Sequence[Path], request: SplitRequest) -> Draft:

@@ -37,7 +37,6 @@ _FORMATS = (
         _HEADER,
     ),
     (".txt", rb"\A[A-Za-z]\w*( %b){14}" % _NUMBER, "in KITTI's format", _EXPORT),
-    (".txt", rb"(?m)^(%b ){8}[A-Za-z]" % _NUMBER, "in DOTA's format", _EXPORT),
     (".txt", rb"\A\d+(,-?\d+){7},?\s", "in VisDrone's format", _EXPORT),
     (".txt", rb"\A\d+,-?\d+(,%b){7}" % _NUMBER, "in MOTChallenge's format", _EXPORT),
     (".txt", rb"(?i)\A\S+\.(jpe?g|png) (\d+,){4}\d", "in Keras YOLO's format", _EXPORT),

@@ -14,9 +14,11 @@ from detr.data.formats.shapes import (
     around_ellipse,
     around_outline,
     outline_of_ellipse,
+    rotated,
     turned,
 )
 from detr.data.formats.text import number
+from detr.tasks.keypoints.poses import VISIBLE
 from detr.tasks.masks.polygons import outline_of, traced
 
 Entry = dict[str, Any]
@@ -41,8 +43,13 @@ def shapes_in(result: list[Entry]) -> Iterator[Shape]:
         if not is_region({"value": region}):
             continue
         box, outline = _box_and_outline(region)
-        shape = Shape(None, box, "point, line or damaged brush mask", outline, groups.get(key))
+        shape = Shape(
+            None, box, "point, line or damaged brush mask", outline, groups.get(key), rotated=_rotated(region)
+        )
         names = [name for field, names in region.items() if field.endswith("labels") for name in names]
+        if box is None and "x" in region and names:
+            point = number(region["x"]) / 100, number(region.get("y")) / 100, VISIBLE
+            shape = shape._replace(points=dict.fromkeys(map(str, names), point))
         yield from (shape._replace(name=name) for name in names or region.get("choices") or [None])
 
 
@@ -94,6 +101,14 @@ def _alpha(packed: bytes, pixels: int) -> np.ndarray:
         lengths += [length] if repeats else [1] * length
         total -= length
     return np.repeat(np.array(values, np.uint8), np.diff(np.cumsum(lengths) // 4, prepend=0))
+
+
+def _rotated(region: Entry) -> np.ndarray | None:
+    if "height" not in region or not (degrees := number(region.get("rotation") or 0)):
+        return None
+    sides = [number(region.get(key)) or math.nan for key in _SIZE]
+    box = np.multiply([number(region.get(key)) for key in ("x", "y", "width", "height")], sides * 2) / 100
+    return rotated(tuple(box.tolist()), degrees, about_corner=True) / sides
 
 
 def _box_and_outline(region: Entry) -> tuple[Box | None, np.ndarray | None]:

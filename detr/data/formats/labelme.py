@@ -16,10 +16,12 @@ from detr.data.formats.collector import Collector, Shape, collecting_reader, fil
 from detr.data.formats.shapes import Box, around, around_ellipse, around_outline, outline_of_ellipse, without
 from detr.data.formats.text import is_set, json_values, number, peek
 from detr.io.files import cache_folder, make_writable_folder, replacing
+from detr.tasks.keypoints.poses import HIDDEN, VISIBLE
 from detr.tasks.masks.polygons import NO_OUTLINE, outline_of, traced
 
 _SHAPES = re.compile(rb'"shapes"\s*:\s*\[')
-_ENCLOSING = ("rectangle", "polygon", "circle", "mask", "rotation", "oriented_rectangle", "quadrilateral")
+_ROTATED = ("rotation", "oriented_rectangle")
+_ENCLOSING = ("rectangle", "polygon", "circle", "mask", "quadrilateral", *_ROTATED)
 _IGNORED, _BACKGROUND = "__ignore__", "_background_"
 
 
@@ -64,11 +66,15 @@ def _unpacked(picture: bytes, name: str) -> Path:
 def _shape(shape: dict[str, Any], holes: np.ndarray) -> Shape:
     kind, name = _kind(shape), shape.get("label")
     read = Shape(name, None, kind, None, shape.get("group_id"), is_set(shape.get("difficult")))
+    if kind == "point" and len(shape["points"]) == 1:
+        x, y = map(number, shape["points"][0])
+        return read._replace(points={str(name): (x, y, HIDDEN if read.crowd else VISIBLE)})
     if kind not in _ENCLOSING or name == _IGNORED:
         return read
     if kind == "rectangle":
         return read._replace(box=around(shape["points"]))
     box, outline = _box_and_outline(shape)
+    read = read._replace(rotated=outline if kind in _ROTATED else None)
     if (rest := without(outline, holes)) is not None:
         box, outline = around_outline(rest), rest
     return read._replace(box=box, outline=outline)

@@ -1,5 +1,6 @@
 """Ultralytics' NDJSON, one of YOLO's layouts: a line about the dataset, then one for each image with its rows."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from detr.data.formats.collector import Collector, Shape, collecting_reader, fil
 from detr.data.formats.shapes import around
 from detr.data.formats.text import class_name, json_values, number, peek
 from detr.errors import InputError
+from detr.tasks.keypoints.poses import VISIBLE
 from detr.tasks.masks.polygons import outline_of
 
 _HEADER = re.compile(rb'"type"\s*:\s*"dataset"')
@@ -36,6 +38,7 @@ def collect(path: Path, collector: Collector) -> None:
         )
     for key in names:
         collector.label(str(key))
+    collector.flip_idx, points = header.get("flip_idx"), tuple(map(int, header.get("kpt_shape") or (0, 3)))
     collector.numbered = draft.relative = True
     draft.where_images_are = "; its url is never fetched, so put it in images/SPLIT beside the labels"
 
@@ -47,10 +50,10 @@ def collect(path: Path, collector: Collector) -> None:
         # An image may have its objects in several forms.
         forms = {form: rows for form, rows in (record.get("annotations") or {}).items() if rows}
         form = _ROWS_OF_TASK[task] if _ROWS_OF_TASK[task] in forms else next(iter(forms), "")
-        collector.shapes(image, (_shape(form, row, names, path) for row in forms.get(form, ())))
+        collector.shapes(image, (_shape(form, row, names, points, path) for row in forms.get(form, ())))
 
 
-def _shape(form: str, row: list[Any], names: dict[int, str], path: Path) -> Shape:
+def _shape(form: str, row: list[Any], names: dict[int, str], points: tuple[int, ...], path: Path) -> Shape:
     key, *values = map(number, row)
     if not key.is_integer() or key < 0 or (names and key not in names):
         raise InputError(
@@ -59,10 +62,12 @@ def _shape(form: str, row: list[Any], names: dict[int, str], path: Path) -> Shap
     shape = Shape(f"{key:.0f}", None, f'row of {len(row)} numbers under "{form}"')
     if form in ("boxes", "bboxes", "pose") and len(values) >= 4:
         x, y, width, height = values[:4]
-        return shape._replace(box=(x - width / 2, y - height / 2, width, height))
+        count, size = points if form == "pose" and len(values) >= 4 + math.prod(points) else (0, 3)
+        pose = {str(n): [*values[4 + n * size :][:size], VISIBLE][:3] for n in range(count)}
+        return shape._replace(box=(x - width / 2, y - height / 2, width, height), points=pose or None)
     if form in ("segments", "obb") and len(values) >= (8 if form == "obb" else 6):
-        points = values[: 8 if form == "obb" else len(values) // 2 * 2]
-        return shape._replace(box=around(points), outline=outline_of([points]))
+        polygon = values[: 8 if form == "obb" else len(values) // 2 * 2]
+        return shape._replace(box=around(polygon), outline=outline_of([polygon]))
     return shape
 
 

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from pycocotools import mask
 
+from detr.structures.quadrilaterals import of_sides
 from detr.tasks.masks.polygons import NO_OUTLINE, outline_of, rle_of, traced, traced_rle
 from detr.tasks.masks.rle import bitmap_of, checked_rle
 
 Box = tuple[float, ...]  # x, y, width, height
 NO_BOX: Box = (math.nan,) * 4
 _ELLIPSE_POINTS = 64
+_MARGIN = 0.05  # of the longer side
 MOST_PIXELS = 2**29  # of a mask, which a few letters can declare
 
 
@@ -42,6 +44,25 @@ def turned(box: Box, degrees: float, about_corner: bool = False) -> Box:
     if about_corner:
         width, height = width * cos - height * sin, width * sin + height * cos
     return x + (width - across) / 2, y + (height - down) / 2, across, down
+
+
+def rotated(box: Box, degrees: float, about_corner: bool = False) -> np.ndarray:
+    """The corners of that turned box, as an outline."""
+    x, y, width, height = turned(box, degrees, about_corner)
+    if not math.isfinite(x + y + width + height):
+        return NO_OUTLINE
+    return outline_of([of_sides(np.array([x + width / 2, y + height / 2, *box[2:], degrees]))])
+
+
+def around_points(points: Any) -> Box:
+    """For keypoints that have no box: x, y and a flag for each. The margin gives two level points an area."""
+    try:
+        triples = np.array(points, float).reshape(-1, 3)
+    except (TypeError, ValueError, OverflowError):
+        return NO_BOX
+    x, y, width, height = around(triples[triples[:, 2] > 0, :2])
+    margin = max(1, _MARGIN * max(width, height))
+    return x - margin, y - margin, width + 2 * margin, height + 2 * margin
 
 
 def around_ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> Box:

@@ -6,6 +6,8 @@ from itertools import groupby
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
+
 from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder
 from detr.data.formats.layout import (
@@ -19,7 +21,7 @@ from detr.data.formats.layout import (
     usual_name,
 )
 from detr.data.formats.reader import DatasetRequest, Reader, SplitRequest
-from detr.data.formats.shapes import Box, around, between, turned
+from detr.data.formats.shapes import Box, around, between, rotated, turned
 from detr.data.formats.text import class_name, coordinate, is_set, number, peek, read_lines
 from detr.data.formats.xml_text import elements, text_of
 from detr.data.problems import Problem
@@ -101,9 +103,8 @@ def read(files: list[Path], split: str, root: Path, images: Path | None) -> Draf
                 label = labels.setdefault(name, len(labels))
                 polygons = item.findall("polygon")
                 outline = outline_of(map(_points, polygons)) if polygons else None
-                draft.add_box(
-                    image, label, _box(item, path), is_set(text_of(item, "difficult")), masks=outline
-                )
+                (box, corners), difficult = _boxes(item, path), is_set(text_of(item, "difficult"))
+                draft.add_box(image, label, box, difficult, masks=outline, rotated=corners)
             elif len(item):
                 draft.note("unknown_class", path, "an <object> has no <name>")
                 draft.lose(image, None)
@@ -188,18 +189,22 @@ def _images_without_labels(files: list[Path], root: Path) -> list[Problem]:
     return [Problem("unlisted_image", split, file, "no XML file") for file, split in images.items()]
 
 
-def _box(item: ElementTree.Element, path: Path) -> Box:
+def _boxes(item: ElementTree.Element, path: Path) -> tuple[Box, np.ndarray | None]:
+    """The upright one, and any rotated one."""
+
     def numbers(parent: ElementTree.Element, *tags: str) -> list[float]:
         return [coordinate(text_of(parent, tag), path) for tag in tags]
 
-    if (rotated := item.find("robndbox")) is not None:  # roLabelImg's
-        x, y, width, height, angle = numbers(rotated, "cx", "cy", "w", "h", "angle")
-        return turned((x - width / 2, y - height / 2, width, height), math.degrees(angle))
-    if (corners := item.find("bndbox")) is not None:
+    if (element := item.find("robndbox")) is not None:  # roLabelImg's
+        x, y, width, height, angle = numbers(element, "cx", "cy", "w", "h", "angle")
+        level, degrees = (x - width / 2, y - height / 2, width, height), math.degrees(angle)
+        return turned(level, degrees), rotated(level, degrees)
+    if (element := item.find("bndbox")) is not None:
         turns = [each for each in item.iterfind("attributes/*") if text_of(each, "name") == "rotation"]
-        rotation = numbers(turns[0], "value")[0] if turns else 0  # CVAT's
-        return turned(between(*numbers(corners, "xmin", "ymin", "xmax", "ymax")), rotation)
-    return around([point for polygon in item.iterfind("polygon") for point in _points(polygon)])
+        degrees = numbers(turns[0], "value")[0] if turns else 0  # CVAT's
+        box = between(*numbers(element, "xmin", "ymin", "xmax", "ymax"))
+        return turned(box, degrees), rotated(box, degrees) if degrees else None
+    return around([point for polygon in item.iterfind("polygon") for point in _points(polygon)]), None
 
 
 def _points(polygon: ElementTree.Element) -> list[tuple[float, float]]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from detr.data.formats import ndjson, yolo_config
+from detr.data.formats import dota, ndjson, yolo_config
 from detr.data.formats.draft import Draft
 from detr.data.formats.finder import ImageFinder, folded
 from detr.data.formats.layout import (
@@ -22,7 +22,7 @@ from detr.data.formats.reader import Reader, SplitRequest
 from detr.data.formats.text import read_lines
 from detr.data.formats.yolo_config import Description, has_rows
 from detr.data.formats.yolo_pairing import LabelFiles
-from detr.data.formats.yolo_rows import form_of, parse_row
+from detr.data.formats.yolo_rows import form_of, keypoints_in, parse_row
 from detr.errors import InputError
 from detr.media.folders import walk
 from detr.tasks.masks.polygons import outline_of
@@ -37,6 +37,12 @@ def find(listing: Listing) -> bool:
         for folder, names in listing
         for name in [name for name in names if suffix_of(name) == ".txt"][:1000]
     )
+
+
+def _find_yaml(root: Path, listing: Listing) -> Path | None:
+    """Roboflow also puts one beside DOTA's files."""
+    path = yolo_config.find_yaml(root, listing)
+    return None if path and not find(listing) and dota.READERS[0].find(root, listing) else path
 
 
 def read_described(path: Path, folders: Mapping[str, Path]) -> list[Draft]:
@@ -175,11 +181,18 @@ def read(
     form = form_of(paired.values(), described.keypoints)
     if form.doubt:
         draft.note("guessed_columns", next(iter(paired.values())).parent, form.doubt)
+    skeletons = draft.by_task["keypoints"].skeletons
     for index, path in paired.items():
         for place, line in read_lines(path):
             key, box, polygon = parse_row(line, path, place, names, form)
             outline = outline_of([polygon]) if polygon else None
-            draft.add_box(index, rows.setdefault(key, len(rows)), box, masks=outline)
+            pose = None
+            if (points := keypoints_in(line, form)) is not None:
+                if form.keypoints and key not in skeletons:
+                    skeletons[key] = described.skeleton(key, form.keypoints[0])
+                is_padding = points.ndim == 2 and not points[len(skeletons[key]) :, :2].any()
+                pose = key, points[: len(skeletons[key])] if is_padding else points
+            draft.add_box(index, rows.setdefault(key, len(rows)), box, masks=outline, keypoints=pose)
     draft.classes = [(names.get(key) or str(key), key) for key in rows]
     for key in rows:
         if not names.get(key):
@@ -251,7 +264,7 @@ def _images_at(place: Path) -> list[str]:
 READERS = (
     Reader(
         title="YOLO",
-        find=yolo_config.find_yaml,
+        find=_find_yaml,
         read_dataset=lambda path, request: read_described(path, request.image_folders),
         precedence=10,
         dataset_suffixes=(".yaml", ".yml"),

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from detr.data.formats.layout import Listing, child, suffix_of
 from detr.data.formats.text import class_name, json_values, lone_cell, number, peek, read_text
 from detr.errors import InputError
 from detr.media.folders import walk
+from detr.tasks.keypoints.skeleton import Skeleton
 
 MAX_YAML_BYTES = 4 * 2**20
 MAX_YAML_DEPTH = 32
@@ -18,6 +20,9 @@ MAX_YAML_ALIASES = 1000
 MAX_YAML_VALUES = 100_000  # ImageNet-21k's numbered classes are 44,000
 NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels", "labels.txt", "names.txt")
 _ROW = re.compile(rb"^[ \t]*\d+(\.0*)?([ \t,;]+[-+]?[.\d][-+.\deE]*){4}", re.MULTILINE)
+DOTA_ROW = re.compile(
+    rb"^[ \t]*([-+]?[.\d][-+.\deE]*[ \t,]+){8}(?![-+.\d\s,#]|nan|inf)", re.MULTILINE | re.IGNORECASE
+)
 _CLASS_KEY = re.compile(rb"""(?<![\w.-])(names|nc)["']?\s*:""", re.IGNORECASE)
 
 
@@ -62,14 +67,26 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 class Description(NamedTuple):
     names: dict[int, str]
-    keypoints: int = 0  # how many numbers they take in a row
+    keypoints: tuple[int, int] = (0, 0)  # how many a row has, and the numbers of each
+    pose: Mapping[str, Any] = {}  # what else a data.yaml says of them
+
+    def skeleton(self, key: int, count: int) -> Skeleton:
+        """Of a class whose rows have so many points. Where classes differ, it may name only its first ones."""
+        names = self.pose.get("kpt_names")
+        if isinstance(names, dict):
+            names = names.get(str(key), names.get(self.names.get(key)))
+        points = names if isinstance(names, list) and len(names) <= count else count
+        return Skeleton.of(points, (), self.pose.get("flip_idx"), self.pose.get("kpt_oks_sigmas"))
 
 
 def described_by(values: dict[str, Any], path: Path) -> Description:
-    shape = values.get("kpt_shape", ["0"])
-    if not isinstance(shape, list) or not all(number(side).is_integer() for side in shape):
-        raise InputError(f"{path}: kpt_shape must be two numbers, such as [17, 3].")
-    return Description(_names_in_yaml(values, path), math.prod(int(number(side)) for side in shape))
+    shape = values.get("kpt_shape", ["0", "3"])
+    sides = list(map(number, shape)) if isinstance(shape, list) else []
+    if len(sides) != 2 or not (
+        sides[0].is_integer() and 0 <= sides[0] < MAX_YAML_VALUES and sides[1] in (2, 3)
+    ):
+        raise InputError(f"{path}: kpt_shape must be the number of points, and 2 or 3, such as [17, 3].")
+    return Description(_names_in_yaml(values, path), (int(sides[0]), int(sides[1])), values)
 
 
 def describe(*folders: Path) -> Description:
@@ -127,7 +144,7 @@ def is_names_file(path: Path) -> bool:
 
 
 def has_rows(path: Path) -> bool:
-    return bool(_ROW.search(peek(path, 1024)))
+    return bool(_ROW.search(start := peek(path, 1024))) and not DOTA_ROW.search(start)
 
 
 def _as_in_notes(names: dict[int, str], path: Path) -> dict[int, str]:

@@ -13,6 +13,7 @@ from detr.data.formats.foreign import refuse_foreign
 from detr.data.formats.shapes import Box, between
 from detr.data.formats.text import read_lines
 from detr.errors import InputError
+from detr.tasks.keypoints.poses import VISIBLE
 
 _MAX_FRACTION = 2.0  # a coordinate beyond this is a pixel, not a box that juts out
 _SAMPLED_ROWS = 500
@@ -24,21 +25,22 @@ _TRACK_ID = re.compile(r"-1|\d+")
 class Form:
     """A row is a box, a polygon or a box with keypoints. It may end in a confidence, a track's id, or both."""
 
-    keypoints: bool = False
+    keypoints: tuple[int, int] | None = None  # how many, and the numbers of each
     score_first: bool = False  # a confidence stands before the box
     tracked: bool = False  # where a row's last pair has a 0 or a 1, that is a track's id and no coordinate
     doubt: str = ""  # what the user is told, where the rows could mean something else
 
 
-def form_of(files: Iterable[Path], keypoints: int) -> Form:
-    """`keypoints` is how many numbers they take in a row, if a data.yaml says so."""
+def form_of(files: Iterable[Path], stated: tuple[int, int]) -> Form:
+    """`stated` are the `keypoints`, if a data.yaml gives them."""
+    keypoints = math.prod(stated)
     lines = (line for path in files for _, line in read_lines(path))
     fields = [_fields(line)[1:] for line in islice(lines, _SAMPLED_ROWS)]
     rows = [_numbers(each) for each in fields]
     if not keypoints and (guess := _guess_keypoints(rows)) is not None:
         return guess
     if keypoints:
-        form, tails = Form(keypoints=True), [row[4 + keypoints :] for row in rows]
+        form, tails = Form(keypoints=stated), [row[4 + keypoints :] for row in rows]
     else:
         even = [each for each in fields if len(each) > 4 and len(each) % 2 == 0]
         # A lone track has the id 1, which differs from the image's edge only in being every row's last number.
@@ -74,15 +76,16 @@ def _guess_keypoints(rows: list[list[float]]) -> Form | None:
         return None  # a rotated box
     has_a_two = flags.shape[1] > 1 and (flags == 2).any()  # as no coordinate is; a lone 2 may be a track
     if flags.size and np.isin(flags, (0, 1, 2)).all() and (has_a_two or _hold(boxes, triples)):
-        return Form(keypoints=True)
+        return Form(keypoints=(flags.shape[1], 3))
     if flags.shape[1] > 1 and _hold(boxes, triples) and not _hold(boxes, pairs):
-        return Form(keypoints=True)  # a model's, each with its confidence
+        return Form(keypoints=(flags.shape[1], 3))  # a model's, each with its confidence
     if rest.shape[1] % 2 or not _hold(boxes, pairs):
         return None
     # As a polygon, each row would have a spike: its second corner, far from all the others.
     if len(rows) > 2 and pairs.shape[1] > 1 and _inside(boxes, boxes[:, None, 2:]).mean() < 0.5:
         return Form(
-            keypoints=True, doubt="rows are read as keypoints; give a data.yaml with kpt_shape to say so"
+            keypoints=(pairs.shape[1], 2),
+            doubt="rows are read as keypoints; give a data.yaml with kpt_shape to say so",
         )
     return Form(doubt="rows are read as polygons; if they are keypoints, give a data.yaml with kpt_shape")
 
@@ -120,6 +123,16 @@ def parse_row(
     xs, ys = values[::2], values[1::2]
     spoilt = 0 * sum(values)  # NaN if any point is, which min and max would hide
     return int(key), (min(xs) + spoilt, min(ys), max(xs) - min(xs), max(ys) - min(ys)), values
+
+
+def keypoints_in(line: str, form: Form) -> np.ndarray | None:
+    """x, y and a flag for each. A row that is cut short gives what is no such list."""
+    if not form.keypoints or not (values := _numbers(_fields(line))[5:]):
+        return None
+    if len(values) < (wanted := math.prod(form.keypoints)):
+        return np.ones(1)
+    points = np.reshape(values[:wanted], form.keypoints)
+    return points if points.shape[1] == 3 else np.c_[points, np.full(len(points), VISIBLE)]
 
 
 def box_as_polygon(left: float, top: float, right: float, bottom: float) -> np.ndarray:

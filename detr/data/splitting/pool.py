@@ -53,6 +53,7 @@ class Pool:
     test: Split | None
     homes: np.ndarray  # (N,) int: the dataset as a part of which a training image may be held out, or NEVER
     share: float | Literal["auto"]
+    stated: frozenset[str] = frozenset()  # the tasks whose shapes the label files have
 
     def __post_init__(self) -> None:
         for name in ("train", "val", "test"):

@@ -9,12 +9,12 @@ import numpy as np
 from detr.data.transforms.lookalikes import centre_of_a_lookalike
 from detr.data.transforms.sample import Sample
 from detr.data.transforms.sources import load
+from detr.data.transforms.steps import LEAST_VISIBLE, Turn
 from detr.structures.resize import Resize
 from detr.structures.split import Split
 from detr.structures.tiling import InputScale
 
 _AIMED = 0.8  # the share of crops that are placed around an object; the rest teach the background
-_LEAST_VISIBLE = 0.25  # of a box's area
 _LARGE = 0.5  # of a tile's side: seams are likely to cut a larger object
 _WHOLE_PICTURES = 0.25  # of the samples from an image with such an object
 _BYTES_A_PIXEL = 4  # as Pillow stores RGB
@@ -58,6 +58,7 @@ class AimedCrop:
     stretch: float = 1.0  # the same, for each side by itself
     whole: Resize | None = None  # with tiles: how the pass over the whole picture sees it
     negatives: float = 0  # the share of the aimed windows that hold an object's lookalike instead
+    turn: Turn = field(default_factory=Turn)
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
         size = self.scale(*sample.size) if self.scale else sample.size
@@ -73,9 +74,13 @@ class AimedCrop:
         else:  # it may overshoot, so that the borders are seen as often as the middle
             corner = rng.uniform(-0.15 * window, zoomed - 0.85 * window)
         corner = np.rint(corner).astype(int).clip(0, zoomed - window)
-        return sample.window(
-            tuple(zoomed.tolist()), tuple(corner.tolist()), tuple(window.tolist()), _LEAST_VISIBLE
-        )
+        if not (degrees := self.turn.degrees(rng)):
+            return _window(sample, zoomed, corner, window)
+        # From a wider window, so that the corners show the picture too.
+        centre, reach = corner + window / 2, np.hypot(*window) / 2
+        start, end = (np.rint(centre + side * reach).astype(int).clip(0, zoomed) for side in (-1, 1))
+        wider = _window(sample, zoomed, start, end - start)
+        return wider.turned(degrees, (centre - start)[::-1], tuple(window.tolist())).clipped(LEAST_VISIBLE)
 
     def _aim(self, sample: Sample, rng: np.random.Generator) -> np.ndarray:
         """y and x, as fractions of the picture."""
@@ -94,6 +99,10 @@ class AimedCrop:
         assert self.whole is not None
         sides = (sample.boxes[:, 2:] - sample.boxes[:, :2]) / sample.image.size * size[::-1]
         return bool((sides > _LARGE * self.whole.sides[0]).any())
+
+
+def _window(sample: Sample, zoomed: np.ndarray, corner: np.ndarray, size: np.ndarray) -> Sample:
+    return sample.window(tuple(zoomed.tolist()), tuple(corner.tolist()), tuple(size.tolist()), LEAST_VISIBLE)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from detr.data.transforms.steps import (
     RandomResize,
     ResizeAndCrop,
     ScaleJitter,
+    Turn,
     ZoomOut,
     mirror,
 )
@@ -90,7 +91,7 @@ def build_augmentation(
 ) -> Augmentation:
     """The user's transforms, then a tile if there are any, then the preset.
 
-    plain: leave out the preset's heavy steps, and albumentations.
+    plain: leave out the preset's heavy steps, turns and albumentations.
     class_counts: the boxes of each label, by which crops and tiles favour the rare ones.
     cache_bytes: memory for the decoded images from which those are cut.
     """
@@ -105,11 +106,12 @@ def build_augmentation(
         listed = Albumentations(config.albumentations)
         added, reshapes = [listed, *added], reshapes or listed.moves_boxes
     name = PRESETS[config.preset] if plain else config.preset
+    turn = Turn(0 if plain else config.rotation)
     if name != "crops" and not config.tile_side:
         # The user's transforms may count in pixels, so they are given the image at its full size.
         preset = _preset(name, preprocessing, config.flip, reduce=not reshapes)
         crop_aspect = preprocessing.long_side if reshapes else preset.crop_aspect
-        return replace(preset, transform=Chain(*added, preset.transform), crop_aspect=crop_aspect)
+        return replace(preset, transform=Chain(*added, turn, preset.transform), crop_aspect=crop_aspect)
 
     resize, scale = preprocessing.resize, InputScale(preprocessing.resize, config.tile_side)
     source = Single(None) if reshapes else Prescaled(scale, cache_bytes)
@@ -119,6 +121,7 @@ def build_augmentation(
         class_counts=tuple(class_counts),
         whole=resize if config.tile_side else None,
         negatives=config.negatives,
+        turn=turn,
     )
     if name == "crops":
         # A crop is no larger than the input.

@@ -8,6 +8,8 @@ from PIL import Image
 from detr.data.transforms.sample import Sample, Transform
 from detr.structures.resize import Fit, Resize, ShortSide
 
+LEAST_VISIBLE = 0.25  # of a box's area, in a crop or after a turn
+
 
 class Chain:
     def __init__(self, *steps: Transform) -> None:
@@ -31,6 +33,21 @@ class Maybe:
 def mirror(sample: Sample, rng: np.random.Generator) -> Sample:
     mirrored = sample.image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     return sample.moved(mirrored, scale=(-1, 1), shift=(mirrored.width, 0))
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Half of the samples, about their middle."""
+
+    most: float = 0  # degrees
+
+    def degrees(self, rng: np.random.Generator) -> float:
+        return rng.uniform(-self.most, self.most) if self.most and rng.random() < 0.5 else 0
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        if not (degrees := self.degrees(rng)):
+            return sample
+        return sample.turned(degrees, np.divide(sample.image.size, 2), sample.size).clipped(LEAST_VISIBLE)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from onnx import (
     shape_inference,
 )
 
-from detr.deploy.raw import resizing, steps, tiles
+from detr.deploy.raw import quadrilaterals, resizing, steps, tiles
 from detr.inference.canvas import Canvas
 from detr.inference.onnx_file import INNER_OUTPUTS, RAW_PREFIX, rename_tensors
 from detr.inference.onnx_metadata import IMAGES, RAW_IMAGE, SIZES, Metadata
@@ -68,15 +68,23 @@ def wrap(detector: ModelProto, metadata: Metadata) -> ModelProto:
         rows, pieces = _on_tiles(call, metadata, settings.tiling, picture)
     else:
         rows = _on_window(call, settings, picture, 0)
+
+    def shapes(task: ShapeTask, rows: str, names: Sequence[str] = ()) -> str:
+        if settings.tiling:
+            return call(task.raw_steps().joined, *pieces[task.name], rows, names=names)
+        return _shapes(call, task, rows, picture, names)
+
     if settings.nms is not None:
-        classes = np.arange(len(settings.classes), dtype=np.float32)[:, None]
-        rows = call(steps.suppress, rows, classes, np.array([settings.nms], np.float32))
+        iou = np.array([settings.nms], np.float32)
+        if rotated := _with_corners(metadata):
+            rows = call(quadrilaterals.suppress_corners, rows, shapes(rotated, rows), iou)
+        else:
+            rows = call(
+                steps.suppress, rows, np.arange(len(settings.classes), dtype=np.float32)[:, None], iou
+            )
     call(steps.outputs, rows, names=["boxes", "scores", "labels"])
     for task in metadata.tasks:
-        if settings.tiling:
-            call(task.raw_steps().joined, *pieces[task.name], rows, names=[task.name])
-        else:
-            _shapes(call, task, rows, picture, names=[task.name])
+        shapes(task, rows, names=[task.name])
 
     value = helper.make_tensor_value_info
     graph = helper.make_graph(
@@ -106,6 +114,10 @@ def wrap(detector: ModelProto, metadata: Metadata) -> ModelProto:
     _insert(model.graph, deepcopy(detector.graph))
     _name_the_casts(model.graph, shape_inference.infer_shapes(model).graph, {})
     return model
+
+
+def _with_corners(metadata: Metadata) -> ShapeTask | None:
+    return next((task for task in metadata.tasks if task.gives_corners), None)
 
 
 def _name_the_casts(graph: GraphProto, inferred: GraphProto, outer: dict[str, int]) -> None:
@@ -158,9 +170,9 @@ def _on_tiles(
         (f"{RAW_PREFIX}rows", (TensorProto.FLOAT, [None, _COLUMNS]), np.zeros((0, _COLUMNS), np.float32)),
     ]
     for task in metadata.tasks:
-        carried.append(
-            (RAW_PREFIX + task.name, task.raw_steps().pieces, call(task.raw_steps().none, picture))
-        )
+        own = task.raw_steps()
+        none = own.none if isinstance(own.none, np.ndarray) else call(own.none, picture)
+        carried.append((RAW_PREFIX + task.name, own.pieces, none))
     names, kinds, first_values = zip(*carried, strict=True)
 
     outer, call.nodes, number = call.nodes, [], f"{RAW_PREFIX}number"
@@ -179,8 +191,12 @@ def _on_tiles(
 
     call.nodes, totals = outer, [f"{name}/all" for name in names[1:]]
     call("Loop", how_many, *first_values, names=totals, body=body)
-    rows, owners = call(tiles.merge, totals[0], windows, picture)
-    return rows, {task.name: [total, owners] for task, total in zip(metadata.tasks, totals[1:], strict=True)}
+    rows, measure = totals[0], tiles.upright_ious
+    by_task = {task.name: total for task, total in zip(metadata.tasks, totals[1:], strict=True)}
+    if rotated := _with_corners(metadata):
+        rows, measure = call(quadrilaterals.with_corners, rows, by_task[rotated.name]), tiles.rotated_ious
+    rows, owners = call(tiles.merging_by(measure), rows, windows, picture)
+    return rows, {name: [total, owners] for name, total in by_task.items()}
 
 
 def _insert(graph: GraphProto, detector: GraphProto) -> None:

@@ -1,7 +1,7 @@
 """Before and after the detector, in ONNX Script. Sizes are int64 (height, width).
 
 Detections are rows (N, 8) of float32: x1, y1, x2, y2 in the picture's pixels, the score, the label, the window, and a
-number by which its mask is found.
+number by which its further shapes are found.
 """
 
 # mypy: ignore-errors

@@ -1,6 +1,6 @@
 // Drawing detections. The pen is in the picture's pixels, and `unit` of those make one of the screen.
 
-const MOST_CAPTIONS = 30;
+const MOST_CAPTIONS = 30, SHOWN_POINT = 0.5;
 const masks = new WeakMap();
 
 export function drawMarks(pen, rows, { colours, captions }, unit) {
@@ -11,7 +11,9 @@ export function drawMarks(pen, rows, { colours, captions }, unit) {
     pen.strokeStyle = `rgb(${colourOf(row)})`;
     pen.lineWidth = Math.max(unit, Math.min(2.5 * unit, Math.min(...row.bbox.slice(2)) / 12));
     if (row.segmentation) pen.fill(maskOf(row));
-    pen.strokeRect(...row.bbox);
+    if (row.corners) pen.stroke(new Path2D(`M${row.corners.join("L")}Z`));
+    else pen.strokeRect(...row.bbox);
+    if (row.keypoints) drawPoints(pen, row.keypoints, 3.5 * unit, unit);
   }
   if (!captions) return;
 
@@ -23,14 +25,26 @@ export function drawMarks(pen, rows, { colours, captions }, unit) {
   for (const row of inView.length <= MOST_CAPTIONS ? inView : []) {
     const text = `${row.name} ${row.score.toFixed(2)}`, [red, green, blue] = colourOf(row);
     const size = [pen.measureText(text).width + 8 * unit, 17 * unit];
-    const x = Math.max(view[0], Math.min(row.bbox[0] - unit, view[0] + view[2] - size[0]));
-    const tag = [x, Math.max(view[1], 0, row.bbox[1] - size[1]), ...size];
+    const anchor = row.corners?.reduce((a, b) => (b[1] < a[1] ? b : a)) ?? row.bbox;
+    const x = Math.max(view[0], Math.min(anchor[0] - unit, view[0] + view[2] - size[0]));
+    const tag = [x, Math.max(view[1], 0, anchor[1] - size[1]), ...size];
     if (taken.some((other) => overlap(tag, other))) continue;
     taken.push(tag);
     pen.fillStyle = `rgb(${red}, ${green}, ${blue})`;
     pen.fillRect(...tag);
     pen.fillStyle = 0.299 * red + 0.587 * green + 0.114 * blue > 140 ? "black" : "white";
     pen.fillText(text, tag[0] + 4 * unit, tag[1] + 13 * unit);
+  }
+}
+
+function drawPoints(pen, triples, radius, unit) {
+  [pen.fillStyle, pen.strokeStyle, pen.lineWidth] = [pen.strokeStyle, "white", unit];
+  for (let place = 0; place < triples.length; place += 3) {
+    if (triples[place + 2] < SHOWN_POINT) continue;
+    pen.beginPath();
+    pen.arc(triples[place], triples[place + 1], radius, 0, 2 * Math.PI);
+    pen.fill();
+    pen.stroke();
   }
 }
 

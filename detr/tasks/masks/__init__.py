@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from detr.config import LossConfig, ModelConfig
     from detr.structures.batch import Targets
-    from detr.structures.detections import DetectionTable
+    from detr.structures.detections import Decoded, DetectionTable
     from detr.structures.matched import Matched
     from detr.structures.split import Annotations
 
@@ -35,10 +35,11 @@ class Masks(ShapeTask):
         "mask_embeddings": ("batch", "detections", "channels"),
         "mask_features": ("batch", "channels", "rows", "columns"),
     }
+    decides = False
 
     in_box: bool = True  # whether a mask is cut to its box
 
-    def as_in(self, config: ModelConfig) -> Self:
+    def as_in(self, config: ModelConfig, classes: int = 0) -> Self:
         return replace(self, in_box=config.mask_head == "light")
 
     def to_json(self) -> str:
@@ -52,7 +53,7 @@ class Masks(ShapeTask):
     def stated_shapes(self) -> StatedOutlines:
         return StatedOutlines()
 
-    def head(self, config: ModelConfig) -> nn.Module:
+    def head(self, config: ModelConfig, finest_channels: int) -> nn.Module:
         from detr.tasks.masks.heads import MASK_HEADS
 
         return MASK_HEADS[config.mask_head](config, self.in_box)
@@ -65,9 +66,9 @@ class Masks(ShapeTask):
 
         return mask_losses(matched, targets, config)
 
-    def found(self, outputs: Mapping[str, np.ndarray], boxes: np.ndarray, window: Window) -> PendingMasks:
+    def found(self, own: Decoded[np.ndarray], boxes: np.ndarray, window: Window) -> PendingMasks:
         regions = boxes if self.in_box else np.tile([0, 0, *window.size[::-1]], (len(boxes), 1))
-        return PendingMasks.of(outputs["mask_embeddings"], outputs["mask_features"], regions, window)
+        return PendingMasks.of(own.further["mask_embeddings"], own.further["mask_features"], regions, window)
 
     def from_results(self, values: Sequence[Any], sizes: np.ndarray) -> FoundMasks:
         return FoundMasks.from_results(values, sizes)

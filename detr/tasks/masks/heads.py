@@ -28,7 +28,7 @@ class MaskFactors:
     unpadded: Tensor  # (B, 2): the share of that map that shows the image, x and y
     in_box: bool  # whether a mask is cut to its box
 
-    def decoded(self, queries: Tensor) -> dict[str, Tensor]:
+    def decoded(self, queries: Tensor, labels: Tensor) -> dict[str, Tensor]:
         return {"mask_embeddings": take(self.embeddings, queries[..., None]), "mask_features": self.features}
 
 
@@ -37,7 +37,7 @@ class MaskHead(nn.Module):
         super().__init__()
         self.in_box = in_box
 
-    def forward(self, outputs: Outputs, memory: Tensor, grid: "Grid", batch: Batch) -> MaskFactors:
+    def forward(self, outputs: Outputs, memory: Tensor, _: Tensor, grid: "Grid", batch: Batch) -> MaskFactors:
         assert outputs.content is not None
         (height, width), cells = grid.shapes[0], [side // MASK_STRIDE for side in batch.images.shape[2:]]
         finest = memory[:, : height * width].unflatten(1, (height, width))

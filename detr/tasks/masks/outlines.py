@@ -68,6 +68,12 @@ class Outlines:
     def moved(self, scale: ArrayLike = 1, shift: ArrayLike = 0) -> Self:
         return replace(self, points=self.points * scale + shift)
 
+    def turned(self, rotation: np.ndarray) -> Self:
+        return replace(self, points=self.points @ rotation.T)
+
+    def clipped(self, size: tuple[int, int]) -> Self:
+        return self
+
     def blank(self, count: int) -> Self:
         return type(self)(NO_OUTLINE, np.zeros(count + 1, np.int64))
 

@@ -9,6 +9,7 @@ from onnxscript import opset18 as op
 
 from detr.tasks.interface import RawSteps
 from detr.tasks.masks.pending import MASK_STRIDE
+from detr.tasks.raw import numbers
 
 _STRIDE = float(MASK_STRIDE)
 
@@ -34,16 +35,11 @@ def _between(centres: FLOAT, rows: FLOAT, start: INT64, in_box: BOOL) -> BOOL:
 
 
 @script()
-def _numbers(rows: FLOAT) -> INT64:
-    return op.Cast(op.Gather(rows, 7, axis=1), to=INT64.dtype)
-
-
-@script()
 def on_window(
     rows: FLOAT, embeddings: FLOAT, features: FLOAT, sizes: INT64, window: INT64, in_box: BOOL
 ) -> BOOL:
     """(N, the window's height, its width)."""
-    own, origin = op.Gather(embeddings[0], _numbers(rows)), op.Cast(window, to=FLOAT.dtype)
+    own, origin = op.Gather(embeddings[0], numbers(rows)), op.Cast(window, to=FLOAT.dtype)
     cells, width, height = op.Shape(features, start=2), window[2] - window[0], window[3] - window[1]
     flat = op.MatMul(own, op.Flatten(features, axis=2))
     logits = op.Reshape(flat, op.Concat(op.Shape(own, end=1), cells, axis=0))
@@ -71,7 +67,7 @@ def joined(pieces: UINT8, owners: INT64, rows: FLOAT) -> BOOL:
     """For each of the merged `rows`, the union of the pieces that it owns."""
     blank = op.Expand(op.Cast(0, to=UINT8.dtype), op.Shape(pieces) + [1, 0, 0])  # noqa: RUF005
     unions = op.ScatterND(blank, op.Unsqueeze(owners, [1]), pieces, reduction="max")
-    return op.Cast(op.Gather(unions, _numbers(rows)), to=BOOL.dtype)
+    return op.Cast(op.Gather(unions, numbers(rows)), to=BOOL.dtype)
 
 
 def steps(in_box: bool) -> RawSteps:

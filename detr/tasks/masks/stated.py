@@ -43,6 +43,9 @@ class StatedOutlines:
         places = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
         return replace(self, rows=array("q", places[np.frombuffer(self.rows, np.int64)].tolist()))
 
+    def outlines(self) -> Outlines:
+        return Outlines(np.frombuffer(self.points).reshape(-1, 2), np.array(self.offsets))
+
     def scale(self, factors: np.ndarray) -> None:
         """By each box's factors for x and y."""
         own = factors[np.frombuffer(self.rows, np.int64)]
@@ -71,14 +74,10 @@ class StatedOutlines:
 
     def _at(self, rows: np.ndarray) -> tuple[Outlines, np.ndarray, np.ndarray]:
         """For each of these boxes: its outline, its canvas, and whether the file has any."""
-        own, none = (
-            np.frombuffer(self.rows, np.int64),
-            len(self.rows),
-        )  # the place of one more, which is blank
+        # `none` is the place of one more, which is blank.
+        own, none = np.frombuffer(self.rows, np.int64), len(self.rows)
         places = np.full(max(rows.max(initial=0), own.max(initial=0)) + 2, none)
         places[own] = np.arange(none)
         places = places[rows]
-        outlines = Outlines(
-            np.frombuffer(self.points).reshape(-1, 2), np.append(self.offsets, self.offsets[-1])
-        )
+        outlines = replace(self.outlines(), offsets=np.append(self.offsets, self.offsets[-1]))
         return outlines[places], np.append(self.canvases, (0, 0)).reshape(-1, 2)[places], places != none

@@ -89,7 +89,7 @@ class Engine:
                 if self._labelling_is_due():
                     feeding.close()
                     self._label()
-                    if self._interrupted:
+                    if self._interrupted or self._out_of_time:
                         continue
                     steps = feeding.enter_context(self._steps())
                 epoch = self.position.epoch + 1
@@ -119,12 +119,13 @@ class Engine:
         model = replace(self.model, module=self.average.module())
         teacher = Voters(model, self.plan.precision, may_mirror=self.plan.config.data.flip)
 
-        def is_interrupted() -> bool:
-            self._interrupted = bool(self._sum_over_processes(self.stopping.interrupted)[0])
-            return self._interrupted
+        def must_stop() -> bool:
+            flags = self._sum_over_processes(self.stopping.interrupted, self.stopping.out_of_time)
+            self._interrupted, self._out_of_time = map(bool, flags)
+            return any(flags)
 
-        self.self_training.label(teacher, self.feed.context, self.accelerator.state, is_interrupted)
-        if self._interrupted:
+        self.self_training.label(teacher, self.feed.context, self.accelerator.state, must_stop)
+        if self._interrupted or self._out_of_time:
             return
         self.self_training.rounds = self.schedule.rounds_due(self._scheduled_step())
         self.feed.train_on(self.self_training.labelled())

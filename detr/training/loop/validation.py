@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detr.evaluation.metrics import points, score, score_shapes
+from detr.evaluation.metrics import Metrics, points, score, score_shapes
 from detr.inference.middle_tiles import MiddleTiles
 from detr.inference.predictor import Predictor
 from detr.inference.splits import detect_variants
@@ -55,23 +55,26 @@ class Validator:
         if middle:
             tables = [middle.detections_of(split, table) for table in tables]
             split, pseudo_labelled = middle.labels_of(split), middle.labels_of(pseudo_labelled)
-        scored = [score(split, table[~np.isin(table.labels, self.kept_labels)]) for table in tables]
-        chosen = max(range(len(variants)), key=lambda n: (scored[n].uncapped_ap or 0) - _burden(variants[n]))
-        found, metrics = tables[chosen], scored[chosen]
+        own = [table[~np.isin(table.labels, self.kept_labels)] for table in tables]
+        deciding = [task.name for task in model.module.tasks if task.decides]
+        scored = [(score(split, each), score_shapes(split, each.for_tasks(deciding))) for each in own]
+        merits = [_merit(*each) for each in scored]
+        chosen = max(range(len(variants)), key=lambda n: (merits[n] or 0) - _burden(variants[n]))
+        found, (metrics, by_task) = tables[chosen], scored[chosen]
         by_class = metrics.class_thresholds | self._thresholds_of_kept_classes(pseudo_labelled, found)
         settings = replace(variants[chosen], threshold=metrics.threshold, class_thresholds=by_class)
         model = replace(model, settings=settings)
 
         figures = dict(metrics.figures)
-        by_task = score_shapes(split, found[~np.isin(found.labels, self.kept_labels)])
+        by_task |= score_shapes(split, own[chosen].for_tasks(own[chosen].by_task.keys() - deciding))
         shapes = {task.singular: by_task[task.name].figures for task in tasks_named(by_task)}
         figures |= {
-            f"{name}_{key}": own[key] for name, own in shapes.items() for key in ("AP", "AP50", "AP75")
+            f"{name}_{key}": each[key] for name, each in shapes.items() for key in ("AP", "AP50", "AP75")
         }
-        position = position.after_evaluation(figures, metrics.max_detections, metrics.uncapped_ap)
+        position = position.after_evaluation(figures, metrics.max_detections, merits[chosen])
         is_best = position.best_step == position.step
         scores = ", ".join(f"{key} {points(metrics.figures[key])}" for key in ("AP", "AP50", "AP75"))
-        scores += "".join(f", {name} AP {points(own['AP'])}" for name, own in shapes.items())
+        scores += "".join(f", {name} AP {points(each['AP'])}" for name, each in shapes.items())
         scores += metrics.cap_note()
         if settings.tiling:
             scores += (
@@ -82,6 +85,7 @@ class Validator:
         log.info("Epoch %.4g, step %d: %s%s", epoch, position.step, scores, " (best)" if is_best else "")
         if self.records:
             cap = {"max_detections": metrics.max_detections, "AP_uncapped": metrics.uncapped_ap}
+            cap |= {"merit": merits[chosen]} if deciding else {}
             self.records.add("val", position.step, epoch, figures | cap)
             self.run.save_weights(model, is_best)
             least = np.array(thresholds_of(self.split.classes, metrics.threshold, by_class))
@@ -107,6 +111,12 @@ class Validator:
         )
         limits = (None, *_NMS_IOUS) if self.tries_nms else (own.nms,)
         return [replace(own, tiling=tiling, nms=nms) for tiling in tilings for nms in limits]
+
+
+def _merit(boxes: Metrics, by_task: dict[str, Metrics]) -> float | None:
+    """What decides between weights, and between ways of predicting."""
+    scores = [each.uncapped_ap for each in (boxes, *by_task.values()) if each.uncapped_ap is not None]
+    return sum(scores) / len(scores) if scores else None
 
 
 def _burden(settings: InferenceSettings) -> float:

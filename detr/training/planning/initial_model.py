@@ -19,6 +19,7 @@ from detr.structures.preprocessing import Preprocessing
 from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
 from detr.structures.tiling import Tiling
+from detr.tasks import tasks_of
 from detr.training.planning.old_classes import OldClasses
 from detr.training.planning.teacher import missed_objects
 from detr.weights.file import load_weights
@@ -57,6 +58,8 @@ class Origin:
         """Whether the starting weights can detect something of `val`, and so could be the run's best."""
         if not (self.source and self.inherits_backbone) or config.train.init_mode == "backbone":
             return False
+        if not all(getattr(self.source.config, task.name) for task in tasks_of(config.model)):
+            return False  # a new head has learnt nothing yet
         known = np.array(val.classes.labels_in(self.source.classes)) >= 0
         return transformer_fits(self.source.config, config.model) and bool(val.class_counts()[known].any())
 

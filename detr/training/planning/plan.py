@@ -34,7 +34,6 @@ from detr.training.planning.auto import (
     Machine,
     Stopwatch,
     Trial,
-    choose_flip,
     choose_recipe,
     choose_regularization,
     choose_tile,
@@ -47,6 +46,7 @@ from detr.training.planning.finetuning import choose_family_recipe, choose_froze
 from detr.training.planning.initial_model import Origin, new_model, resumed_model
 from detr.training.planning.old_classes import OldClasses, with_found
 from detr.training.planning.precision import training_precision
+from detr.training.planning.shapes import as_taught, choose_augmentation, name_unused_shapes
 from detr.training.stepping.batch_norm import shares_batch_norm
 from detr.training.stepping.memory import MemoryProbe, largest_fitting
 from detr.weights.file import read_lineage
@@ -99,6 +99,7 @@ def make_plan(request: Request, state: PartialState) -> Plan:
     checkpoint = run.checkpoint
     choices, source = (_continued(request, checkpoint, state), None) if checkpoint else _new(request, state)
     tasks = [task.name for task in tasks_of(choices.config.model)]
+    name_unused_shapes(request.pool, choices)
     pool = request.pool.with_each(
         lambda split: replace(split, annotations=split.annotations.for_tasks(tasks))
     )
@@ -121,7 +122,7 @@ def make_plan(request: Request, state: PartialState) -> Plan:
     train = with_found(train, origin.old_classes.found, train_places)
     pseudo_labelled_val = with_found(val, origin.old_classes.on_val, val_places)
 
-    config = choices.config
+    config, train = as_taught(choices.config, train, is_resumed=bool(checkpoint))
     precision = training_precision(config.train.precision, state.device)
     if config.train.batch_size == "auto":
         config = load_config(config, {"train.batch_size": _largest_batch(config, train, precision, state)})
@@ -258,12 +259,13 @@ def _chosen(
     val: Split,
     state: PartialState,
 ) -> tuple[Choices, Origin]:
+    choices = replace(choices, config=as_taught(choices.config, train)[0])
     config, splits = choices.config, _within_limits(train, val, choices.config)
     if config.train.auto:
         choices = _choose_recipe(request, choices, source, *splits, state)
     if source and _takes_architecture(choices.config):
         choices = choose_family_recipe(choices, len(splits[0]))
-    choices = make_room_for_boxes(choose_tile(choose_flip(choices, train), splits[0]), *splits)
+    choices = make_room_for_boxes(choose_tile(choose_augmentation(choices, train), splits[0]), *splits)
 
     origin = Origin.of(source, choices.config, train, val, state.device)
     if not origin.inherits_backbone:
@@ -291,7 +293,8 @@ def _choose_recipe(
         return tuned.noting(f"Its export will take about {timer(tuned.config)}.")
     keys: dict[str, Any] = {f"model.{task.name}": True for task in tasks_of(choices.config.model)}
     keys["data.contrast"] = choices.config.data.contrast
-    student = replace(choices, config=load_config(request.config, keys | {"train.init_mode": "teacher"}))
+    config = load_config(request.config, keys | {"train.init_mode": "teacher"})
+    student = replace(choices, config=as_taught(config, train)[0])
     seconds = _TEACHING_SHARE * 60 * (choices.config.train.minutes or 0)
     student = student.choose(
         {"train.teacher_images": min(len(train), math.ceil(seconds / stopwatch.seconds_to_predict(source)))},

@@ -1,7 +1,7 @@
 """Computing a frozen ViT's features once for each image, and cutting every sample's from those.
 
-The ViT costs several times the rest of a step. Its features of a mirrored, cropped or slightly zoomed image are
-close to its features mirrored, cropped or zoomed, so the first epoch pays for all.
+The ViT costs several times the rest of a step. Its features of a mirrored, turned, cropped or slightly zoomed image
+are close to its features moved likewise, so the first epoch pays for all.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from accelerate.utils import gather_object
 from torch import Tensor
 
@@ -109,22 +110,24 @@ class ContextCache:
     ) -> Tensor:
         """(H/16, W/16, C): the features at the cells of a sample, which shows `view` of the image in `size` pixels."""
         whole = self._preprocessing.resized(*self._split.sizes[index].tolist())
-        left, top, right, bottom = view
-        weights = []
-        for axis, (start, end) in enumerate([(top, bottom), (left, right)]):
-            # The centres of the sample's cells, and where they lie among the image's.
-            centres = torch.arange(context_cells(padded[axis])) + 0.5
-            cells = whole[axis] * (start / CONTEXT_STRIDE + (end - start) * centres / size[axis])
-            weights.append(_linear_weights(cells - 0.5, features.shape[axis]))
-        (rows, down), (columns, across) = weights
-        part = features[rows, columns].to(device, torch.float32)
-        return across.to(device) @ (down.to(device) @ part.flatten(1)).unflatten(1, part.shape[1:])
+        origin, right, below = np.reshape(view, (3, 2)) * whole[::-1]
+        # The centres of the sample's cells, and where they lie among the image's.
+        down, across = ((np.arange(context_cells(padded[axis])) + 0.5) / size[axis] for axis in (0, 1))
+        cells = (
+            origin / CONTEXT_STRIDE
+            + down[:, None, None] * (below - origin)
+            + across[:, None] * (right - origin)
+        )
+        cells = (cells - 0.5).clip(0, np.subtract(features.shape[1::-1], 1)).reshape(-1, 2)
+        (left, top), (last_column, last_row) = cells.min(0).astype(int), np.ceil(cells.max(0)).astype(int)
+        part = features[top : last_row + 1, left : last_column + 1].to(device, torch.float32)
+        return _interpolated(part, cells - (left, top)).unflatten(0, (len(down), len(across)))
 
 
-def _linear_weights(positions: Tensor, length: int) -> tuple[slice, Tensor]:
-    """The cells that linear interpolation at `positions` reads, and their weights (positions, cells)."""
-    positions = positions.clamp(0, length - 1)
-    first, last = int(positions.min()), int(positions.max().ceil())
-    return slice(first, last + 1), (1 - (positions[:, None] - torch.arange(first, last + 1)).abs()).clamp(
-        min=0
-    )
+def _interpolated(features: Tensor, places: np.ndarray) -> Tensor:
+    """(n, C): the features (h, w, C) at x and y (n, 2), bilinearly."""
+    neighbours = np.floor(places)[:, None] + [(0, 0), (1, 0), (0, 1), (1, 1)]
+    weights = (1 - np.abs(places[:, None] - neighbours)).prod(2).astype(np.float32)
+    rows = neighbours.clip(0, np.subtract(features.shape[1::-1], 1)).astype(np.int64) @ (1, features.shape[1])
+    indices, shares = (torch.from_numpy(each).to(features.device) for each in (rows, weights))
+    return F.embedding_bag(indices, features.flatten(0, 1), per_sample_weights=shares, mode="sum")

@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 from pycocotools.mask import iou as iou_of
 from torch import Tensor
 
+from detr.data.transforms.sample import MIRRORED_VIEW, WHOLE_VIEW
 from detr.inference.predictor import Predictor
 from detr.inference.torch_backend import TorchBackend
 from detr.structures.detections import Detections, corners_to_xywh
@@ -52,7 +53,7 @@ class Voters:
     ) -> Detections:
         if context:
             size = backend.settings.preprocessing.resized(picture.height, picture.width)
-            view = (1, 0, 0, 1) if mirrors else (0, 0, 1, 1)
+            view = MIRRORED_VIEW if mirrors else WHOLE_VIEW
             backend.context = context(view, size, backend.settings.preprocessing.padded(*size)).permute(
                 2, 0, 1
             )[None]

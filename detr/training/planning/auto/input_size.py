@@ -78,7 +78,9 @@ def size_is_open(choices: Choices) -> bool:
 
 def wanted_side(choices: Choices, data: DataProfile) -> float:
     """Of a whole image at the input, if time is no concern."""
-    side = _side_for(_WANTED_BOX, data)
+    side = max(
+        _side_for(_WANTED_BOX, data), min(_side_for(_WANTED_BOX * data.detail, data), _MOST_ENLARGED_SIDE)
+    )
     return side if _needs_tiles(choices, data) else min(side, _MOST_SIDE)
 
 
@@ -109,7 +111,7 @@ def _needs_tiles(choices: Choices, data: DataProfile) -> bool:
     return may_tile and _side_for(_LEAST_BOX, data) > _MOST_SIDE
 
 
-def _side_for(box: int, data: DataProfile) -> float:
+def _side_for(box: float, data: DataProfile) -> float:
     """At which the smaller boxes have this side."""
     largest = max(data.side, min(2 * data.side, _MOST_ENLARGED_SIDE))  # enlarging adds cells, but no detail
     return max(_LEAST_SIDE, min(box / data.small_box, largest))

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from detr.structures.split import Split
+from detr.tasks import tasks_named
 
 _FULL_SAY = 20  # boxes: a class with fewer counts for less, so that one stray label decides nothing
 
@@ -20,6 +21,7 @@ class DataProfile:
     most_aspect: float  # that of the more oblong ones
     small_box: float  # the side of a smaller box, as a fraction of its image's side
     large_box: float  # the long side of a larger box, likewise
+    detail: float = 1  # see `ShapeTask.detail`
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -38,6 +40,7 @@ class DataProfile:
             most_aspect=float(np.quantile(aspects, 0.9)),
             small_box=_quantile(np.sqrt(boxes.prod(1)), weights, 0.2),
             large_box=_quantile(boxes.max(1), weights, 0.93),
+            detail=max([1, *(task.detail for task in tasks_named(split.annotations.by_task))]),
         )
 
 

@@ -1,0 +1,125 @@
+"""Rotated boxes. Labels (`RotatedBoxes`) and detections (`FoundRotated`) are both four corners."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from detr.structures import quadrilaterals
+from detr.structures.detections import corners_to_xywh, xywh_to_corners
+from detr.tasks.interface import RawSteps, ShapeTask, Similarity, Window
+from detr.tasks.masks.stated import StatedOutlines
+from detr.tasks.rotated.found import FoundRotated
+from detr.tasks.rotated.labelled import RotatedBoxes, are_rectangles
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from detr.config import LossConfig, ModelConfig
+    from detr.structures.batch import Targets
+    from detr.structures.detections import Decoded, DetectionTable
+    from detr.structures.matched import Matched
+    from detr.structures.split import Annotations, Split
+
+_OBLONG = 1.5  # from this aspect ratio on, a box shows which way its object lies
+_ALIGNED = 0.4  # the length of the mean of a class's directions, from 0 for all ways to 1 for one
+
+
+@dataclass(frozen=True)
+class Rotated(ShapeTask):
+    name, singular, label, result_key = "rotated", "rotated", "angle", "rotated"
+    how_to_label = "Export rotated boxes or polygons from your tool, as YOLO OBB, DOTA or its own format"
+    outputs: ClassVar = {"parallelograms": ("batch", "detections", "corners", "xy")}
+    gives_corners = True
+
+    def to_json(self) -> bool:
+        return True
+
+    def from_json(self, value: Any) -> Self:
+        if value is not True:
+            raise ValueError("rotated should be true")
+        return self
+
+    def stated_shapes(self) -> StatedOutlines:
+        return StatedOutlines()
+
+    def is_stated(self, stated: Mapping[str, Any]) -> bool:
+        """YOLO OBB cannot be told from polygons but by their form."""
+        return bool(stated[self.name].rows) or are_rectangles(stated["masks"].outlines())
+
+    def labelled(
+        self, stated: Mapping[str, Any], rows: np.ndarray, boxes: np.ndarray, *pixels: Any
+    ) -> tuple[RotatedBoxes, dict[int, str]]:
+        """Among rotated boxes, an upright one has the angle 0. Among outlines, its angle is unknown."""
+        own, faults = stated[self.name].checked(rows, boxes, *pixels)
+        outlines, _ = stated["masks"].checked(rows, boxes, *pixels)
+        corners = RotatedBoxes.around(own).points
+        corners[~own.present] = RotatedBoxes.around(outlines[~own.present]).points
+        if stated[self.name].rows:
+            corners = quadrilaterals.footprints(RotatedBoxes(corners), xywh_to_corners(boxes))
+            corners[list(faults)] = np.nan
+        return RotatedBoxes(corners), faults
+
+    def augmentation(self, train: Split) -> tuple[dict[str, Any], str]:
+        sides = quadrilaterals.sides_of(train.annotations.by_task[self.name].points)
+        is_oblong = np.abs(np.log(sides[:, 2] / sides[:, 3])) > np.log(_OBLONG)
+        ways = np.exp(2j * np.radians(sides[:, 4])) * np.sign(sides[:, 2] - sides[:, 3])
+        sums = np.zeros(len(train.classes), complex)
+        np.add.at(sums, train.labels[is_oblong], ways[is_oblong])
+        if np.abs(sums).sum() < _ALIGNED * is_oblong.sum():
+            return {"data.rotation": 180.0}, "The objects lie in all directions."
+        return {"data.rotation": 15.0}, "Most objects lie in about one direction."
+
+    def head(self, config: ModelConfig, finest_channels: int) -> nn.Module:
+        from detr.tasks.rotated.head import RotatedHead
+
+        return RotatedHead(config, finest_channels)
+
+    def made_up_targets(self, boxes: Tensor) -> Tensor:
+        return boxes.view(-1, 2, 2)[:, [0, 1, 1]] * boxes.new_tensor([[1, 1], [0.5, 0], [0, 0.5]])
+
+    def losses(self, matched: Matched, targets: Sequence[Targets], config: LossConfig) -> dict[str, Tensor]:
+        from detr.tasks.regions import in_last_layer
+
+        attempts = matched.outputs.by_task[self.name]
+        return in_last_layer(attempts.losses(), config.rotated_weight * attempts.weights, matched)
+
+    def found(self, own: Decoded[np.ndarray], boxes: np.ndarray, window: Window) -> FoundRotated:
+        corners = own.further["parallelograms"].reshape(-1, 4, 2).astype(float)
+        return FoundRotated.nearest(corners * window.size[::-1] + window.origin)
+
+    def from_results(self, values: Sequence[Any], sizes: np.ndarray) -> FoundRotated:
+        return FoundRotated.from_results(values)
+
+    def restored(self, stored: np.ndarray, sizes: np.ndarray) -> FoundRotated:
+        return FoundRotated(stored)
+
+    def headings(self) -> list[str]:
+        return ["cx", "cy", "long_side", "short_side", "angle"]
+
+    def similarity(self, found: DetectionTable, objects: Annotations, size: Sequence[int]) -> Similarity:
+        own = found.by_task[self.name].points
+        labelled = quadrilaterals.footprints(objects, xywh_to_corners(objects.boxes))
+        return Similarity(
+            corners_to_xywh(quadrilaterals.bounds(own)),
+            corners_to_xywh(quadrilaterals.bounds(labelled)),
+            lambda rows, near: quadrilaterals.ious(own[rows], labelled[near], objects.crowd[near]),
+        )
+
+    def errors(self, found: DetectionTable, objects: Annotations) -> tuple[str, np.ndarray]:
+        """Between their nearest sides, so at most 45."""
+        ours, theirs = (quadrilaterals.sides_of(each.by_task[self.name].points) for each in (found, objects))
+        return "degrees", np.abs((ours[:, 4] - theirs[:, 4] + 45) % 90 - 45)
+
+    def gaps(self, one: Mapping[str, np.ndarray], other: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Whichever corner each begins with."""
+        a, b = one["parallelograms"], other["parallelograms"]
+        return np.min([np.abs(a - np.roll(b, first, 2)).max((2, 3)) for first in range(4)], 0)
+
+    def raw_steps(self) -> RawSteps:
+        from detr.tasks.rotated.raw import STEPS
+
+        return STEPS

@@ -92,8 +92,10 @@ def detect(session: onnxruntime.InferenceSession, metadata: dict, picture: Image
     """Boxes in pixels, scores and labels."""
     if metadata.get("raw"):
         return session.run(["boxes", "scores", "labels"], {"image": np.asarray(picture)})
-    if metadata.get("tiling"):
-        sys.exit("This model predicts with tiles. Export it with --raw, which puts them into the file.")
+    if metadata.get("tiling") or metadata.get("rotated"):
+        sys.exit(
+            "This model has tiles or rotated boxes. Export it with --raw, which puts those steps into the file."
+        )
     inputs = prepare(picture, metadata["preprocessing"], metadata.get("own_scale", False))
     (scores,), (labels,), (boxes,) = session.run(["scores", "labels", "boxes"], inputs)
     boxes = boxes.clip(0, 1) * (picture.size * 2)

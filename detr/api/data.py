@@ -123,4 +123,4 @@ def _opened(config: Config, only_asked: bool = False) -> Dataset:
     """With all shapes but those that the user has switched off, as with model.masks=false."""
     asked, stated = tasks_of(config.model), stated_values(config)
     others = [task for task in SHAPE_TASKS if f"model.{task.name}" not in stated and not only_asked]
-    return open_dataset(config.data, tasks=[*asked, *others], asked=[task.name for task in asked])
+    return open_dataset(config.data, tasks=[*asked, *others])

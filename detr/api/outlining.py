@@ -86,5 +86,4 @@ def _outlined(split: Split, outliner: Callable[[], Outliner], finished: Path) ->
             # Where SAM sees nothing or a speck, the box is the best guess.
             whole = outline_of([[(left, top), (right, top), (right, bottom), (left, bottom)]])
             outlines[row], confidence[row] = (outline, confidence[row]) if fits else (whole, 0)
-    by_task = {**split.annotations.by_task, "masks": Outlines.of(outlines)}
-    return replace(split, annotations=replace(split.annotations, by_task=by_task)), confidence
+    return split.with_shapes("masks", Outlines.of(outlines)), confidence

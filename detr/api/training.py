@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from detr.config import Config, load_config
@@ -110,14 +111,20 @@ def _possible_tasks(config: Config) -> list[ShapeTask]:
     """The model of `train.init_from` may bring its own. The plan drops those that it does not."""
     model, train = config.model, config.train
     inherits = (train.init_from or train.resume) and (train.auto or train.init_mode == "architecture")
-    return [
-        *tasks_of(model),
-        *(
-            task
-            for task in SHAPE_TASKS
-            if inherits and not model.states(task.name) and not getattr(model, task.name)
-        ),
-    ]
+    brought = _tasks_in(train.init_from) if inherits and train.init_from else ()
+    further = {
+        task.name: task for task in (*SHAPE_TASKS, *brought) if inherits and not model.states(task.name)
+    }
+    return list((further | {task.name: task for task in tasks_of(model)}).values())
+
+
+def _tasks_in(source: str) -> Sequence[ShapeTask]:
+    """Of a run or a weights file here. The plan says what is wrong with any other."""
+    from detr.api.unseen import History
+
+    with suppress(InputError):
+        return History.of(source).tasks if Path(source).expanduser().exists() else ()
+    return ()
 
 
 def _run(request: Request, listener: Listener) -> Result:

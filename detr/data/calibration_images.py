@@ -110,7 +110,7 @@ def _opened(
     """The dataset, and the split that is reported on, with the chosen classes."""
     # Set only now: while the dataset is opened, that key would have every one of its images decoded.
     dataset = replace(
-        open_dataset(config, tasks=tasks, asked=[task.name for task in tasks]),
+        open_dataset(config, tasks=tasks),
         config=replace(config, skip_unreadable=True),
     )
     reported = dataset.split(name, lineage)

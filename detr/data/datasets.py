@@ -126,17 +126,9 @@ class Dataset:
         return self.splits[name]
 
 
-def open_dataset(
-    config: DataConfig, *, tasks: Sequence[ShapeTask] = (), asked: Collection[str] = ()
-) -> Dataset:
-    """Every split, to look at or to write again. Objects get those shapes of `tasks` that the files state; and those
-    that are `asked` for by name even if they must be made, as a rotated box is from an outline."""
-    dataset = read_dataset(config, tasks=tasks)
-    splits = {
-        name: replace(split, annotations=split.annotations.for_tasks({*dataset.stated, *asked}))
-        for name, split in dataset.splits.items()
-    }
-    return replace(dataset, splits=splits).divided()
+def open_dataset(config: DataConfig, *, tasks: Sequence[ShapeTask] = ()) -> Dataset:
+    """Every split, to look at or to write again. Objects get the shapes of `tasks`."""
+    return read_dataset(config, tasks=tasks).divided()
 
 
 def read_dataset(
@@ -201,16 +193,19 @@ def dataset_of(
                 "empty_split", config.root_name, f"{draft.name} has no {'boxes' if draft.ids else 'images'}"
             )
     classes = _join_classes(drafts, config.root_name)
-    splits = {draft.name: build_split(draft, classes, config, need_images, tasks) for draft in drafts}
-    problems = [problem for draft in drafts for problem in draft.problems]
-    own_ids = {draft.name: dict(draft.classes) for draft in drafts}
-    return Dataset(config, classes, splits, problems, own_ids=own_ids, stated=_stated_in(drafts))
-
-
-def _stated_in(drafts: Sequence[Draft]) -> frozenset[str]:
-    return frozenset(
+    stated = frozenset(
         task.name for task in SHAPE_TASKS if any(task.is_stated(draft.by_task) for draft in drafts)
     )
+    splits = {draft.name: build_split(draft, classes, config, need_images, tasks, stated) for draft in drafts}
+    problems = [problem for draft in drafts for problem in draft.problems]
+    own_ids = {draft.name: dict(draft.classes) for draft in drafts}
+    return Dataset(config, classes, _unified(splits, tasks), problems, own_ids=own_ids, stated=stated)
+
+
+def _unified(splits: dict[str, Split], tasks: Sequence[ShapeTask]) -> dict[str, Split]:
+    for task in tasks if splits else ():
+        splits = dict(zip(splits, task.unified(list(splits.values())), strict=True))
+    return splits
 
 
 def _read_joined(config: DataConfig, tasks: Sequence[ShapeTask], labels_of: str | None) -> Dataset:
@@ -240,8 +235,10 @@ def _read_joined(config: DataConfig, tasks: Sequence[ShapeTask], labels_of: str 
 
     parts: list[dict[str, Split]] = []
     problems: list[Problem] = []
+    stated: frozenset[str] = frozenset()
     for each, own_drafts, own in zip(configs, drafts, roles, strict=True):
         dataset = dataset_of(own_drafts, each, need_images, tasks)
+        stated |= dataset.stated
         parts.append({role: dataset.splits[name] for role, name in own.items()})
         for role, name in own.items():
             problems += [
@@ -251,8 +248,7 @@ def _read_joined(config: DataConfig, tasks: Sequence[ShapeTask], labels_of: str 
         log.info("Images of %s: %s.", each.root_name, counts)
     classes, splits = join_datasets(parts, [offered_classes(_folder_of(each.roots[0])) for each in configs])
     homes = np.where(holds_out, range(len(parts)), NEVER).repeat([len(own.get("train", ())) for own in parts])
-    splits = _on_one_scale(splits, config, need_images)
-    stated = _stated_in([draft for own in drafts for draft in own])
+    splits = _on_one_scale(_unified(splits, tasks), config, need_images)
     return Dataset(
         config, classes, splits, problems, homes=homes if need_images and len(homes) else None, stated=stated
     )

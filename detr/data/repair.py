@@ -1,6 +1,6 @@
 """From a draft to a split: find each image, hold its declared size against it, and repair the boxes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -19,9 +19,17 @@ _UNREMARKABLE = 1.01  # pixels: by as much a box juts out where a tool counts fr
 
 
 def build_split(
-    draft: Draft, classes: Classes, config: DataConfig, need_images: bool, tasks: Sequence[ShapeTask] = ()
+    draft: Draft,
+    classes: Classes,
+    config: DataConfig,
+    need_images: bool,
+    tasks: Sequence[ShapeTask] = (),
+    stated: Collection[str] = (),
 ) -> Split:
-    """The usable images and boxes. What is left out or changed is noted in the draft's problems."""
+    """The usable images and boxes. What is left out or changed is noted in the draft's problems.
+
+    `stated` are the tasks whose shapes any split of the dataset has.
+    """
     declared = np.frombuffer(draft.sizes).reshape(-1, 2)
     known = np.asarray(((declared >= 1) & (declared < 2**31)).all(1))
     declared = np.rint(np.where(known[:, None], declared, 0)).astype(np.int64)
@@ -76,7 +84,12 @@ def build_split(
         draft.note("empty_split", draft.sources[0], detail)
     for task in tasks:
         by_task[task.name], faults = task.labelled(
-            draft.by_task, order, boxes, None if scales is None else scales[kept], sizes[images]
+            draft.by_task,
+            task.name in stated,
+            order,
+            boxes,
+            None if scales is None else scales[kept],
+            sizes[images],
         )
         for row, fault in faults.items():
             detail = f"the {task.label} of {_box_on(draft, files, images[row], boxes[row])} {fault}"

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from detr.config import ModelConfig
 from detr.errors import InputError
 from detr.evaluation.result_fit import refuse_other_classes, refuse_other_scales
 from detr.evaluation.result_ids import check_file_names, images_of, key_of, labels_by_id, labels_by_name
@@ -57,9 +56,7 @@ class ResultsFile:
             if not isinstance(row, dict):
                 raise InputError(f"{path}: detection {number} is {_short(row)}. The file should be {_FORM}.")
         self.tasks = tuple(
-            task.as_in(ModelConfig())
-            for task in SHAPE_TASKS
-            if any(row.get(task.result_key) for row in self._rows)
+            task.asked() for task in SHAPE_TASKS if any(row.get(task.result_key) for row in self._rows)
         )
 
     def on(self, split: Split) -> DetectionTable:

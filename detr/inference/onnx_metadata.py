@@ -89,7 +89,7 @@ class Metadata:
                 precision=export.precision,
                 raw=export.raw,
                 tasks=tuple(
-                    task.from_json(header[task.name]) for task in SHAPE_TASKS if header.get(task.name)
+                    task.from_json(header[task.name]).asked() for task in SHAPE_TASKS if header.get(task.name)
                 ),
                 lineage=Lineage.from_json(header),
             )

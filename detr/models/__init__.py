@@ -5,8 +5,8 @@ from detr.models.backbones import Backbone, build_backbone
 from detr.models.deformable import DeformableDetector
 from detr.models.dense import DenseDetector
 from detr.models.detector import Detector
-from detr.models.roles import Role
 from detr.ops.products import use_fast_products
+from detr.structures.roles import Role
 
 __all__ = ["Backbone", "Detector", "Role", "build_backbone", "build_model"]
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from detr.config import ModelConfig
 from detr.models.grid import Grid
-from detr.models.roles import Role
 from detr.ops.deformable_attention import deformable_attention
 from detr.ops.layers import linear
 from detr.ops.products import runs_on_cpu
+from detr.structures.roles import Role
 
 
 class DeformableAttention(nn.Module):

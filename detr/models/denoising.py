@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from detr.config import DenoisingConfig
 from detr.models.queries import Queries
-from detr.models.roles import Role
 from detr.ops.boxes import logit, to_centres, to_corners
 from detr.runtime.devices import send
 from detr.structures.batch import Targets
 from detr.structures.predictions import DenoisingMatching
+from detr.structures.roles import Role
 
 
 class Denoising(nn.Module):

@@ -9,10 +9,10 @@ from detr.config import ModelConfig
 from detr.models.backbones import Backbone
 from detr.models.detector import Detector
 from detr.models.grid import cell_positions, unpadded_cells
-from detr.models.roles import Role
 from detr.ops.layers import MLP, Attention, TransformerLayer
 from detr.structures.batch import Batch
 from detr.structures.predictions import Outputs, Predictions
+from detr.structures.roles import Role
 
 _MASKED = -1e4  # as good as minus infinity under a softmax, and finite in half precision
 

@@ -16,12 +16,12 @@ from detr.config import ModelConfig
 from detr.models.grid import Grid
 from detr.models.proposals import top_indices
 from detr.models.queries import Queries
-from detr.models.roles import Role
 from detr.ops.boxes import to_centres
 from detr.ops.duplicates import overlap_with_earlier
 from detr.ops.layers import MLP, class_head, linear, take
 from detr.ops.sine import sine
 from detr.structures.predictions import EdgeDistributions, Outputs, TaskAlignedMatching
+from detr.structures.roles import Role
 
 _BINS, _FARTHEST = 12, 16  # an edge lies up to this many cells from its token
 # About ten tokens score high on each object, so the distinct proposals are sought among many more than are kept.

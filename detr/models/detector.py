@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from detr.config import ModelConfig
 from detr.models.backbones import Backbone
-from detr.models.roles import Role, is_inside, paths_with
 from detr.ops.boxes import to_corners
 from detr.ops.layers import TransformerLayer, take
 from detr.structures.detections import Decoded
 from detr.structures.predictions import Predictions
+from detr.structures.roles import Role, is_inside, paths_with
 from detr.tasks import tasks_of
 
 

@@ -10,10 +10,10 @@ from detr.config import ModelConfig
 from detr.models.grid import Grid
 from detr.models.proposals import anchors_of, top_indices
 from detr.models.queries import Queries
-from detr.models.roles import Role
 from detr.ops.boxes import apply_deltas
 from detr.ops.layers import box_head, class_head, linear, take
 from detr.structures.predictions import HungarianMatching, Outputs
+from detr.structures.roles import Role
 
 _NEVER = -1e4  # the score of a token that may not propose
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from detr.models.grid import Grid
-from detr.models.roles import Role
 from detr.ops.layers import box_head, class_head, linear, take
 from detr.structures.predictions import HungarianMatching, Outputs
+from detr.structures.roles import Role
 
 
 def top_indices(scores: Tensor, count: int) -> Tensor:

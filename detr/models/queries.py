@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.grid import Grid
 from detr.models.proposals import Candidates, ProposalFeatures, ProposalHead, top_indices
-from detr.models.roles import Role
 from detr.ops.layers import linear, take
 from detr.ops.sine import sine
 from detr.structures.predictions import Outputs
+from detr.structures.roles import Role
 
 
 @dataclass

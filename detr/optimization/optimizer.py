@@ -5,8 +5,8 @@ from torch import nn
 
 from detr.config import TrainConfig
 from detr.models import Detector, Role
-from detr.models.roles import is_inside
 from detr.optimization.muon import MuonWithAdamW
+from detr.structures.roles import is_inside
 
 _LEAST_MUON_SIDE = 64  # thinner matrices are heads and embeddings, which Muon does not suit
 

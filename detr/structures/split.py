@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
@@ -196,6 +196,11 @@ class Split:
             own = np.asarray(classes.labels_in(self.classes), np.int64)
             unlabelled = unlabelled[:, own] & (own >= 0)
         return replace(self, classes=classes, offsets=offsets, annotations=annotations, unlabelled=unlabelled)
+
+    def with_shapes(self, task: str, shapes: Any) -> "Split":
+        return replace(
+            self, annotations=replace(self.annotations, by_task={**self.annotations.by_task, task: shapes})
+        )
 
     def with_more(self, images: np.ndarray, annotations: Annotations) -> "Split":
         """With these objects, each on the image that `images` gives, after that image's own."""

@@ -15,7 +15,7 @@ SHAPE_TASKS: tuple[ShapeTask, ...] = (Masks(), Rotated(), Keypoints())
 
 def tasks_of(config: ModelConfig, classes: int = 0) -> tuple[ShapeTask, ...]:
     """Beside boxes."""
-    return tuple(task.as_in(config, classes) for task in SHAPE_TASKS if getattr(config, task.name))
+    return tuple(task.as_in(config, classes).asked() for task in SHAPE_TASKS if getattr(config, task.name))
 
 
 def tasks_named(names: Iterable[str]) -> tuple[ShapeTask, ...]:

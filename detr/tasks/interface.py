@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -78,6 +79,7 @@ class Task(ABC):
         """What AP puts its thresholds on. Against a crowd, it is the share of the detection that lies inside."""
 
 
+@dataclass(frozen=True, kw_only=True)
 class ShapeTask(Task):
     singular: ClassVar[str]  # as in "mask AP", `mask_AP` and the module `mask_head`
     label: ClassVar[str]  # what an object needs to teach it, as in "has no outline"
@@ -88,6 +90,12 @@ class ShapeTask(Task):
     gives_corners: ClassVar[bool] = False  # see `Instances.corners`. Its raw output is then those.
     decides: ClassVar[bool] = True  # whether its AP has a say in the best weights and NMS
     detail: ClassVar[float] = 1  # it wants objects so many times as large at the input as boxes do
+
+    # A model or a results file has it. Otherwise a reader gives only such shapes as the usual files state.
+    is_asked: bool = field(default=False, compare=False)
+
+    def asked(self) -> Self:
+        return replace(self, is_asked=True)
 
     def as_in(self, config: ModelConfig, classes: int = 0) -> Self:
         """With what prediction needs to know of that model. An export stores that as `to_json` gives it."""
@@ -109,14 +117,18 @@ class ShapeTask(Task):
         return bool(stated[self.name].rows)
 
     def labelled(
-        self, stated: Mapping[str, Any], rows: np.ndarray, boxes: np.ndarray, *pixels: Any
+        self, stated: Mapping[str, Any], in_dataset: bool, *objects: Any
     ) -> tuple[LabelledShapes, dict[int, str]]:
-        """As `StatedShapes.checked`. A task may also make its shapes from another's."""
-        return stated[self.name].checked(rows, boxes, *pixels)
+        """As `StatedShapes.checked`, or made from another task's. `in_dataset` is `is_stated` of any split."""
+        return stated[self.name].checked(*objects)
 
-    def taught(self, train: Split) -> tuple[dict[str, Any], LabelledShapes]:
-        """The `model.*` keys that follow from the labels, and their shapes as such a model is taught them."""
-        return {}, train.annotations.by_task[self.name]
+    def unified(self, splits: Sequence[Split]) -> list[Split]:
+        """With shapes that mean the same in all of them."""
+        return list(splits)
+
+    def model_keys(self, train: Split) -> dict[str, Any]:
+        """The `model.*` keys that follow from the labels."""
+        return {}
 
     def augmentation(self, train: Split) -> tuple[dict[str, Any], str]:
         """The `data.*` keys that suit the labels, unless the user has set them; and the reason."""

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 
@@ -58,12 +59,14 @@ def transfer(source: TrainedModel, target: TrainedModel, backbone_only: bool = F
         for name, tensor in old.items()
         if name in new and (with_backbone if name.startswith("backbone.") else with_transformer)
     }
-    by_class, objectness, by_query = map(
-        target.module.tensors_with, (Role.CLASS_ROWS, Role.OBJECTNESS_ROW, Role.QUERY_ROWS)
+    by_class, objectness, by_query, by_name = map(
+        target.module.tensors_with, (Role.CLASS_ROWS, Role.OBJECTNESS_ROW, Role.QUERY_ROWS, Role.NAMED_ROWS)
     )
 
     def fits(name: str) -> bool:
-        first_axis = 1 if name in by_class | objectness | by_query else 0  # these may have other rows
+        first_axis = (
+            1 if name in by_class | objectness | by_query | by_name else 0
+        )  # these may have other rows
         return old[name].shape[first_axis:] == new[name].shape[first_axis:]
 
     # A layer's bias is of no use without its weight.
@@ -87,6 +90,14 @@ def transfer(source: TrainedModel, target: TrainedModel, backbone_only: bool = F
             new[name][0] = old[name][0]
         elif name in by_class:
             new[name][list(rows)] = old[name][list(rows.values())]
+        elif name in by_name:
+            owner, _, layer = _layer(name).rpartition(".")
+            theirs, ours = (
+                cast(Any, each.module.get_submodule(owner)).row_names[layer] for each in (source, target)
+            )
+            for row, own in enumerate(ours):
+                if own in theirs or len(ours) == len(theirs):  # renamed, if they are as many
+                    new[name][row] = old[name][theirs.index(own) if own in theirs else row]
         elif name in by_query and len(old[name]) != len(new[name]):
             shared = min(len(old[name]), len(new[name]))
             new[name][:shared] = old[name][:shared]

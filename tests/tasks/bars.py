@@ -53,7 +53,10 @@ def write_bars(root, counts, size=(96, 96), seed=0):
 
 
 def opened(root, *asked):
-    return open_dataset(DataConfig(root=str(root)), tasks=SHAPE_TASKS, asked=asked)
+    return open_dataset(
+        DataConfig(root=str(root)),
+        tasks=[task.asked() if task.name in asked else task for task in SHAPE_TASKS],
+    )
 
 
 def shapes(root, task, *asked):

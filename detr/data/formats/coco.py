@@ -61,7 +61,7 @@ def find(root: Path, listing: Listing) -> list[Path]:
 
 def read_dataset(files: list[Path], request: DatasetRequest) -> list[Draft]:
     root = request.root
-    if any(isinstance(task, Keypoints) and task.is_of_a_model for task in request.tasks):
+    if any(isinstance(task, Keypoints) and task.is_asked for task in request.tasks):
         files = [each if (each := _beside(path, "person_keypoints")).is_file() else path for path in files]
     by_split: dict[str, list[Path]] = {}
     for path in files:
@@ -105,7 +105,10 @@ def read(request: SplitRequest) -> Draft:
         split, ImageFinder(images or root, [images] if images else likely, split), unnamed_numbers=True
     )
     document, annotations = _parse(
-        path, reads_outlines=any(isinstance(task, Masks | Rotated) for task in request.tasks)
+        path,
+        reads_outlines=any(
+            isinstance(task, Masks) or (isinstance(task, Rotated) and task.is_asked) for task in request.tasks
+        ),
     )
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
         refuse_foreign(path)

@@ -54,6 +54,7 @@ class Collector:
         self.names: dict[int, str] = {}  # of such numbers, if the file has them
         self.links: list[tuple[str, str]] = []  # between keypoints, by their names
         self.flip_idx: Any = ()
+        self.points_are_in_order = False
         self._poses: list[
             tuple[int, int, Mapping[str, Sequence[float]]]
         ] = []  # each with its box's row and label
@@ -181,11 +182,14 @@ class Collector:
 
     def _add_poses(self) -> None:
         """A class has the points that any of its objects has."""
-        stated, by_label = self.draft.by_task["keypoints"], dict[int, dict[str, int]]()
+        stated, by_label = self.draft.by_task["keypoints"], dict[int, list[str]]()
         for _, label, points in self._poses:
-            for name in points:
-                (names := by_label.setdefault(label, {})).setdefault(name, len(names))
-        for label, names in by_label.items():
+            known = by_label.setdefault(label, [])
+            known += [name for name in points if name not in known]
+        for label, known in by_label.items():
+            if not self.points_are_in_order:  # or results without names would depend on which was drawn first
+                known.sort()
+            names = {name: place for place, name in enumerate(known)}
             links = [(names[a], names[b]) for a, b in dict.fromkeys(self.links) if a in names and b in names]
             stated.skeletons[label] = Skeleton.of(names, links, self.flip_idx)
         for row, label, points in self._poses:

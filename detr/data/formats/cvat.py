@@ -51,6 +51,7 @@ def _collect_image(element: Element, path: Path, collector: Collector) -> None:
     height, width = (number(element.get(side)) for side in ("height", "width"))
     name, subset = element.attrib["name"].strip(), element.get("subset", "")
     image = collector.image(name, path, height, width, subset, once=True)
+    collector.points_are_in_order |= element.find("skeleton") is not None
     # A tag describes the whole image.
     collector.shapes(image, (_shape(each, path) for each in element if each.tag != "tag"))
 

@@ -39,7 +39,7 @@ def collect(path: Path, collector: Collector) -> None:
     for key in names:
         collector.label(str(key))
     collector.flip_idx, points = header.get("flip_idx"), tuple(map(int, header.get("kpt_shape") or (0, 3)))
-    collector.numbered = draft.relative = True
+    collector.points_are_in_order = collector.numbered = draft.relative = True
     draft.where_images_are = "; its url is never fetched, so put it in images/SPLIT beside the labels"
 
     for record in values:

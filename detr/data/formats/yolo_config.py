@@ -21,7 +21,7 @@ MAX_YAML_VALUES = 100_000  # ImageNet-21k's numbered classes are 44,000
 NAME_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels", "labels.txt", "names.txt")
 _ROW = re.compile(rb"^[ \t]*\d+(\.0*)?([ \t,;]+[-+]?[.\d][-+.\deE]*){4}", re.MULTILINE)
 DOTA_ROW = re.compile(
-    rb"^[ \t]*([-+]?[.\d][-+.\deE]*[ \t,]+){8}(?![-+.\d\s,#]|nan|inf)", re.MULTILINE | re.IGNORECASE
+    rb"^[ \t]*([-+]?[.\d][-+.\deE]*[ \t,]+){8}(?=[^-+.\d\s,#;])(?!nan|inf)", re.MULTILINE | re.IGNORECASE
 )
 _CLASS_KEY = re.compile(rb"""(?<![\w.-])(names|nc)["']?\s*:""", re.IGNORECASE)
 

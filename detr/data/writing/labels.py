@@ -12,15 +12,16 @@ import yaml
 
 from detr.data.formats.yolo_rows import box_as_polygon
 from detr.data.writing.label_studio import write_label_studio
-from detr.data.writing.parts import polygons, rotated_boxes, with_one_skeleton_a_class, xml_text
+from detr.data.writing.parts import polygons, rotated_boxes, with_skeletons, xml_text
 from detr.errors import InputError
 from detr.io.events import log
 from detr.io.files import write_json, write_text
-from detr.structures.quadrilaterals import sides_of
+from detr.structures.quadrilaterals import of_corners, sides_of
 from detr.structures.split import Split
 from detr.tasks.keypoints.skeleton import Skeleton, most_points
 from detr.tasks.masks.polygons import NO_OUTLINE, outline_of, polygons_of, rle_of
 from detr.tasks.masks.rle import for_json
+from detr.tasks.rotated.found import FoundRotated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,7 @@ class Writer:
 
 
 def write_coco(splits: Sequence[Split], root: Path) -> None:
-    splits, skeletons = with_one_skeleton_a_class(splits)
+    splits, skeletons = with_skeletons(splits)
     for split in splits:
         numbered = split.numeric_ids.all()  # most other tools take nothing else
         ids = [split.image_id(image) if numbered else image + 1 for image in range(len(split))]
@@ -82,7 +83,9 @@ def _further_shapes(split: Split) -> Iterator[dict[str, Any]]:
     poses = split.annotations.by_task.get("keypoints")
     lists = [[]] * len(split.boxes) if poses is None else poses.lists()
     for corners, points in zip(rotated_boxes(split.annotations), lists, strict=True):
-        entry: dict[str, Any] = {"rotated": sides_of(corners).tolist()} if len(corners) else {}
+        entry: dict[str, Any] = (
+            {"rotated": FoundRotated(corners[None]).as_array()[0].tolist()} if len(corners) else {}
+        )
         if points:
             points[2::3] = flags = list(map(int, points[2::3]))
             entry |= {"keypoints": points, "num_keypoints": sum(map(bool, flags))}
@@ -109,9 +112,14 @@ def _lvis_lists(split: Split, image: int) -> dict[str, list[int]]:
 
 
 def write_yolo(splits: Sequence[Split], root: Path) -> None:
-    splits, skeletons = with_one_skeleton_a_class(splits)
+    splits, skeletons = with_skeletons(splits)
     names = splits[0].classes.names
-    has_polygons = any(split.labelled(task).any() for split in splits for task in ("masks", "rotated"))
+    has_rotated = any(split.labelled("rotated").any() for split in splits)
+    has_polygons = has_rotated or any(split.labelled("masks").any() for split in splits)
+    if has_rotated and not any(skeletons):
+        log.info(
+            "Some boxes are rotated, so every row has corners. model.rotated=false leaves the angles out."
+        )
     if has_polygons and any(skeletons):
         log.warning(
             "YOLO's rows hold keypoints or polygons, so the polygons are left out. --format coco keeps both."
@@ -121,7 +129,12 @@ def write_yolo(splits: Sequence[Split], root: Path) -> None:
         x, y, w, h = box
         numbers = [x + w / 2, y + h / 2, w, h, *points.ravel().tolist()]
         if has_polygons and not any(skeletons):
-            numbers = (polygon if len(polygon) else box_as_polygon(x, y, x + w, y + h)).ravel().tolist()
+            upright = (
+                of_corners(np.array([x, y, x + w, y + h]))
+                if has_rotated
+                else box_as_polygon(x, y, x + w, y + h)
+            )
+            numbers = (polygon if len(polygon) else upright).ravel().tolist()
         return " ".join([str(label), *(f"{number:.8f}" for number in numbers)]) + "\n"
 
     for split in splits:
@@ -168,14 +181,14 @@ def write_voc(splits: Sequence[Split], root: Path) -> None:
             ):
                 item = _element("object", name=split.classes.names[label], difficult=int(crowd))
                 item.append(_element("bndbox", xmin=x, ymin=y, xmax=x + w, ymax=y + h))
-                if len(rotated):  # as roLabelImg does
+                if len(rotated) and np.array_equal(polygon, rotated):  # as roLabelImg does
                     cx, cy, across, down, degrees = sides_of(rotated).tolist()
                     item.append(
                         _element(
                             "robndbox", cx=cx, cy=cy, w=across, h=down, angle=math.radians(degrees % 360)
                         )
                     )
-                if len(polygon) and not np.array_equal(polygon, rotated):  # as Roboflow extends the format
+                elif len(polygon):  # as Roboflow extends the format
                     corners = enumerate(polygon.tolist(), 1)
                     points = {
                         f"{axis}{n}": value

@@ -6,10 +6,10 @@ from typing import ClassVar, Self
 from torch import Tensor, nn
 
 from detr.io.events import log
-from detr.models.roles import Role
 from detr.ops.attention import fast_attention
 from detr.structures.batch import Batch
 from detr.structures.preprocessing import IMAGENET_MEAN, IMAGENET_STD
+from detr.structures.roles import Role
 
 
 class Backbone(nn.Module):

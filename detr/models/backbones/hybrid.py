@@ -14,10 +14,10 @@ from detr.config import BackboneConfig
 from detr.errors import InputError
 from detr.models.backbones.base import Backbone
 from detr.models.backbones.vit import is_plain_vit, plain_vit
-from detr.models.roles import Role
 from detr.ops.attention import fast_attention
 from detr.ops.layers import conv_norm
 from detr.structures.batch import CONTEXT_STRIDE, Batch, context_cells
+from detr.structures.roles import Role
 
 
 class Context(nn.Module):

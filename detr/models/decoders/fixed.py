@@ -9,10 +9,10 @@ from detr.config import ModelConfig
 from detr.models.decoders.layer import DecoderLayer, LayerStack, Relation, attention_bias, box_sines
 from detr.models.grid import Grid
 from detr.models.queries import Queries
-from detr.models.roles import Role
 from detr.ops.boxes import apply_deltas
 from detr.ops.layers import MLP, box_head, class_head
 from detr.structures.predictions import HungarianMatching, Outputs
+from detr.structures.roles import Role
 
 
 class FixedDecoder(LayerStack):

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from detr.config import ModelConfig
 from detr.models.deformable_attention import DeformableAttention
 from detr.models.grid import Grid
-from detr.models.roles import Role
 from detr.ops.layers import MLP, Attention, TransformerLayer
 from detr.ops.relation_bias import FEATURES, relation_bias
 from detr.ops.sine import sine
+from detr.structures.roles import Role
 
 
 class Relation(nn.Module):

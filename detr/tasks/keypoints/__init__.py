@@ -11,7 +11,7 @@ import numpy as np
 from detr.errors import InputError
 from detr.tasks.interface import RawSteps, ShapeTask, Similarity, Window
 from detr.tasks.keypoints.found import FoundPoses
-from detr.tasks.keypoints.poses import Poses
+from detr.tasks.keypoints.poses import Poses as Poses
 from detr.tasks.keypoints.similarity import aligned, oks, within_reach
 from detr.tasks.keypoints.skeleton import Skeleton, joined_by_class, most_points
 from detr.tasks.keypoints.stated import StatedPoses
@@ -37,7 +37,6 @@ class Keypoints(ShapeTask):
     cap, unlabelled_as_crowd, detail = 20, False, 4
 
     skeletons: tuple[Skeleton, ...] = ()  # by label
-    is_of_a_model: bool = False  # and not only looked for, in case the labels have any
 
     def as_in(self, config: ModelConfig, classes: int = 0) -> Self:
         try:
@@ -46,9 +45,7 @@ class Keypoints(ShapeTask):
             raise InputError(
                 f"model.skeletons is damaged ({error}). Leave it out; a run fills it in."
             ) from None
-        return replace(
-            self, skeletons=skeletons + (Skeleton(),) * (classes - len(skeletons)), is_of_a_model=True
-        )
+        return replace(self, skeletons=skeletons + (Skeleton(),) * (classes - len(skeletons)))
 
     def to_json(self) -> list[dict[str, Any]]:
         return [skeleton.to_json() for skeleton in self.skeletons]
@@ -56,15 +53,23 @@ class Keypoints(ShapeTask):
     def from_json(self, value: Any) -> Self:
         if not isinstance(value, list):
             raise ValueError("keypoints should be a list of skeletons")
-        return replace(self, skeletons=tuple(map(Skeleton.from_json, value)), is_of_a_model=True)
+        return replace(self, skeletons=tuple(map(Skeleton.from_json, value)))
 
     def stated_shapes(self) -> StatedPoses:
         return StatedPoses()
 
-    def taught(self, train: Split) -> tuple[dict[str, Any], Poses]:
-        skeletons = skeletons_of([train])
-        poses = train.annotations.by_task[self.name].arranged(skeletons, train.labels)
-        return {"model.skeletons": [skeleton.to_json() for skeleton in skeletons]}, poses
+    def unified(self, splits: Sequence[Split]) -> list[Split]:
+        """Each class gets one skeleton, with all the points that its objects have."""
+        skeletons = skeletons_of(splits)
+        return [
+            split.with_shapes(
+                self.name, split.annotations.by_task[self.name].arranged(skeletons, split.labels)
+            )
+            for split in splits
+        ]
+
+    def model_keys(self, train: Split) -> dict[str, Any]:
+        return {"model.skeletons": [skeleton.to_json() for skeleton in skeletons_of([train])]}
 
     def augmentation(self, train: Split) -> tuple[dict[str, Any], str]:
         for name, skeleton in zip(train.classes.names, skeletons_of([train]), strict=True):

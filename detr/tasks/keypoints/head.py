@@ -5,7 +5,8 @@ Both are learnt in cells of the box, so training needs no OKS sigmas. Classes sh
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from itertools import product
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +16,7 @@ from detr.config import ModelConfig
 from detr.ops.layers import take
 from detr.structures.batch import Batch
 from detr.structures.predictions import Outputs
+from detr.structures.roles import Role
 from detr.tasks.keypoints.skeleton import Skeleton, most_points
 from detr.tasks.regions import Examples, RegionReader, cell_centres
 
@@ -74,6 +76,7 @@ class Attempts:
 
 
 class KeypointHead(RegionReader):
+    roles: ClassVar = {"maps": Role.NAMED_ROWS, "presence": Role.NAMED_ROWS}
     cells: Tensor
     places: Tensor
     exists: Tensor
@@ -98,6 +101,7 @@ class KeypointHead(RegionReader):
         self.whole, self.middle = nn.Linear(wide, wide), _convolution(wide, wide)
         self.up = nn.ModuleList([_convolution(wide, channels), _convolution(channels, channels)])
         self.maps, self.presence = nn.Conv2d(channels, 3 * len(names), 1), nn.Linear(wide, len(names))
+        self.row_names = {"maps": list(product(names, range(3))), "presence": names}
 
     def forward(
         self, outputs: Outputs, memory: Tensor, finest: Tensor, grid: "Grid", batch: Batch

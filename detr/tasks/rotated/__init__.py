@@ -51,22 +51,23 @@ class Rotated(ShapeTask):
         return bool(stated[self.name].rows) or are_rectangles(stated["masks"].outlines())
 
     def labelled(
-        self, stated: Mapping[str, Any], rows: np.ndarray, boxes: np.ndarray, *pixels: Any
+        self, stated: Mapping[str, Any], in_dataset: bool, *objects: Any
     ) -> tuple[RotatedBoxes, dict[int, str]]:
-        """Among rotated boxes, an upright one has the angle 0. Among outlines, its angle is unknown."""
-        own, faults = stated[self.name].checked(rows, boxes, *pixels)
-        outlines, _ = stated["masks"].checked(rows, boxes, *pixels)
-        corners = RotatedBoxes.around(own).points
-        corners[~own.present] = RotatedBoxes.around(outlines[~own.present]).points
-        if stated[self.name].rows:
-            corners = quadrilaterals.footprints(RotatedBoxes(corners), xywh_to_corners(boxes))
-            corners[list(faults)] = np.nan
-        return RotatedBoxes(corners), faults
+        """To a model, an upright box among rotated ones has the angle 0. Among outlines, its angle is unknown."""
+        own, faults = stated[self.name].checked(*objects)
+        boxes = RotatedBoxes.around(own)
+        if self.is_asked or are_rectangles(stated["masks"].outlines()):
+            boxes.points[~own.present] = RotatedBoxes.around(
+                stated["masks"].checked(*objects)[0][~own.present]
+            ).points
+        if self.is_asked and in_dataset:
+            boxes = RotatedBoxes(quadrilaterals.footprints(boxes, xywh_to_corners(objects[1])))
+        boxes.points[list(faults)] = np.nan
+        return boxes, faults
 
     def augmentation(self, train: Split) -> tuple[dict[str, Any], str]:
-        sides = quadrilaterals.sides_of(train.annotations.by_task[self.name].points)
-        is_oblong = np.abs(np.log(sides[:, 2] / sides[:, 3])) > np.log(_OBLONG)
-        ways = np.exp(2j * np.radians(sides[:, 4])) * np.sign(sides[:, 2] - sides[:, 3])
+        _, _, long, short, degrees = FoundRotated(train.annotations.by_task[self.name].points).as_array().T
+        is_oblong, ways = long > _OBLONG * short, np.exp(2j * np.radians(degrees))
         sums = np.zeros(len(train.classes), complex)
         np.add.at(sums, train.labels[is_oblong], ways[is_oblong])
         if np.abs(sums).sum() < _ALIGNED * is_oblong.sum():
@@ -110,9 +111,10 @@ class Rotated(ShapeTask):
         )
 
     def errors(self, found: DetectionTable, objects: Annotations) -> tuple[str, np.ndarray]:
-        """Between their nearest sides, so at most 45."""
-        ours, theirs = (quadrilaterals.sides_of(each.by_task[self.name].points) for each in (found, objects))
-        return "degrees", np.abs((ours[:, 4] - theirs[:, 4] + 45) % 90 - 45)
+        """Between the long sides; or for a box that is nearly square, between the nearest ones."""
+        ours, theirs = (FoundRotated(each.by_task[self.name].points).as_array() for each in (found, objects))
+        period = np.where(theirs[:, 2] > _OBLONG * theirs[:, 3], 180, 90)
+        return "degrees", np.abs((ours[:, 4] - theirs[:, 4] + period / 2) % period - period / 2)
 
     def gaps(self, one: Mapping[str, np.ndarray], other: Mapping[str, np.ndarray]) -> np.ndarray:
         """Whichever corner each begins with."""

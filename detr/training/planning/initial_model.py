@@ -11,11 +11,11 @@ from detr.errors import InputError, did_you_mean
 from detr.inference.selection import least_scores
 from detr.io.events import log
 from detr.models import Detector, build_backbone, build_model
-from detr.models.roles import is_inside
 from detr.runs.checkpoint import Checkpoint
 from detr.structures.classes import Classes
 from detr.structures.detections import DetectionTable
 from detr.structures.preprocessing import Preprocessing
+from detr.structures.roles import is_inside
 from detr.structures.settings import InferenceSettings
 from detr.structures.split import Split
 from detr.structures.tiling import Tiling

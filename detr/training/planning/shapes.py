@@ -1,7 +1,5 @@
 """What the labels' further shapes decide about a run."""
 
-from dataclasses import replace
-
 from detr.config import Config, load_config
 from detr.config.schema import values_of
 from detr.data.splitting.pool import Pool
@@ -14,14 +12,13 @@ from detr.training.planning.auto import Choices, choose_flip
 
 def as_taught(config: Config, train: Split, is_resumed: bool = False) -> tuple[Config, Split]:
     for task in tasks_of(config.model):
-        keys, shapes = task.taught(train)
+        keys = task.model_keys(train)
         if is_resumed and any(values_of(config)[key] != value for key, value in keys.items()):
             raise InputError(
                 f"The labels have other {task.label}s than this run began with. Restore them, or start a new run "
                 "with train.init_from."
             )
-        annotations = replace(train.annotations, by_task={**train.annotations.by_task, task.name: shapes})
-        config, train = load_config(config, keys), replace(train, annotations=annotations)
+        config, (train,) = load_config(config, keys), task.unified([train])
     return config, train
 
 

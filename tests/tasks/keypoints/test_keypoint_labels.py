@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 
 import detr
+from detr.inference.predictor import Predictor
 from detr.tasks.keypoints.skeleton import Skeleton
+from detr.weights.transfer import transfer
 from tests.data.files import picture, write
 from tests.tasks.bars import opened, shapes
+from tests.tiny import lively_model
 
 NAMES = ["nose", "left_eye", "right_eye"]
 POSE = [50, 30, 2, 70, 40, 1, 0, 0, 0]  # visible, hidden and unlabelled
 SEEN = [50, 30, 2, 70, 40, 2, 0, 0, 0]  # in a format without flags
+BY_NAME = [70, 40, 2, 50, 30, 2]  # where the points are drawn one by one, in no order
 BOX, ROW = [40, 20, 60, 40], "0 0.35 0.4 0.3 0.4"
 SVG = (
     '&lt;line data-type="edge" data-node-from="1" data-node-to="2"&gt;&lt;/line&gt;'
@@ -79,7 +83,7 @@ FORMATS = {
                 ],
             }
         },
-        SEEN[:6],
+        BY_NAME,
     ),
 }
 
@@ -101,9 +105,8 @@ def test_every_format_gives_the_points(tmp_path, name):
         pytest.approx(expected)
     ]
     (skeleton,) = objects.by_task["keypoints"].skeletons
-    assert list(skeleton.names) == (
-        ["0", "1", "2"] if name in ("undescribed", "ndjson") else NAMES[: len(skeleton)]
-    )
+    others = {"undescribed": list("012"), "ndjson": list("012"), "labelme": ["left_eye", "nose"]}
+    assert list(skeleton.names) == others.get(name, NAMES)
     assert skeleton.links == (((0, 1),) if name in ("coco", "cvat") else ())
 
 
@@ -126,10 +129,10 @@ def two_kinds(root):
 @pytest.mark.parametrize("form", ["coco", "yolo", "label_studio"])
 def test_writers_keep_the_points_of_each_class(tmp_path, form):
     poses = shapes(detr.convert_data(two_kinds(tmp_path / "in"), tmp_path / "out", format=form), "keypoints")
-    face = SEEN[:6] if form == "label_studio" else POSE
+    face, names = (BY_NAME, ["left_eye", "nose"]) if form == "label_studio" else (POSE, NAMES)
     assert poses.lists() == [pytest.approx(face), pytest.approx([45, 25, 2]), []]
     assert [list(poses.skeletons[kind].names) for kind in poses.kinds] == [
-        NAMES[: len(face) // 3],
+        names,
         ["tip"],
         [],
     ]
@@ -189,3 +192,29 @@ def test_a_mirror_swaps_the_flags_with_the_points(tmp_path):
     mirrored = shapes(two_kinds(tmp_path), "keypoints").moved((-1, 1), (200, 0))
     assert mirrored.lists() == [[150, 30, 2, 0, 0, 0, 130, 40, 1], [155, 25, 2], []]
     assert np.array_equal(mirrored.clipped((100, 140)).targets(None, (100, 140))[0, :, 2], [0, 0, 1])
+
+
+def test_all_splits_have_the_points_that_any_has(tmp_path):
+    other = {"id": 1, "name": "face", "keypoints": ["paw", "nose"]}
+    files = {
+        "train.json": coco({"keypoints": POSE}),
+        "val.json": coco({"keypoints": [5, 6, 2, 7, 8, 2]}, categories=[other]),
+    }
+    splits = opened(dataset(tmp_path, files)).splits
+    assert [splits[name].annotations.by_task["keypoints"].lists() for name in ("train", "val")] == [
+        [[*POSE, 0, 0, 0]],
+        [[7, 8, 2, *[0] * 6, 5, 6, 2]],
+    ]
+
+
+def test_fine_tuning_carries_points_over_by_name():
+    source, target = (
+        lively_model("auto", {"model.keypoints": True, "model.skeletons": [{"names": list(names)}] * 3})
+        for names in ("ab", "cba")
+    )
+    transfer(source, target)
+    old, new = (
+        Predictor(each).predict(np.random.default_rng(0).random((64, 64, 3)), threshold=0)
+        for each in (source, target)
+    )
+    assert new.keypoints[:, [2, 1]] == pytest.approx(old.keypoints, abs=1e-3)

@@ -1,5 +1,6 @@
 """One rotated box in every format."""
 
+import json
 import math
 
 import numpy as np
@@ -85,7 +86,7 @@ def dataset(root, files):
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_gives_the_corners(tmp_path, name):
-    found = opened(dataset(tmp_path, FORMATS[name]))
+    found = opened(dataset(tmp_path, FORMATS[name]), "rotated")
     assert found.classes.names == ("ship",) and not found.problems
     assert corner_gap(found.splits["train"].annotations.corners, [CORNERS, UPRIGHT]) < 1e-3
     assert found.splits["train"].boxes[0] == pytest.approx([*CORNERS.min(0), *np.ptp(CORNERS, axis=0)])
@@ -95,13 +96,15 @@ def test_every_format_gives_the_corners(tmp_path, name):
 @pytest.mark.parametrize("name", ["yolo", "cvat"])
 def test_every_writer_keeps_them(tmp_path, name, form):
     written = detr.convert_data(dataset(tmp_path / "in", FORMATS[name]), tmp_path / "out", format=form)
-    assert shapes(written, "rotated").corners == pytest.approx(np.array([CORNERS, UPRIGHT]), abs=1e-3)
+    assert shapes(written, "rotated", "rotated").corners == pytest.approx(
+        np.array([CORNERS, UPRIGHT]), abs=1e-3
+    )
 
 
 def test_a_polygon_gives_its_smallest_rectangle_to_those_who_ask(tmp_path):
     polygon = np.r_[CORNERS[:2], [(CORNERS[1] + 3 * CORNERS.mean(0)) / 4], CORNERS[2:]].ravel().tolist()
     dataset(tmp_path, coco({"segmentation": [polygon]}, {"bbox": [10, 10, 20, 10]}))
-    assert shapes(tmp_path, "rotated") is None
+    assert not shapes(tmp_path, "rotated").present.any()
     rotated = shapes(tmp_path, "rotated", "rotated")
     assert rotated.corners[0] == pytest.approx(CORNERS, abs=1e-3) and rotated.present.tolist() == [
         True,
@@ -135,3 +138,36 @@ def test_a_damaged_rotated_box_leaves_its_upright_one(tmp_path):
     found = opened(dataset(tmp_path, coco(*({"area": 200} | each for each in entries))))
     assert found.splits["train"].labelled("rotated").tolist() == [False, False, True]
     assert [problem.kind for problem in found.problems] == ["bad_angle"] * 2
+
+
+def test_upright_boxes_count_in_a_split_that_has_no_other(tmp_path):
+    turned, upright = {"bbox": [70, 40, 60, 20], "attributes": {"rotation": 30}}, {"bbox": [10, 10, 20, 10]}
+    dataset(tmp_path, coco(turned) | {"val.json": coco(upright)["train.json"]})
+    assert opened(tmp_path, "rotated").splits["val"].annotations.corners.tolist() == [UPRIGHT]
+
+
+@pytest.mark.parametrize("form", ["coco", "yolo", "voc", "label_studio"])
+def test_an_outline_that_is_nearly_a_rectangle_is_written_as_it_is(tmp_path, form):
+    plate = [26, 10, 154, 16, 160, 90, 20, 80]
+    written = detr.convert_data(
+        dataset(tmp_path / "in", coco({"segmentation": [plate]})), tmp_path / "out", format=form
+    )
+    objects = opened(written).splits["train"].annotations
+    assert objects.by_task["masks"].points[:4].ravel() == pytest.approx(plate)
+    assert objects.boxes[0] == pytest.approx([20, 10, 140, 80])
+
+
+def test_coco_gets_the_one_convention_and_no_outline_for_an_upright_box(tmp_path):
+    source = coco({"bbox": [90, 20, 20, 60], "attributes": {"rotation": 10}}, {"bbox": [10, 10, 20, 10]})
+    written = detr.convert_data(dataset(tmp_path / "in", source), tmp_path / "out")
+    turned, upright = json.loads((written / "annotations" / "instances_train.json").read_bytes())[
+        "annotations"
+    ]
+    assert turned["rotated"] == pytest.approx([100, 50, 60, 20, -80]) and upright["segmentation"] == []
+
+
+def test_yolos_rows_are_not_taken_for_dotas_wherever_a_look_at_them_ends(tmp_path):
+    row = "0 0.1 0.1 0.5 0.2 0.4 0.6 0.05 0.5"
+    for padding in range(len(row) + 1):
+        dataset(tmp_path, {"a.txt": " " * padding + f"{row}\n" * 40, "classes.txt": "ship"})
+        assert opened(tmp_path).classes.names == ("ship",)

@@ -12,6 +12,7 @@ class Role(Enum):
     CLASS_ROWS = auto()  # one row for each class; fine-tuning carries them over by class name
     OBJECTNESS_ROW = auto()  # a class head of which only row 0 is used, and means "an object"
     QUERY_ROWS = auto()  # one row for each query; fine-tuning cuts or extends the table
+    NAMED_ROWS = auto()  # fine-tuning carries them over by the `row_names` of the module that lists them
     PRETRAINED = auto()  # trains at the backbone's learning rate
     CONTEXT = auto()  # pretrained too, but a ViT, which needs a lower learning rate still
     SAMPLING_OFFSETS = auto()  # trains at the offsets' learning rate

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from detr.config import Config, load_config
+from detr.config import Config, TrainConfig, load_config
 from detr.config.data import placeholder
 from detr.config.loading import Overrides, override_pairs, shipped_configs
 from detr.data.datasets import training_pool
@@ -111,19 +111,23 @@ def _possible_tasks(config: Config) -> list[ShapeTask]:
     """The model of `train.init_from` may bring its own. The plan drops those that it does not."""
     model, train = config.model, config.train
     inherits = (train.init_from or train.resume) and (train.auto or train.init_mode == "architecture")
-    brought = _tasks_in(train.init_from) if inherits and train.init_from else ()
+    brought = _brought(train) if inherits else ()
     further = {
         task.name: task for task in (*SHAPE_TASKS, *brought) if inherits and not model.states(task.name)
     }
     return list((further | {task.name: task for task in tasks_of(model)}).values())
 
 
-def _tasks_in(source: str) -> Sequence[ShapeTask]:
-    """Of a run or a weights file here. The plan says what is wrong with any other."""
+def _brought(train: TrainConfig) -> Sequence[ShapeTask]:
+    """By the run that is resumed, or by a model on this machine. The plan says what is wrong with either."""
     from detr.api.unseen import History
 
     with suppress(InputError):
-        return History.of(source).tasks if Path(source).expanduser().exists() else ()
+        run = train.output_dir if train.resume is True else train.resume
+        if run and (folder := RunFolder.of(Path(run).expanduser())):
+            return tasks_of(folder.read_config().model)
+        if train.init_from and Path(train.init_from).expanduser().exists():
+            return History.of(train.init_from).tasks
     return ()
 
 

@@ -16,7 +16,11 @@ import numpy as np
 
 import detr
 from detr.inference.predictor import Predictor
+from detr.structures.quadrilaterals import of_corners
+from detr.tasks.keypoints import Keypoints
+from detr.tasks.keypoints.skeleton import Skeleton
 from detr.tasks.masks import Masks
+from detr.tasks.rotated import Rotated
 from tests.inference.blocks import BlockFinder, picture
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -30,11 +34,12 @@ def encoded(image, format="PNG", **options):
 
 
 class Held(BlockFinder):
-    """It waits while `folder` has a file `hold`, notes its batches' sizes there, and may give masks."""
+    """It waits while `folder` has a file `hold`, notes its batches' sizes there, and may give shapes."""
 
-    def __init__(self, folder, masks=False, **options):
+    def __init__(self, folder, masks=False, points=False, **options):
         super().__init__(**options)
         self.folder, self.tasks = folder and Path(folder), (Masks(),) * masks
+        self.tasks += (Rotated(), Keypoints((Skeleton.of(["middle"]),) * 3)) * points
 
     def run(self, images, limit):
         if self.folder:
@@ -45,6 +50,12 @@ class Held(BlockFinder):
         found = super().run(images, limit)
         if not self.tasks:
             return found
+        if Rotated() in self.tasks:  # a diamond inside a square block
+            corners = of_corners(found.boxes)
+            poses = np.insert(corners.mean(2, keepdims=True), 2, 1, axis=3)
+            return replace(
+                found, further={"parallelograms": (corners + np.roll(corners, 1, 2)) / 2, "poses": poses}
+            )
         features = np.stack([image[:, 2::4, 2::4] / 255 - 0.5 for image in images])
         return replace(found, further={"mask_embeddings": np.eye(3)[found.labels], "mask_features": features})
 

@@ -121,6 +121,19 @@ def test_a_mask_is_drawn_on_its_pixels_of_the_upright_photo(page):
         assert drawn.getpixel(place) == pytest.approx(tuple(colour), abs=12)
 
 
+def test_a_rotated_box_and_its_keypoint_are_drawn_in_place_of_the_upright_box(browser):
+    with serving({"points": True}) as server, opened(browser, server) as page:
+        choose(page, ("a.png", encoded(picture((640, 512), ("red", 120, 120, 440, 440)))))
+        has_total(page, "1 object")
+        drawn = Image.open(download(page, "Picture"))
+    for place, colour in (
+        ((200, 360), colour_of(10)),
+        ((280, 280), colour_of(10)),
+        ((120, 430), (255, 0, 0)),
+    ):
+        assert drawn.getpixel(place) == pytest.approx(colour, abs=60)
+
+
 def test_photos_are_dropped_pasted_and_chosen_again(page):
     page.evaluate(SEND, ["drop", list(encoded(PHOTO))])
     has_total(page, "2 objects")

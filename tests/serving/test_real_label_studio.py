@@ -16,6 +16,7 @@ from detr.config import DataConfig
 from detr.data.datasets import open_dataset
 from detr.inference.predictor import Predictor
 from detr.tasks import SHAPE_TASKS
+from tests.inference.blocks import picture
 from tests.serving.served import BLOCKS, PHOTO, Held, encoded, serving, until
 
 pytestmark = pytest.mark.slow
@@ -138,3 +139,26 @@ def test_what_detr_label_writes_is_imported_as_the_manual_says(studio, tmp_path)
     assert [studio.get(task["data"]["image"]).content for task in export] == [encoded(PHOTO)] * 2
     (folder / "tasks.json").write_text(json.dumps(export), encoding="utf-8")
     has_the_blocks(folder, ["red", "lime", "blue"], True)
+
+
+def test_rotated_boxes_and_keypoints_come_back_from_it(studio, tmp_path):
+    picture((128, 128), ("red", 20, 20, 100, 100)).save(photo := tmp_path / "photo.png")
+    finder = Predictor(Held(None, points=True))
+    written = detr.label(finder, photo, tmp_path / "out", format="label_studio")
+    config = (written / "label_config.xml").read_text(encoding="utf-8")
+    project = call(studio, "POST", "/api/projects/", json={"title": "points", "label_config": config})["id"]
+    call(
+        studio,
+        "POST",
+        f"/api/projects/{project}/import",
+        json=json.loads((written / "tasks.json").read_bytes()),
+    )
+    (task,) = call(studio, "GET", f"/api/tasks/?project={project}")["tasks"]
+    (prediction,) = call(studio, "GET", f"/api/tasks/{task['id']}/")["predictions"]
+    call(studio, "POST", f"/api/tasks/{task['id']}/annotations/", json={"result": prediction["result"]})
+    exported = call(studio, "GET", f"/api/projects/{project}/export?exportType=JSON")
+    (written / "tasks.json").write_text(json.dumps(exported), encoding="utf-8")
+
+    objects = open_dataset(DataConfig(root=str(written)), tasks=SHAPE_TASKS).splits["train"].annotations
+    assert objects.corners == pytest.approx(finder.predict(photo).corners, abs=0.01)
+    assert objects.by_task["keypoints"].lists() == [pytest.approx([60, 60, 2])]

@@ -17,12 +17,16 @@ from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms.presets import PRESETS, build_augmentation
 from detr.inference.predictor import Predictor
 from detr.losses import Criterion, total_loss
+from detr.media.video import writing_video
 from detr.runs.folder import RunFolder
 from detr.structures.batch import Batch
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.quadrilaterals import areas, bounds, ious
+from detr.weights.file import save_weights
+from tests.inference.blocks import picture
+from tests.serving.served import Held
 from tests.tasks.bars import COLOURS, corner_gap, opened, write_bars
-from tests.tiny import REAL_TIME, lively_model
+from tests.tiny import REAL_TIME, lively_model, tiny_model
 from tests.training.runs import OVERFITTING, assert_same_end, train, train_auto
 
 BOTH = {"model.rotated": True, "model.keypoints": True}
@@ -235,3 +239,33 @@ def test_labels_without_them_are_refused(few_shapes, tmp_path, key):
     boxes = detr.convert_data(few_shapes, tmp_path / "boxes", {"model.masks": False})
     with pytest.raises(detr.InputError, match=f"{key}=false"):
         train(boxes, tmp_path / "run", {key: True})
+
+
+def test_kept_classes_and_unlabelled_images_teach_both_in_two_processes_and_resume(data, tmp_path):
+    old = tiny_model(("star",), overrides=BOTH | {"model.skeletons": [{"names": list("abc")}]})
+    save_weights(old.with_settings(threshold=0.001), source := tmp_path / "old.safetensors")
+    photos = write_bars(tmp_path / "more", {"train": 2}, seed=1) / "train"
+    keys = BOTH | {
+        "train.init_from": source,
+        "train.keep_classes": True,
+        "data.unlabelled": photos,
+        "train.epochs": 3,
+    }
+    whole = train(data, tmp_path / "whole", keys)
+    assert set(detr.load(whole.last).predict(photos / "train1.png", threshold=0).keypoint_names) == {
+        tuple(COLOURS),
+        tuple("abc"),
+    }
+    train(data, tmp_path / "cut", keys | {"train.max_steps": 3})
+    assert_same_end(train(data, tmp_path / "cut", keys | {"train.resume": True}).folder, whole.folder)
+    assert train(data, tmp_path / "two", keys, processes=2).steps == 3
+
+
+def test_tracks_carry_both(tmp_path):
+    with writing_video(clip := tmp_path / "clip.mp4", 10) as add:
+        for left in range(10, 40, 3):
+            add(picture((128, 128), ("red", left, 20, left + 40, 60)))
+    detr.track(Predictor(Held(None, points=True)), clip, json=tmp_path / "rows.json")
+    last = json.loads((tmp_path / "rows.json").read_bytes())[-1]
+    assert last["track"] == 1 and last["keypoints"] == pytest.approx([57, 40, 1], abs=1)
+    assert last["rotated"][:4] == pytest.approx([57, 40, 28.3, 28.3], abs=1.5)

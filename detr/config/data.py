@@ -48,7 +48,7 @@ class DataConfig(Section):
     flip: bool = setting(True, "Let the preset flip images horizontally.")
     rotation: float = setting(
         0.0,
-        "Turn half of the samples by up to so many degrees. With model.rotated, a run chooses it.",
+        "Turn half of the samples by up to so many degrees. With rotated boxes or keypoints, a run chooses it.",
         least=0,
         most=180,
     )

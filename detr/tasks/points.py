@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from detr.structures.instances import Instances
 from detr.tasks.masks.outlines import Outlines
 
+ALIGNED = 0.4  # the length of the mean of objects' directions, from 0 for all ways to 1 for one
 _FITTED_PIXELS = 400
 _CORRECTIONS, _ROUNDING = 3, 1.5  # rounds, and pixels
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import logging
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -15,6 +16,7 @@ from detr.cli import main
 from detr.config import DataConfig
 from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms.presets import PRESETS, build_augmentation
+from detr.data.transforms.sample import Sample
 from detr.inference.predictor import Predictor
 from detr.losses import Criterion, total_loss
 from detr.media.video import writing_video
@@ -22,6 +24,8 @@ from detr.runs.folder import RunFolder
 from detr.structures.batch import Batch
 from detr.structures.preprocessing import Preprocessing
 from detr.structures.quadrilaterals import areas, bounds, ious
+from detr.structures.split import Annotations, Split
+from detr.training.stepping.context_cache import ContextCache
 from detr.weights.file import save_weights
 from tests.inference.blocks import picture
 from tests.serving.served import Held
@@ -269,3 +273,48 @@ def test_tracks_carry_both(tmp_path):
     last = json.loads((tmp_path / "rows.json").read_bytes())[-1]
     assert last["track"] == 1 and last["keypoints"] == pytest.approx([57, 40, 1], abs=1)
     assert last["rotated"][:4] == pytest.approx([57, 40, 28.3, 28.3], abs=1.5)
+
+
+def test_quarter_turns_keep_upright_boxes_tight(data):
+    config, split = DataConfig(image_size=96, preset="basic", rotation=180), opened(data).splits["train"]
+    split, seen = replace(split, annotations=split.annotations.for_tasks()), set()
+    for seed in range(20):
+        sample = build_augmentation(config, Preprocessing(config.resize_rule()))(
+            split, 0, np.random.default_rng(seed)
+        )
+        rows, columns = np.nonzero(np.asarray(sample.image)[..., 1] > 190)
+        assert bounds(sample.boxes.reshape(-1, 2)) == pytest.approx(bounds(np.c_[columns, rows] + 0.5), abs=3)
+        seen.add(np.round(sample.view, 3).tobytes())
+    assert len(seen) >= 4
+
+
+def test_cached_features_turn_with_the_sample():
+    model = tiny_model(name="auto")
+    split = Split.of_images(
+        "a",
+        model.classes,
+        files=["a"],
+        sizes=[(64, 64)],
+        objects=[Annotations.of_boxes(np.zeros((0, 4)), np.zeros(0, int))],
+    )
+    features, sample = (
+        torch.randn(4, 4, 3),
+        Sample(Image.new("RGB", (64, 64)), np.zeros((0, 4)), np.zeros(0, int)),
+    )
+    view = sample.turned(90, (32, 32), (64, 64)).view
+    seen = ContextCache(model, split, 1e6, "fp32").view(
+        features, 0, torch.device("cpu"), view, (64, 64), (64, 64)
+    )
+    torch.testing.assert_close(seen, features.rot90(-1))
+
+
+def test_points_without_names_and_odd_names_outlast_config_yaml(data, tmp_path):
+    root = detr.convert_data(data, tmp_path / "data")
+    for file in (root / "annotations").iterdir():
+        text = file.read_text(encoding="utf-8").replace("left_end", "010").replace("right_end", "${no} 猫")
+        file.write_text(text, encoding="utf-8")
+    train(root, tmp_path / "run", {"model.keypoints": True, "train.max_steps": 1})
+    found = detr.load(detr.train(tmp_path / "run", {"train.max_steps": 2}).last).predict(
+        np.zeros((9, 9, 3), np.uint8), threshold=0
+    )
+    assert found.keypoint_names[0] == ("010", "${no} 猫")

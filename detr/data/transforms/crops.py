@@ -74,7 +74,7 @@ class AimedCrop:
         else:  # it may overshoot, so that the borders are seen as often as the middle
             corner = rng.uniform(-0.15 * window, zoomed - 0.85 * window)
         corner = np.rint(corner).astype(int).clip(0, zoomed - window)
-        if not (degrees := self.turn.degrees(rng)):
+        if not (degrees := self.turn.degrees(sample, rng)):
             return _window(sample, zoomed, corner, window)
         # From a wider window, so that the corners show the picture too.
         centre, reach = corner + window / 2, np.hypot(*window) / 2

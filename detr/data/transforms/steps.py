@@ -41,11 +41,15 @@ class Turn:
 
     most: float = 0  # degrees
 
-    def degrees(self, rng: np.random.Generator) -> float:
-        return rng.uniform(-self.most, self.most) if self.most and rng.random() < 0.5 else 0
+    def degrees(self, sample: Sample, rng: np.random.Generator) -> float:
+        if not self.most or rng.random() < 0.5:
+            return 0
+        if sample.corners is None and self.most >= 90:  # only these keep an upright box tight
+            return rng.choice([-90, 90, 180] if self.most == 180 else [-90, 90])
+        return rng.uniform(-self.most, self.most)
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        if not (degrees := self.degrees(rng)):
+        if not (degrees := self.degrees(sample, rng)):
             return sample
         return sample.turned(degrees, np.divide(sample.image.size, 2), sample.size).clipped(LEAST_VISIBLE)
 

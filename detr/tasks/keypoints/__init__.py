@@ -72,12 +72,16 @@ class Keypoints(ShapeTask):
         return {"model.skeletons": [skeleton.to_json() for skeleton in skeletons_of([train])]}
 
     def augmentation(self, train: Split) -> tuple[dict[str, Any], str]:
-        for name, skeleton in zip(train.classes.names, skeletons_of([train]), strict=True):
-            if skeleton.mirror() is None:
-                return {
-                    "data.flip": False
-                }, f"Neither flip_idx nor names say which keypoints of {name} a mirror swaps."
-        return {}, ""
+        keys: dict[str, Any] = {}
+        reasons = []
+        skeletons = zip(train.classes.names, skeletons_of([train]), strict=True)
+        if unknown := [name for name, skeleton in skeletons if skeleton.mirror() is None]:
+            keys["data.flip"] = False
+            reasons.append(f"Neither flip_idx nor names say which keypoints of {unknown[0]} a mirror swaps.")
+        if train.annotations.by_task[self.name].point_every_way():
+            keys["data.rotation"] = 180.0
+            reasons.append("The objects lie in all directions.")
+        return keys, " ".join(reasons)
 
     def head(self, config: ModelConfig, finest_channels: int) -> nn.Module:
         from detr.tasks.keypoints.head import KeypointHead

@@ -11,10 +11,11 @@ from PIL import Image, ImageDraw
 from detr.media.drawing import colour_of, stroke_for
 from detr.structures.quadrilaterals import bounds
 from detr.tasks.keypoints.skeleton import Skeleton, most_points
-from detr.tasks.points import Points
+from detr.tasks.points import ALIGNED, Points
 
 UNLABELLED, HIDDEN, VISIBLE = range(3)  # as in COCO
 _BORDER = 1.0  # pixels, by which a point may lie outside the picture
+_FEWEST_COMPARED, _MOST_COMPARED = 30, 2000  # objects
 _mirror_of = cache(Skeleton.mirror)
 
 
@@ -88,6 +89,18 @@ class Poses(Skeletal):
                     :, : len(skeleton)
                 ]
         return type(self)(table[..., :2], table[..., 2], labels.astype(int), tuple(skeletons))
+
+    def point_every_way(self) -> bool:
+        """Whether no line from a skeleton's first points to its others prefers a direction, or an axis."""
+        preferences = []
+        for _, rows in self.by_skeleton():
+            points = self.points[rows[:_MOST_COMPARED]] @ [1, 1j]
+            lines = points[:, :3, None] - points[:, None]
+            ways = np.nan_to_num(np.exp(1j * np.angle(lines))) * (lines != 0)
+            counts = np.count_nonzero(ways, 0)
+            sums = np.maximum(np.abs(ways.sum(0)), np.abs((ways**2).sum(0)))
+            preferences += (sums / counts.clip(1))[counts >= _FEWEST_COMPARED].tolist()
+        return max(preferences, default=1) < ALIGNED
 
     def clipped(self, size: tuple[int, int]) -> Self:
         is_on = np.abs(self.points - self.points.clip(0, size[::-1])).max(2) <= _BORDER

@@ -12,6 +12,7 @@ from detr.structures import quadrilaterals
 from detr.structures.detections import corners_to_xywh, xywh_to_corners
 from detr.tasks.interface import RawSteps, ShapeTask, Similarity, Window
 from detr.tasks.masks.stated import StatedOutlines
+from detr.tasks.points import ALIGNED
 from detr.tasks.rotated.found import FoundRotated
 from detr.tasks.rotated.labelled import RotatedBoxes, are_rectangles
 
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from detr.structures.split import Annotations, Split
 
 _OBLONG = 1.5  # from this aspect ratio on, a box shows which way its object lies
-_ALIGNED = 0.4  # the length of the mean of a class's directions, from 0 for all ways to 1 for one
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Rotated(ShapeTask):
         is_oblong, ways = long > _OBLONG * short, np.exp(2j * np.radians(degrees))
         sums = np.zeros(len(train.classes), complex)
         np.add.at(sums, train.labels[is_oblong], ways[is_oblong])
-        if np.abs(sums).sum() < _ALIGNED * is_oblong.sum():
+        if np.abs(sums).sum() < ALIGNED * is_oblong.sum():
             return {"data.rotation": 180.0}, "The objects lie in all directions."
         return {"data.rotation": 15.0}, "Most objects lie in about one direction."
 

@@ -5,6 +5,7 @@ import pytest
 
 import detr
 from detr.inference.predictor import Predictor
+from detr.tasks.keypoints import Keypoints
 from detr.tasks.keypoints.skeleton import Skeleton
 from detr.weights.transfer import transfer
 from tests.data.files import picture, write
@@ -218,3 +219,13 @@ def test_fine_tuning_carries_points_over_by_name():
         for each in (source, target)
     )
     assert new.keypoints[:, [2, 1]] == pytest.approx(old.keypoints, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("degrees", "turns"), [(range(0, 360, 9), True), ([0, 180] * 20, False), ([0, 120, 240], False)]
+)
+def test_samples_are_turned_only_if_the_objects_lie_in_all_directions(tmp_path, degrees, turns):
+    ends = 9 * np.exp(1j * np.radians(degrees))
+    entries = ({"keypoints": [70, 40, 2, 70 + end.real, 40 + end.imag, 2, 0, 0, 0]} for end in ends)
+    train = opened(dataset(tmp_path, {"train.json": coco(*entries)})).splits["train"]
+    assert Keypoints().augmentation(train)[0] == ({"data.rotation": 180} if turns else {})

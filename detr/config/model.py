@@ -252,7 +252,7 @@ class ModelConfig(Section):
         if dense and (self.relation or self.hybrid_queries or self.denoising.kind != "none"):
             return "The dense DETR has no relation bias, hybrid branch or denoising. Start from the config `detr`."
         if dense and (self.masks or self.rotated or self.keypoints):
-            return "The dense DETR finds only upright boxes. Start from another config, such as `auto`."
+            return "The dense DETR has no masks, rotated boxes or keypoints. Start from another config, such as `auto`."
         if not dense and self.levels < self.backbone.maps - self.edge_detail:
             return (
                 f"model.levels={self.levels} is below model.backbone.maps={self.backbone.maps}. Change one."

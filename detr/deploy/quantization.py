@@ -66,7 +66,7 @@ class Quantization:
         )
         for task, score in before.by_task.items():
             log.info(
-                "The score of the %s goes from %s to %s.", task, points(score), points(after.by_task[task])
+                "The score of model.%s goes from %s to %s.", task, points(score), points(after.by_task[task])
             )
             measure = "at worst, a score"
         change = f"{measure} {'falls' if self.loss >= 0 else 'rises'} by {abs(self.loss):.2f} points"

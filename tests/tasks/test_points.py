@@ -194,12 +194,22 @@ def test_a_raw_export_and_its_int8_keep_both(run, data, photo, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flag", ["fp16", "portable", "dynamic"])
+@pytest.mark.parametrize("flag", ["fp16", "portable"])
 def test_the_other_forms_keep_both(run, data, tmp_path, flag):
     found = detr.evaluate(detr.export(run.best, tmp_path / "m.onnx", **{flag: True}), data, split="train")
     assert (found["rotated"]["AP"], found["keypoints"]["AP"]) == pytest.approx(
         (run.metrics["rotated_AP"], run.metrics["keypoint_AP"]), abs=0.03
     )
+
+
+@pytest.mark.slow
+def test_a_file_of_free_batches_and_sizes_gives_both(photo, tmp_path):
+    model = lively_model("auto", BOTH | {"model.skeletons": [{"names": ["a", "b"]}, {"names": ["b"]}]})
+    save_weights(model, weights := tmp_path / "m.safetensors")
+    file = detr.export(weights, tmp_path / "m.onnx", dynamic=True)
+    found, expected = (detr.load(each).predict(photo, threshold=0)[:3] for each in (file, weights))
+    assert found.keypoints == pytest.approx(expected.keypoints, abs=0.1)
+    assert corner_gap(found.corners, expected.corners) < 0.1
 
 
 def test_a_resumed_run_ends_with_the_same_bits(data, tmp_path):

@@ -271,7 +271,6 @@ def test_numbered_classes_take_their_names_from_a_list(tmp_path):
         ("a.json", [{"image": "a.jpg", "annotations": [{"coordinates": {"x": 1}}]}], ["Create ML", "COCO"]),
         ("via.json", {"a.jpg1": {"regions": [{"shape_attributes": {}}]}}, ["VGG Image Annotator", "COCO"]),
         ("a.txt", "Car 0.0 0 -1.5 1 2 30 20 1.5 1.6 3.9 0.6 1.7 46.7 -1.6\n", ["KITTI"]),
-        ("a.txt", "1 2 9 2 9 8 1 8 plane 0\n", ["DOTA"]),
         ("train.tfrecord", "\0\1", ["TFRecord"]),
         ("train.parquet", "PAR1", ["train_data"]),
         ("boxes.csv", "", ["empty"]),

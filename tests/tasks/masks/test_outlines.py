@@ -24,6 +24,7 @@ from detr.data.seeding import global_generators_restored, seed_sample
 from detr.data.transforms.presets import PRESETS, build_augmentation
 from detr.structures.preprocessing import Preprocessing
 from detr.tasks import SHAPE_TASKS
+from detr.tasks.masks import Masks
 from detr.tasks.masks.polygons import rle_of, traced
 from detr.tasks.masks.rle import bitmap_of, checked_rle, for_json, patch_of, rle_of_patch, runs_of
 from tests.data import files
@@ -196,7 +197,7 @@ def test_a_spoilt_outline_leaves_its_box_and_is_counted(tmp_path, capsys, spoilt
     document["annotations"][0]["bbox"] = [10, 5, 40, 30]
     write_coco(tmp_path, document)
     assert kinds(load(tmp_path, outlines=True)) == ["bad_outline"] * bool(spoilt)
-    train, _ = training_splits(DataConfig(root=str(tmp_path), hold_out=0), tasks=SHAPE_TASKS)
+    train, _ = training_splits(DataConfig(root=str(tmp_path), hold_out=0), tasks=[Masks()])
     assert train.labelled("masks").tolist() == [True, False, False]
     assert "Warning: 2 of 3 " in capsys.readouterr().out
     assert main(["data", "check", str(tmp_path), "--json", str(tmp_path / "check.json")]) == 0

@@ -32,9 +32,10 @@ class FoundRotated(Instances):
     def from_results(cls, values: Sequence[Any]) -> Self:
         boxes = np.zeros((len(values), 5))
         for row, value in enumerate(map(numbers_in, values)):
-            if value is None or len(value) != 5 or min(value[2:4]) < 0:
+            if value is None or len(value) != 5:
                 raise UnusableShape(row, "[cx, cy, width, height, degrees]")
             boxes[row] = value
+        boxes[:, 2:4] = boxes[:, 2:4].clip(0)  # as an upright box of a negative size, it can match nothing
         return cls(quadrilaterals.of_sides(boxes))
 
     @property

@@ -104,6 +104,7 @@ def test_ap_goes_by_the_polygons(tmp_path):
     # Moved along itself by a fifth, it has an IoU of 2/3, which passes four of the ten thresholds.
     for rotated, expected, error in (
         ([50, 50, 60, 10, -40], 0, 85),
+        ([50, 50, 60, -10, 45], 0, 0),
         ([50 + 72**0.5] * 2 + [10, 60, 135], 0.4, 0),
     ):
         row = {"file": "a.png", "name": "ship", "score": 0.9, "bbox": upright, "rotated": rotated}

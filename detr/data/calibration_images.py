@@ -109,10 +109,7 @@ def _opened(
 ) -> tuple[Dataset, Split]:
     """The dataset, and the split that is reported on, with the chosen classes."""
     # Set only now: while the dataset is opened, that key would have every one of its images decoded.
-    dataset = replace(
-        open_dataset(config, tasks=tasks),
-        config=replace(config, skip_unreadable=True),
-    )
+    dataset = replace(open_dataset(config, tasks=tasks), config=replace(config, skip_unreadable=True))
     reported = dataset.split(name, lineage)
     return dataset, reported.with_classes(chosen_classes(dataset.classes, config.classes or None))
 

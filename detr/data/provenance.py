@@ -33,9 +33,8 @@ def uncorrected(folder: Path, splits: Mapping[str, Split]) -> Iterator[Problem]:
     """The images whose boxes are still those that `detr label` wrote into `folder`."""
     written = {}
     for row in _rows(folder / REVIEW_FILE):
-        with suppress(
-            KeyError, AttributeError, ValueError
-        ):  # an earlier release's row, or one of the user's own
+        # An earlier release's row, or one of the user's own.
+        with suppress(KeyError, AttributeError, ValueError):
             written[folded(row["image"]).removeprefix("'")] = float(row["checksum"].replace(",", "."))
     for name, split in splits.items() if written else ():
         for image, count in enumerate(np.diff(split.offsets).tolist()):

@@ -117,10 +117,16 @@ class ShapeTask(Task):
         return bool(stated[self.name].rows)
 
     def labelled(
-        self, stated: Mapping[str, Any], in_dataset: bool, *objects: Any
+        self,
+        stated: Mapping[str, Any],
+        in_dataset: bool,
+        rows: np.ndarray,
+        boxes: np.ndarray,
+        scales: np.ndarray | None,
+        sizes: np.ndarray,
     ) -> tuple[LabelledShapes, dict[int, str]]:
         """As `StatedShapes.checked`, or made from another task's. `in_dataset` is `is_stated` of any split."""
-        return stated[self.name].checked(*objects)
+        return stated[self.name].checked(rows, boxes, scales, sizes)
 
     def unified(self, splits: Sequence[Split]) -> list[Split]:
         """With shapes that mean the same in all of them."""

@@ -64,9 +64,8 @@ def transfer(source: TrainedModel, target: TrainedModel, backbone_only: bool = F
     )
 
     def fits(name: str) -> bool:
-        first_axis = (
-            1 if name in by_class | objectness | by_query | by_name else 0
-        )  # these may have other rows
+        # These may have other rows.
+        first_axis = 1 if name in by_class | objectness | by_query | by_name else 0
         return old[name].shape[first_axis:] == new[name].shape[first_axis:]
 
     # A layer's bias is of no use without its weight.

@@ -55,9 +55,8 @@ class Collector:
         self.links: list[tuple[str, str]] = []  # between keypoints, by their names
         self.flip_idx: Any = ()
         self.points_are_in_order = False
-        self._poses: list[
-            tuple[int, int, Mapping[str, Sequence[float]]]
-        ] = []  # each with its box's row and label
+        # Each with its box's row and label.
+        self._poses: list[tuple[int, int, Mapping[str, Sequence[float]]]] = []
         self._root, self._request, self._title = request.root, request, title
         self._labels: dict[str, int] = {}
         self._images: dict[tuple[str, str, Path | None], int] = {}

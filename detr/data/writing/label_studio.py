@@ -98,16 +98,17 @@ class Interface:
                 value = dict(zip(("x", "y", "width", "height", "rotation"), numbers, strict=True))
                 results += _results(tools["rectangle"], "rectangle", own, value)
             if (poses := objects.by_task.get("keypoints")) is not None:
-                points = zip(
-                    poses.skeletons[poses.kinds[row]].names,
-                    (poses.points[row] * percent).tolist(),
-                    strict=False,
-                )
-                for place, (name, (x, y)) in enumerate(points):
-                    if np.isfinite(x) and (tool := self.point_tools.get(name.casefold())):
-                        child = own | {"id": f"box{row}point{place}", "parentID": own["id"]}
-                        results += _results(tool, "keypoint", child, {"x": x, "y": y, "width": _DOT})
+                names = poses.skeletons[poses.kinds[row]].names
+                results += self._children(own, names, poses.points[row] * percent)
         return results
+
+    def _children(
+        self, parent: dict[str, Any], names: Sequence[str], points: np.ndarray
+    ) -> Iterator[dict[str, Any]]:
+        for place, (name, (x, y)) in enumerate(zip(names, points.tolist(), strict=False)):
+            if np.isfinite(x) and (tool := self.point_tools.get(name.casefold())):
+                child = parent | {"id": f"{parent['id']}point{place}", "parentID": parent["id"]}
+                yield from _results(tool, "keypoint", child, {"x": x, "y": y, "width": _DOT})
 
 
 def _results(tool: Tool, shape: str, region: dict[str, Any], value: dict[str, Any]) -> list[dict[str, Any]]:

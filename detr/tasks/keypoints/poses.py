@@ -69,8 +69,9 @@ class Skeletal(Points):
 class Poses(Skeletal):
     """An unlabelled point is NaN. A hidden one has its place."""
 
-    def blank(self, count: int) -> Self:
-        return self.of([np.zeros((0, 3))] * count, [Skeleton()] * count)
+    @classmethod
+    def blank(cls, count: int) -> Self:
+        return cls.of([np.zeros((0, 3))], [Skeleton()])[np.zeros(count, int)]
 
     def mirrored(self) -> Self:
         order = np.tile(np.arange(self.values.shape[1]), (len(self), 1))

@@ -8,8 +8,9 @@ from detr.errors import InputError, some_of
 from detr.structures.detections import corners_to_xywh, xywh_to_corners
 from detr.structures.quadrilaterals import bounds
 from detr.tasks.keypoints.poses import Skeletal
-from detr.tasks.keypoints.skeleton import USUAL_SIGMA, Skeleton
+from detr.tasks.keypoints.skeleton import Skeleton
 
+_WIDEST_DEFAULT = 0.11  # no sigma is larger, unless the labels state it
 _REACH = 2.4  # times sigma and the object's size: further off, no point has a similarity of 0.5
 
 
@@ -30,7 +31,7 @@ def oks(
 
 def within_reach(true: Skeletal, boxes: np.ndarray, areas: np.ndarray) -> np.ndarray:
     """(m, 4) x, y, width, height: a detection needs a point in there to match the object."""
-    sigma = max([0.11, USUAL_SIGMA, *(sigma for skeleton in true.skeletons for sigma in skeleton.sigmas)])
+    sigma = max([_WIDEST_DEFAULT, *(sigma for skeleton in true.skeletons for sigma in skeleton.sigmas)])
     corners = np.where(true.present[:, None], bounds(true.points), _surroundings(boxes))
     return corners_to_xywh(corners + _REACH * sigma * np.sqrt(areas)[:, None] * (-1, -1, 1, 1))
 

@@ -14,7 +14,7 @@ _COCO_SIGMAS = {"nose": 0.026} | {
     f"{side}_{part}": sigma for part, sigma in _COCO_PARTS.items() for side in ("left", "right")
 }
 _COCO_FLIP = (0, *(point + (1 if point % 2 else -1) for point in range(1, 17)))
-USUAL_SIGMA = 0.05
+_USUAL_SIGMA = 0.05
 
 _SIDES = {"left": "right", "l": "r", "左": "右"}
 _SIDES |= {right: left for left, right in _SIDES.items()}
@@ -81,7 +81,7 @@ class Skeleton:
         if sorted(keys := ["_".join(_words(name)) for name in self.names]) == sorted(_COCO_SIGMAS):
             return np.array([_COCO_SIGMAS[key] for key in keys])
         is_person = not self.is_named and self.flip_idx == _COCO_FLIP
-        return np.array(list(_COCO_SIGMAS.values())) if is_person else np.full(len(self), USUAL_SIGMA)
+        return np.array(list(_COCO_SIGMAS.values())) if is_person else np.full(len(self), _USUAL_SIGMA)
 
     def mirror(self) -> list[int] | None:
         """The point that each one becomes in a mirror. None if that is unknown, or what is stated is plainly wrong.

@@ -18,9 +18,8 @@ _NONE = np.zeros((0, 3))
 class StatedPoses:
     """A shape is a key of `skeletons`, which may be filled in later; and x, y and a flag for each point."""
 
-    shapes: dict[int, tuple[Hashable, np.ndarray | None]] = field(
-        default_factory=dict
-    )  # by the row of its box
+    # By the row of its box.
+    shapes: dict[int, tuple[Hashable, np.ndarray | None]] = field(default_factory=dict)
     skeletons: dict[Hashable, Skeleton] = field(default_factory=dict)
 
     @property
@@ -38,9 +37,11 @@ class StatedPoses:
     def checked(
         self, rows: np.ndarray, boxes: np.ndarray, scales: np.ndarray | None, sizes: np.ndarray
     ) -> tuple[Poses, dict[int, str]]:
+        if not self.shapes:
+            return Poses.blank(len(rows)), {}
         triples, skeletons, faults = [_NONE] * len(rows), [Skeleton()] * len(rows), {}
         unnamed: dict[Hashable, Skeleton] = {}
-        for place, row in enumerate(rows.tolist() if self.shapes else ()):
+        for place, row in enumerate(rows.tolist()):
             key, values = self.shapes.get(row, (None, _NONE))
             if values is None or len(values) % 3:
                 faults[place] = "cannot be read"

@@ -51,19 +51,24 @@ class Rotated(ShapeTask):
         return bool(stated[self.name].rows) or are_rectangles(stated["masks"].outlines())
 
     def labelled(
-        self, stated: Mapping[str, Any], in_dataset: bool, *objects: Any
+        self,
+        stated: Mapping[str, Any],
+        in_dataset: bool,
+        rows: np.ndarray,
+        boxes: np.ndarray,
+        scales: np.ndarray | None,
+        sizes: np.ndarray,
     ) -> tuple[RotatedBoxes, dict[int, str]]:
         """To a model, an upright box among rotated ones has the angle 0. Among outlines, its angle is unknown."""
-        own, faults = stated[self.name].checked(*objects)
-        boxes = RotatedBoxes.around(own)
+        own, faults = stated[self.name].checked(rows, boxes, scales, sizes)
+        rotated = RotatedBoxes.around(own)
         if self.is_asked or are_rectangles(stated["masks"].outlines()):
-            boxes.points[~own.present] = RotatedBoxes.around(
-                stated["masks"].checked(*objects)[0][~own.present]
-            ).points
+            outlines, _ = stated["masks"].checked(rows, boxes, scales, sizes)
+            rotated.points[~own.present] = RotatedBoxes.around(outlines[~own.present]).points
         if self.is_asked and in_dataset:
-            boxes = RotatedBoxes(quadrilaterals.footprints(boxes, xywh_to_corners(objects[1])))
-        boxes.points[list(faults)] = np.nan
-        return boxes, faults
+            rotated = RotatedBoxes(quadrilaterals.footprints(rotated, xywh_to_corners(boxes)))
+        rotated.points[list(faults)] = np.nan
+        return rotated, faults
 
     def augmentation(self, train: Split) -> tuple[dict[str, Any], str]:
         _, _, long, short, degrees = FoundRotated(train.annotations.by_task[self.name].points).as_array().T
